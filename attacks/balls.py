@@ -1,0 +1,68 @@
+"""Norm balls: the perturbations that an attacker may add to one image."""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+_LEVELS = 255
+_SLACK = 1e-4  # In levels: 8/255 times 255 must count as 8, however it was rounded.
+
+
+class Ball(Protocol):
+    def project(self, delta: Array) -> Array:
+        """The nearest perturbation inside the ball."""
+
+    def steepest(self, gradient: Array) -> Array:
+        """The step of norm 1 that gains most along `gradient`."""
+
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        """A perturbation drawn uniformly from the ball."""
+
+    def snap(self, delta: Array) -> Array:
+        """A nearby perturbation in whole 8-bit levels that is still inside the ball."""
+
+
+class LinfBall(NamedTuple):
+    radius: ArrayLike
+
+    def project(self, delta: Array) -> Array:
+        return jnp.clip(delta, jnp.negative(self.radius), self.radius)
+
+    def steepest(self, gradient: Array) -> Array:
+        return jnp.sign(gradient)
+
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return self.radius * jax.random.uniform(key, shape, minval=-1.0)
+
+    def snap(self, delta: Array) -> Array:
+        most = jnp.floor(self.radius * _LEVELS + _SLACK)
+        return jnp.clip(jnp.round(delta * _LEVELS), -most, most) / _LEVELS
+
+
+class L2Ball(NamedTuple):
+    radius: ArrayLike
+
+    def project(self, delta: Array) -> Array:
+        outside = jnp.linalg.vector_norm(delta) > self.radius
+        return jnp.where(outside, self.radius * self.steepest(delta), delta)
+
+    def steepest(self, gradient: Array) -> Array:
+        norm = jnp.linalg.vector_norm(gradient)
+        return gradient / jnp.where(norm > 0, norm, 1.0)
+
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        direction_key, length_key = jax.random.split(key)
+        direction = self.steepest(jax.random.normal(direction_key, shape))
+        return self.radius * jax.random.uniform(length_key) ** (1 / direction.size) * direction
+
+    def snap(self, delta: Array) -> Array:
+        # Toward zero, because rounding to the nearest level could leave the ball.
+        return jnp.sign(delta) * jnp.floor(jnp.abs(delta) * _LEVELS + _SLACK) / _LEVELS
+
+
+def project(ball: Ball, clean: Array, delta: Array) -> Array:
+    """`delta` brought inside the ball, and so that `clean + delta` stays in [0, 1]."""
+    return jnp.clip(ball.project(delta), -clean, 1 - clean)

@@ -1,0 +1,62 @@
+"""Temperature scaling (Guo et al., 2017) and the expected calibration error."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+TEMPERATURE_BOUNDS = (0.01, 100.0)
+_BISECTIONS = 26  # Narrows the bounds' logarithms to float32 resolution.
+
+
+class TemperatureFit(NamedTuple):
+    temperature: Array
+    at_bound: Array  # The likelihood still rose at one of TEMPERATURE_BOUNDS.
+
+
+def logits_from_probabilities(probabilities: ArrayLike) -> Array:
+    """Logits with this softmax. An exact zero becomes the smallest float32, not minus infinity."""
+    return jnp.log(jnp.maximum(probabilities, jnp.finfo(jnp.float32).tiny))
+
+
+@jax.jit
+def fit_temperature(logits: Array, targets: Array) -> TemperatureFit:
+    """The temperature at which `logits` [N, C] explain `targets` best.
+
+    `targets` holds labels [N], or probabilities [N, C] from a calibrated copy of the same scores,
+    whose temperature is then recovered. Cross-entropy is convex in 1/T, so bisecting on the sign
+    of its slope always converges.
+    """
+    chex.assert_rank(logits, 2)
+    if targets.ndim == 1:
+        targets = jax.nn.one_hot(targets, logits.shape[1])
+    chex.assert_equal_shape([logits, targets])
+    logits = logits - logits.max(axis=1, keepdims=True)
+
+    def too_cold(log_temperature: Array) -> Array:
+        probabilities = jax.nn.softmax(logits / jnp.exp(log_temperature))
+        return jnp.sum((probabilities - targets) * logits) > 0
+
+    def halve(_: int, bounds: Array) -> Array:
+        middle = bounds.mean()
+        return bounds.at[jnp.where(too_cold(middle), 0, 1)].set(middle)
+
+    widest = jnp.log(jnp.array(TEMPERATURE_BOUNDS))
+    bounds = jax.lax.fori_loop(0, _BISECTIONS, halve, widest)
+    return TemperatureFit(jnp.exp(bounds.mean()), jnp.any(bounds == widest))
+
+
+@jax.jit(static_argnames="bins")
+def expected_calibration_error(
+    logits: Array, labels: Array, temperature: ArrayLike = 1.0, bins: int = 15
+) -> Array:
+    """The gap between confidence and accuracy over equal-width bins, weighted by their counts."""
+    chex.assert_rank([logits, labels], [2, 1])
+    confidence = jax.nn.softmax(logits / temperature).max(axis=1)
+    correct = logits.argmax(axis=1) == labels
+    bin_index = jnp.clip(jnp.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)
+    gaps = jax.ops.segment_sum(confidence - correct, bin_index, bins)
+    return jnp.abs(gaps).sum() / len(labels)

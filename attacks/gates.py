@@ -1,0 +1,108 @@
+"""Confidence gates: the rules by which an edge model hands an image to the cloud."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import logsumexp
+from jax.typing import ArrayLike
+
+
+def _without_top(logits: Array) -> Array:
+    """`logits` with the largest masked out. Of several equal ones only the first goes."""
+    is_top = jnp.arange(logits.shape[-1]) == logits.argmax(axis=-1, keepdims=True)
+    return jnp.where(is_top, -jnp.inf, logits)
+
+
+def _margin(logits: Array) -> Array:
+    probabilities = jax.nn.softmax(logits)
+    return probabilities.max(axis=-1) - _without_top(probabilities).max(axis=-1)
+
+
+def _max_softmax(logits: Array) -> Array:
+    return jax.nn.softmax(logits).max(axis=-1)
+
+
+def _entropy(logits: Array) -> Array:
+    return -jnp.sum(jax.nn.softmax(logits) * jax.nn.log_softmax(logits), axis=-1)
+
+
+def _log_one_minus_margin(logits: Array) -> Array:
+    rest = _without_top(logits)
+    return jnp.logaddexp(logsumexp(rest, axis=-1), rest.max(axis=-1)) - logsumexp(logits, axis=-1)
+
+
+def _log_one_minus_max_softmax(logits: Array) -> Array:
+    return logsumexp(_without_top(logits), axis=-1) - logsumexp(logits, axis=-1)
+
+
+def _log_entropy(logits: Array) -> Array:
+    # With gaps g below the top logit and odds = sum(exp(-g)) over the other classes,
+    # H = odds * (log1p(odds) / odds + mean(g) / (1 + odds)), the mean weighted by exp(-g).
+    gaps = logits.max(axis=-1, keepdims=True) - logits
+    rest = _without_top(-gaps)
+    log_odds = logsumexp(rest, axis=-1)
+    odds = jnp.exp(jnp.maximum(log_odds, -16.0))  # Below this the bracket no longer changes.
+    mean_gap = jnp.sum(jax.nn.softmax(rest) * gaps, axis=-1)
+    return log_odds + jnp.log(jnp.log1p(odds) / odds + mean_gap / (1 + odds))
+
+
+class _Rule(NamedTuple):
+    signal: Callable[[Array], Array]
+    doubt: Callable[[Array], Array]
+    direction: int  # +1 offloads at or above the threshold, -1 at or below it.
+
+
+_RULES = {
+    "margin": _Rule(_margin, _log_one_minus_margin, -1),
+    "max_softmax": _Rule(_max_softmax, _log_one_minus_max_softmax, -1),
+    "entropy": _Rule(_entropy, _log_entropy, +1),
+}
+GATES = tuple(_RULES)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Gate:
+    """One of GATES as deployed. Its methods map uncalibrated logits [..., C] to [...]."""
+
+    name: str = dataclasses.field(metadata={"static": True})
+    threshold: ArrayLike
+    temperature: ArrayLike = 1.0
+
+    def __post_init__(self) -> None:
+        if self.name not in _RULES:
+            raise ValueError(f"unknown gate {self.name!r}; choose from {', '.join(GATES)}")
+
+    def signal(self, logits: Array) -> Array:
+        """The calibrated margin, largest probability or entropy (in nats)."""
+        return _RULES[self.name].signal(self._calibrated(logits))
+
+    def offloads(self, logits: Array) -> Array:
+        """Whether the request goes to the cloud."""
+        return _RULES[self.name].direction * (self.signal(logits) - self.threshold) >= 0
+
+    def doubt(self, logits: Array) -> Array:
+        """A monotone function of the signal that rises toward offloading.
+
+        Its gradient points the way the signal's does, but survives where the softmax saturates.
+        """
+        return _RULES[self.name].doubt(self._calibrated(logits))
+
+    def _calibrated(self, logits: Array) -> Array:
+        if logits.shape[-1] < 2:
+            raise ValueError(f"a gate needs at least 2 classes, but got {logits.shape[-1]}")
+        return logits / self.temperature
+
+
+@jax.jit(static_argnames="name")
+def fit_gate(name: str, logits: Array, temperature: ArrayLike, offload_rate: ArrayLike) -> Gate:
+    """The gate that offloads the given share of `logits` [N, C]."""
+    chex.assert_rank(logits, 2)
+    signal = Gate(name, jnp.nan, temperature).signal(logits)
+    quantile = offload_rate if _RULES[name].direction < 0 else 1 - offload_rate
+    return Gate(name, jnp.quantile(signal, quantile), temperature)

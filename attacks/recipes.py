@@ -1,0 +1,38 @@
+"""Named attacks, each a choice of objective, ball and search."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from attacks.balls import LinfBall
+from attacks.engine import Attack, Stop
+from attacks.gates import Gate
+from attacks.objectives import Model, cross_entropy, gate_doubt
+from attacks.searches import GradientSteps
+
+
+def pgd(model: Model, epsilon: ArrayLike, steps: ArrayLike = 10, eight_bit: bool = True) -> Attack:
+    """L-infinity PGD on the label (Madry et al., 2018): a random start, then steps of epsilon/4."""
+    search = GradientSteps(epsilon / 4, random_start=True)
+    return Attack(cross_entropy(model), LinfBall(epsilon), search, steps, "last_step", eight_bit)
+
+
+def gate_pgd(
+    model: Model,
+    gate: Gate,
+    epsilon: ArrayLike,
+    steps: ArrayLike = 40,
+    stop: Stop = "first_success",
+    eight_bit: bool = True,
+) -> Attack:
+    """GateDrain's white-box attack: L-infinity PGD toward an offload, from the clean image."""
+    search = GradientSteps(jnp.minimum(1 / 255, epsilon / 4))
+    return Attack(gate_doubt(model, gate), LinfBall(epsilon), search, steps, stop, eight_bit)
+
+
+@jax.jit(static_argnames="eight_bit")
+def sign_noise(key: Array, images: Array, epsilon: ArrayLike, eight_bit: bool = True) -> Array:
+    """The control: every pixel moves by the whole budget, up or down at random."""
+    delta = epsilon * jax.random.rademacher(key, images.shape, images.dtype)
+    return jnp.clip(images + (LinfBall(epsilon).snap(delta) if eight_bit else delta), 0, 1)

@@ -1,0 +1,44 @@
+"""Feeds stored 8-bit images to compiled functions, in batches of one shape."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from experiments import terminal
+
+_PIXELS_IN_A_CPU_BATCH = 50 * 32 * 32
+_PIXELS_IN_A_GPU_BATCH = 1000 * 32 * 32
+
+
+def to_float(images: np.ndarray) -> np.ndarray:
+    return images.astype(np.float32) / 255
+
+
+def to_uint8(images: Any) -> np.ndarray:
+    return np.round(np.asarray(images) * 255).astype(np.uint8)
+
+
+def map_batches(
+    function: Callable[..., Any],
+    *arrays: np.ndarray,
+    description: str,
+    batch_size: int | None = None,
+) -> Any:
+    """Calls `function` on batches of `arrays`, and joins the pytrees that it returns.
+
+    The first array holds images, and 8-bit arrays arrive as floats in [0, 1]. The last batch is
+    filled up with earlier rows, so that `function` compiles once.
+    """
+    count, height, width, _ = arrays[0].shape
+    if batch_size is None:
+        on_cpu = jax.default_backend() == "cpu"
+        pixels = _PIXELS_IN_A_CPU_BATCH if on_cpu else _PIXELS_IN_A_GPU_BATCH
+        batch_size = max(1, pixels // (height * width))
+    outputs = []
+    for start in terminal.track(range(0, count, batch_size), description):
+        batch = [array[np.arange(start, start + batch_size) % count] for array in arrays]
+        floats = [to_float(part) if part.dtype == np.uint8 else part for part in batch]
+        outputs.append(jax.device_get(function(*floats)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)

@@ -1,0 +1,28 @@
+"""Checks on what users type. Each failure is a ValueError that names the flag."""
+
+import math
+from collections.abc import Collection
+from fractions import Fraction
+
+
+def check_range(flag: str, value: float, low: float, high: float = math.inf) -> None:
+    if not (low <= value <= high and math.isfinite(value)):
+        allowed = f"at least {low:,}" if high == math.inf else f"between {low:,} and {high:,}"
+        raise ValueError(f"{flag} must be {allowed}, but is {value}")
+
+
+def check_choice(flag: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise ValueError(f"{flag} must be one of {', '.join(map(str, choices))}, but is {value!r}")
+
+
+def parse_epsilon(text: str | float) -> float:
+    """A budget written as `8/255` or `0.03`."""
+    try:
+        numerator, _, denominator = str(text).partition("/")
+        epsilon = float(Fraction(numerator.strip()) / Fraction(denominator.strip() or 1))
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"--epsilon must look like 8/255 or 0.03, but is {text!r}") from None
+    if not 0 <= epsilon <= 1:
+        raise ValueError(f"--epsilon is {text}, but pixels run from 0 to 1: write 8/255, not 8")
+    return epsilon

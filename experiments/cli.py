@@ -1,0 +1,26 @@
+"""`offgate NAME`: hands over to `python -m experiments.NAME`, importing nothing else."""
+
+import runpy
+import sys
+
+COMMANDS = {
+    "audit": "Attack an edge-cloud pipeline, try the defences and write a report",
+    "calibrate": "Temperature, calibration error, gate threshold and routing accuracy",
+    "simulate": "The cloud's queue under a flood, for each admission policy",
+    "energy": "Energy of a detector on the accelerator, and of the whole system",
+    "train_classifier": "Train a classifier from scratch, or fine-tune a stored one",
+    "bench": "Speed beside Ciw and PyTorch",
+}
+
+
+def main() -> None:
+    name = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    if name in ("-h", "--help", "help"):
+        print("usage: offgate COMMAND [flags]    (offgate COMMAND --help lists the flags)\n")
+        for command, summary in COMMANDS.items():
+            print(f"  {command:<18}{summary}")
+    elif name in COMMANDS:
+        del sys.argv[1]
+        runpy.run_module(f"experiments.{name}", run_name="__main__", alter_sys=True)
+    else:
+        sys.exit(f"offgate: unknown command {name!r}; choose from {', '.join(COMMANDS)}")

@@ -1,0 +1,109 @@
+"""What every command shares: common flags, the result, and the way from a shell to `run`."""
+
+import dataclasses
+import functools
+import inspect
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import jax
+import platformdirs
+import simple_parsing
+from absl import app, flags, logging
+
+from experiments import terminal
+from experiments.checks import check_range
+from experiments.storage import results
+from experiments.storage.results import Result
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    out: Path | None = None
+    """Folder for the results. By default a new one under results/; from Python, none."""
+    overwrite: bool = False
+    """Replace an earlier result in --out."""
+    seed: int = 0
+    """Seed of everything random."""
+
+
+ConfigT = TypeVar("ConfigT", bound=Config)
+
+
+def command(compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]:
+    """Makes `compute` a command's `run`: it checks `config.out` first and fills it last."""
+
+    @functools.wraps(compute)
+    def run(config: ConfigT) -> Result:
+        check_range("--seed", config.seed, 0, 2**31 - 1)
+        if config.out is None:
+            return compute(config)
+        results.check_writable(Path(config.out), config.overwrite)
+        result = compute(config)
+        results.save(result, _name(compute), config, Path(config.out), config.overwrite)
+        return result
+
+    return run
+
+
+def launch(config_type: type[ConfigT], run: Callable[[ConfigT], Result]) -> None:
+    """Runs a command as an absl binary, with flags made from its config."""
+    name = _name(run)
+
+    def fail(problem: object) -> NoReturn:
+        sys.exit(f"offgate {name}: {' '.join(str(problem).split())}")
+
+    def parse(argv: list[str]) -> Any:
+        parser = simple_parsing.ArgumentParser(
+            prog=f"offgate {name}", description=sys.modules[run.__module__].__doc__
+        )
+        parser.error = fail  # type: ignore[method-assign, assignment]
+        parser.add_arguments(config_type, dest="config")
+        parsed, for_absl = parser.parse_known_args(argv[1:])
+        try:
+            stray = flags.FLAGS(["", *for_absl])[1:]
+        except flags.Error as error:
+            fail(error)
+        if stray:
+            fail(f"unexpected argument {stray[0]!r}; flags look like --name=value")
+        return parsed.config
+
+    def main(config: ConfigT) -> None:
+        _keep_compilations()
+        if config.out is None:
+            config = dataclasses.replace(config, out=_new_folder(name))
+        try:
+            terminal.show(run(config).summary)
+        except (ValueError, OSError) as error:
+            if logging.level_debug():  # --verbosity=1 asks for the traceback.
+                raise
+            fail(error)
+        except KeyboardInterrupt:
+            print(f"offgate {name}: interrupted", file=sys.stderr)
+            sys.exit(130)
+        print(f"Results are in {config.out}")
+
+    logging.set_verbosity(logging.WARNING)
+    app.run(main, flags_parser=parse)
+
+
+def _name(function: Callable) -> str:
+    """The command's name: that of its file, since its module may be called `__main__`."""
+    return Path(inspect.getfile(inspect.unwrap(function))).stem
+
+
+def _new_folder(name: str) -> Path:
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    earlier = len(list(Path("results").glob(f"{stem}*")))
+    return Path("results") / (f"{stem}-{earlier + 1}" if earlier else stem)
+
+
+def _keep_compilations() -> None:
+    """Turns on JAX's persistent cache, unless the user has set one up."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = platformdirs.user_cache_path("offgate") / "jax"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

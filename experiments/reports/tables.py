@@ -1,0 +1,35 @@
+"""Result rows as tables of text, for the terminal and the report alike."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+
+class Column(NamedTuple):
+    heading: str
+    key: str
+    spec: str = ""  # A format specification.
+
+
+class Table(NamedTuple):
+    headings: list[str]
+    cells: list[list[str]]
+
+
+def text(value: Any, spec: str = "") -> str:
+    """`value` formatted, or a dash where there is none."""
+    missing = value is None or (isinstance(value, float) and math.isnan(value))
+    return "-" if missing else format(value, spec)
+
+
+def table(rows: Iterable[Mapping[str, Any]], *columns: Column) -> Table:
+    """One line for each row."""
+    cells = [[text(row.get(column.key), column.spec) for column in columns] for row in rows]
+    return Table([column.heading for column in columns], cells)
+
+
+def listing(row: Mapping[str, Any], *columns: Column) -> Table:
+    """One row turned on its side, without the figures that it lacks."""
+    headings, (values,) = table([row], *columns)
+    lines = [list(line) for line in zip(headings, values, strict=True) if line[1] != text(None)]
+    return Table(["Figure", "Value"], lines)

@@ -1,0 +1,1 @@
+"""Reading what users hand in, and writing what commands hand back."""

@@ -1,0 +1,56 @@
+"""Progress on standard error, summaries on standard output."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import rich.box
+import rich.progress
+import rich.table
+from rich.console import Console
+
+from experiments.reports.tables import Table
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_LOG_LINES = 10
+_WIDTH_WHEN_PIPED = 200
+
+
+def say(message: str) -> None:
+    _console(stderr=True).print(message, soft_wrap=True)
+
+
+def track(items: Sequence[T], description: str) -> Iterator[T]:
+    """Yields `items` with a bar on a terminal, and an occasional line in a log."""
+    console = _console(stderr=True)
+    if console.is_terminal:
+        yield from rich.progress.track(items, f"  {description}", console=console, transient=True)
+        return
+    last_line = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
+            say(f"  {description}: {done / len(items):.0%}")
+            last_line = time.monotonic()
+        yield item
+
+
+def show(summary: Iterable[str | Table]) -> None:
+    console = _console(stderr=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_WHEN_PIPED
+    for part in summary:
+        console.print(part if isinstance(part, str) else _draw(part))
+
+
+def _draw(table: Table) -> rich.table.Table:
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False)
+    for index, heading in enumerate(table.headings):
+        drawn.add_column(heading, justify="right" if index else "left", overflow="fold")
+    for cells in table.cells:
+        drawn.add_row(*cells)
+    return drawn
+
+
+def _console(stderr: bool) -> Console:
+    # Without markup, brackets in users' file and class names stay text.
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
