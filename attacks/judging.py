@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from attacks.gates import Gate
-from attacks.objectives import Model
+from attacks.objectives import Model, as_pytree
 
 
 class Pipeline(NamedTuple):
@@ -42,6 +43,12 @@ class Routing(NamedTuple):
 def judge(pipeline: Pipeline, clean: Array, submitted: Array) -> Judgement:
     """Runs `submitted` [N, H, W, C] through the pipeline, and measures how far it is from clean."""
     chex.assert_equal_shape([clean, submitted])
+    models = {"edge": as_pytree(pipeline.edge), "cloud": as_pytree(pipeline.cloud)}
+    return _judge(Pipeline(gates=pipeline.gates, **models), clean, submitted)
+
+
+@jax.jit
+def _judge(pipeline: Pipeline, clean: Array, submitted: Array) -> Judgement:
     logits = pipeline.edge(submitted)
     delta = (submitted - clean).reshape(len(clean), -1)
     return Judgement(
@@ -53,11 +60,12 @@ def judge(pipeline: Pipeline, clean: Array, submitted: Array) -> Judgement:
     )
 
 
+@jax.jit
 def routing(offloaded: Array, edge_correct: Array, cloud_correct: Array) -> Routing:
     """Who answers and how well, from three flags [N]. NaN stands for an unknown answer."""
     chex.assert_equal_shape([offloaded, edge_correct, cloud_correct])
     return Routing(
-        offload_rate=jnp.mean(offloaded),
+        offload_rate=jnp.mean(offloaded, dtype=float),
         edge_accuracy=jnp.mean(edge_correct),
         cloud_accuracy=jnp.mean(cloud_correct),
         combined_accuracy=jnp.mean(jnp.where(offloaded, cloud_correct, edge_correct)),

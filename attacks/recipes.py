@@ -1,7 +1,10 @@
 """Named attacks, each a choice of objective, ball and search."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -10,6 +13,9 @@ from attacks.engine import Attack, Stop
 from attacks.gates import Gate
 from attacks.objectives import Model, cross_entropy, gate_doubt
 from attacks.searches import GradientSteps
+
+# A transform is compared by identity, so a new one for each attack would compile each anew.
+_momentum = functools.cache(optax.trace)
 
 
 def pgd(model: Model, epsilon: ArrayLike, steps: ArrayLike = 10, eight_bit: bool = True) -> Attack:
@@ -25,9 +31,14 @@ def gate_pgd(
     steps: ArrayLike = 40,
     stop: Stop = "first_success",
     eight_bit: bool = True,
+    momentum: float = 0.5,
 ) -> Attack:
-    """GateDrain's white-box attack: L-infinity PGD toward an offload, from the clean image."""
-    search = GradientSteps(jnp.minimum(1 / 255, epsilon / 4))
+    """GateDrain's white-box attack: L-infinity PGD toward an offload, from the clean image.
+
+    The paper has no momentum. Without it, a few images jump to and fro between two confident
+    classes and never land in the doubt between them.
+    """
+    search = GradientSteps(jnp.minimum(1 / 255, epsilon / 4), transform=_momentum(momentum))
     return Attack(gate_doubt(model, gate), LinfBall(epsilon), search, steps, stop, eight_bit)
 
 

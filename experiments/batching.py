@@ -24,18 +24,17 @@ def map_batches(
     function: Callable[..., Any],
     *arrays: np.ndarray,
     description: str,
-    batch_size: int | None = None,
+    batches_at_once: int = 1,
 ) -> Any:
     """Calls `function` on batches of `arrays`, and joins the pytrees that it returns.
 
     The first array holds images, and 8-bit arrays arrive as floats in [0, 1]. The last batch is
-    filled up with earlier rows, so that `function` compiles once.
+    filled up with earlier rows, so that `function` compiles once. A function that divides its
+    work by itself can ask for several `batches_at_once`.
     """
     count, height, width, _ = arrays[0].shape
-    if batch_size is None:
-        on_cpu = jax.default_backend() == "cpu"
-        pixels = _PIXELS_IN_A_CPU_BATCH if on_cpu else _PIXELS_IN_A_GPU_BATCH
-        batch_size = max(1, pixels // (height * width))
+    pixels = _PIXELS_IN_A_CPU_BATCH if jax.default_backend() == "cpu" else _PIXELS_IN_A_GPU_BATCH
+    batch_size = min(count, max(1, pixels // (height * width)) * batches_at_once)
     outputs = []
     for start in terminal.track(range(0, count, batch_size), description):
         batch = [array[np.arange(start, start + batch_size) % count] for array in arrays]

@@ -44,7 +44,7 @@ def untrained(architecture: str, dataset: Dataset, seed: int) -> Classifier:
 
 
 def train(start: Classifier, dataset: Dataset, recipe: Recipe, seed: int) -> Classifier:
-    """`start` trained on the training split. It is rounded as its file will be, and uncalibrated."""
+    """`start` trained on the training split, rounded as its file will be, and uncalibrated."""
     network, count = start.network, len(dataset.train.images)
     batch_size = min(recipe.batch_size, count)
     steps_per_epoch = count // batch_size

@@ -1,0 +1,181 @@
+"""Attack an edge-cloud pipeline, try a detector and admission control, and write a report.
+
+The demo:   offgate audit
+CIFAR-100:  offgate audit --dataset=cifar100 --data_dir=DIR
+"""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+import attacks
+import hwmodel
+import qes
+from experiments import classifiers, command, terminal
+from experiments.checks import check_range
+from experiments.reports import page, verdict
+from experiments.reports.findings import Findings
+from experiments.stages.attacking import AttackConfig, Attacker, Submission, attack_row, submit_all
+from experiments.stages.calibration import gate_row
+from experiments.stages.detection import detect, detection_row, train_detector
+from experiments.stages.flood import QueueConfig, Service
+from experiments.stages.models import ModelsConfig, Subject, prepare
+from experiments.stages.pricing import Accelerator, HardwareConfig
+from experiments.storage.results import Result, Row, row
+
+_IMAGES_FOR_BOUNDARIES = 1000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(QueueConfig, HardwareConfig, AttackConfig, ModelsConfig, command.Config):
+    """Flags of offgate audit."""
+
+    test_images: int = 1000
+    """Most test images to attack."""
+    detector_images: int = 2000
+    """Most training images for the detector. Each is attacked too."""
+    offload_rate: float = 0.46
+    """Share of clean images that each gate is set to offload."""
+
+
+@command.command
+def run(config: Config) -> Result:
+    # Every flag is checked before any long work starts.
+    check_range("--test_images", config.test_images, 10)
+    check_range("--detector_images", config.detector_images, 10)
+    check_range("--offload_rate", config.offload_rate, 0.01, 0.99)
+    attacker, service = Attacker(config, config.seed), Service(config, config.seed)
+    service.check_size()
+    Accelerator(config, image_size=1)
+    if config.images is None and config.dataset in (None, "demo"):
+        terminal.say(verdict.DEMO_NOTICE)
+    subject = prepare(config, config.seed)
+    test = subject.dataset.test.sample(config.test_images, config.seed)
+    labels = test.labels if subject.dataset.class_names else None
+
+    terminal.say("[1/6] Calibrating the edge model and setting its gates")
+    edge = classifiers.calibrated(subject.edge, subject.dataset, config.offload_rate)
+    gates, logits = classifiers.gates(edge), edge.logits(test.images)
+
+    terminal.say(f"[2/6] Attacking the label and the gates on {len(test.images):,} test images")
+    pipeline = attacks.Pipeline(edge.model, list(gates.values()), subject.cloud.model)
+    targets = logits.argmax(axis=1) if labels is None else labels
+    sent = submit_all(attacker, pipeline, test.images, targets)
+    clean = sent["clean"]
+    calibration = [gate_row(g, logits, labels, clean.judgement.cloud_label) for g in gates.values()]
+    attack = [
+        attack_row(clean, sent[name], gate, labels) | {"epsilon": attacker.epsilon}
+        for gate in gates
+        for name in ("noise", "label", gate)
+    ]
+    # From here on only the deployed gate matters.
+    by_attack = {sent[name].attack: sent[name] for name in ("clean", "noise", "label", config.gate)}
+
+    terminal.say(f"[3/6] Training the detector {config.detector} at {config.bits} bits")
+    detector = _train_detector(config, subject, attacker)
+    detections = {name: detect(detector, each.images) for name, each in by_attack.items()}
+    detection = [
+        {"attack": name} | detection_row(detections["none"], each, len(detector.layers))
+        for name, each in detections.items()
+    ]
+
+    terminal.say("[4/6] Pricing detection and transmission")
+    energy = _price(config, by_attack, detections)
+
+    terminal.say(f"[5/6] Simulating the cloud's queue, {config.seeds} runs for each policy")
+    deployed = next(each for each in calibration if each["gate"] == config.gate)
+    queue = _flood(service, deployed, by_attack["gate_pgd"].judgement.offloaded[config.gate].mean())
+
+    terminal.say("[6/6] Writing the report")
+    stages = {
+        "setup": [_setup_row(config, subject, service)],
+        "calibrate": calibration,
+        "attack": attack,
+        "detect": detection,
+        "energy": energy,
+        "simulate": queue,
+    }
+    findings = Findings(
+        [{"stage": stage} | each for stage, rows in stages.items() for each in rows]
+    )
+    report = page.render(findings, config, by_attack, detections, edge.class_names)
+    return Result(findings.rows, verdict.summary(findings), {"report.html": report.encode()})
+
+
+def _train_detector(config: Config, subject: Subject, attacker: Attacker) -> qes.Detector:
+    images, labels = subject.dataset.train.sample(config.detector_images, config.seed)
+    if not subject.dataset.class_names:
+        labels = subject.edge.logits(images).argmax(axis=1)
+    adversarial, _ = attacker.on_label(subject.edge.model, images, labels)
+    for_boundaries = subject.dataset.validation.sample(_IMAGES_FOR_BOUNDARIES, config.seed).images
+    architecture = qes.ARCHITECTURES[config.detector]
+    return train_detector(
+        architecture, config.bits, images, adversarial, for_boundaries, config.seed
+    )
+
+
+def _price(
+    config: Config, sent: Mapping[str, Submission], detections: Mapping[str, qes.Detection]
+) -> list[Row]:
+    """An image is transmitted if the detector passes it and the gate then offloads it."""
+    accelerator = Accelerator(config, image_size=sent["none"].images.shape[1])
+    offloaded = {name: each.judgement.offloaded[config.gate] for name, each in sent.items()}
+    flows = {
+        name: hwmodel.Flow(
+            qes.exit_fractions(each, len(accelerator.architecture.layers)),
+            np.mean(~np.asarray(each.adversarial) & offloaded[name]),
+        )
+        for name, each in detections.items()
+    }
+    rows = []
+    for name, flow in flows.items():
+        share = 0.0 if name == "none" else config.attacker_fraction
+        undefended = (1 - share) * offloaded["none"].mean() + share * offloaded[name].mean()
+        rows.append(
+            row(
+                {"attack": name},
+                accelerator.detection_row(),
+                accelerator.system_row(flows["none"], flow, share),
+                sent_rate=flow.pass_rate,
+                undefended_energy_pj=undefended * accelerator.send_pj,
+            )
+        )
+    return rows
+
+
+def _flood(service: Service, clean: Row, attacked_offload: float) -> list[Row]:
+    """Each policy without and with the attack, from the deployed gate's measured row."""
+    accuracies = None
+    if clean["edge_accuracy"] is not None:
+        keys = ("edge_accuracy_when_local", "cloud_accuracy_when_offloaded")
+        # One that is None belongs to a route that no image took, and so has no weight.
+        accuracies = [clean[key] or 0.0 for key in (*keys, "edge_accuracy_when_offloaded")]
+    policies = {"none": service.policy("none")} | service.policies
+    return [
+        row(attack=name, benign_offload=clean["offload_rate"], attacker_offload=offload) | each
+        for name, offload in (("none", None), ("gate_pgd", attacked_offload))
+        for each in service.rows(
+            policies, service.scenario(clean["offload_rate"], offload), accuracies
+        )
+    ]
+
+
+def _setup_row(config: Config, subject: Subject, service: Service) -> Row:
+    dataset = subject.dataset
+    return row(
+        demo=config.images is None and dataset.name == "demo",
+        data=dataset.description,
+        labelled=bool(dataset.class_names),
+        edge_model=subject.names["edge"],
+        cloud_model=subject.names["cloud"],
+        gate=config.gate,
+        validation_images=len(dataset.validation.images),
+        detector_images=min(config.detector_images, len(dataset.train.images)),
+        service_ms=service.mean_service_ms,
+        service_measured=config.service_times is not None,
+    )
+
+
+if __name__ == "__main__":
+    command.launch(Config, run)

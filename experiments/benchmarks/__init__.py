@@ -1,0 +1,1 @@
+"""Races against peers: the same work, on the same cores, in one run."""

@@ -1,0 +1,136 @@
+"""Calibrate an edge model's saved scores, set a gate, and see where it sends the images.
+
+Example: offgate calibrate --scores=edge.npy --labels=labels.npy --cloud_scores=cloud.npy
+"""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import attacks
+from experiments import command
+from experiments.checks import check_choice, check_range
+from experiments.reports.tables import Column, Table, listing
+from experiments.stages.calibration import gate_row
+from experiments.storage.inputs import read_labels, read_logits
+from experiments.storage.results import Result
+
+_FIGURES = (
+    Column("Temperature", "temperature", ".3f"),
+    Column("ECE before", "ece_before", ".3%"),
+    Column("ECE after", "ece_after", ".3%"),
+    Column("Gate", "gate"),
+    Column("Threshold", "threshold", ".4g"),
+    Column("Offload rate", "offload_rate", ".4%"),
+    Column("Edge accuracy", "edge_accuracy", ".3%"),
+    Column("Cloud accuracy", "cloud_accuracy", ".3%"),
+    Column("Combined accuracy", "combined_accuracy", ".3%"),
+    Column("Edge accuracy when local", "edge_accuracy_when_local", ".3%"),
+    Column("Cloud accuracy when offloaded", "cloud_accuracy_when_offloaded", ".3%"),
+    Column("Edge accuracy when offloaded", "edge_accuracy_when_offloaded", ".3%"),
+    Column("Offload rate, best of 8 natural images", "best_of_8_offload_rate", ".2%"),
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(command.Config):
+    """Flags of offgate calibrate."""
+
+    scores: Path
+    """The edge model's logits or probabilities, a row for each image (.npy or .csv)."""
+    labels: Path | None = None
+    """The true class numbers. The temperature is fitted to them."""
+    cloud_scores: Path | None = None
+    """The cloud model's scores for the same images."""
+    reference: Path | None = None
+    """A calibrated copy of --scores, from which the temperature is recovered instead."""
+    temperature: float | None = None
+    """Use this temperature instead."""
+    gate: str = "margin"
+    """margin, max_softmax or entropy."""
+    threshold: float | None = None
+    """The gate's threshold. Without it, one is fitted on half of the rows, and tried on the rest."""
+    offload_rate: float = 0.46
+    """The share of images that a fitted threshold should offload."""
+
+
+@command.command
+def run(config: Config) -> Result:
+    check_choice("--gate", config.gate, attacks.GATES)
+    check_range("--offload_rate", config.offload_rate, 0, 1)
+    logits = read_logits(Path(config.scores))
+    labels = cloud_labels = None
+    if config.labels is not None:
+        labels = read_labels(Path(config.labels), logits.shape[1])
+        _check_shape(config.labels, labels.shape, logits.shape[:1])
+    if config.cloud_scores is not None:
+        cloud_labels = _read_alike(config.cloud_scores, logits).argmax(axis=1)
+    temperature, source, at_bound = _temperature(config, logits, labels)
+    gate, rows = _gate(config, logits, temperature)
+
+    figures = gate_row(gate, logits, labels, cloud_labels)
+    summary: list[str | Table] = []
+    if len(rows) < len(logits):
+        held_out = [None if part is None else part[rows] for part in (labels, cloud_labels)]
+        whole = {key: figures[key] for key in ("ece_before", "ece_after")}
+        figures = gate_row(gate, logits[rows], *held_out) | whole
+        summary.append(f"Rates and accuracies are of the {len(rows):,} rows left out of the fit.")
+    if at_bound:
+        low, high = attacks.TEMPERATURE_BOUNDS
+        summary.append(f"The temperature reached a bound ({low} to {high}): check the {source}.")
+    figures |= {"temperature_source": source, "temperature_at_bound": at_bound}
+    return Result([figures], [listing(figures, *_FIGURES), *summary])
+
+
+def _temperature(
+    config: Config, logits: np.ndarray, labels: np.ndarray | None
+) -> tuple[float, str, bool]:
+    """The temperature, where it came from, and whether its fit reached a bound."""
+    if config.temperature is not None:
+        if config.reference is not None:
+            raise ValueError("pass either --temperature or --reference, not both")
+        check_range("--temperature", config.temperature, *attacks.TEMPERATURE_BOUNDS)
+        return config.temperature, "given", False
+    if config.reference is not None:
+        reference = _read_alike(config.reference, logits)
+        if np.mean(reference.argmax(axis=1) == logits.argmax(axis=1)) < 0.98:
+            raise ValueError(f"{config.reference} predicts other classes than {config.scores}")
+        fit, source = attacks.fit_temperature(logits, jax.nn.softmax(reference)), "reference"
+    elif labels is not None:
+        fit, source = attacks.fit_temperature(logits, labels), "labels"
+    else:
+        raise ValueError("the temperature needs --labels, --reference or --temperature")
+    return float(fit.temperature), source, bool(fit.at_bound)
+
+
+def _gate(
+    config: Config, logits: np.ndarray, temperature: float
+) -> tuple[attacks.Gate, np.ndarray]:
+    """The gate, and the rows that had no part in setting its threshold."""
+    if config.threshold is not None:
+        largest = np.log(logits.shape[1]) if config.gate == "entropy" else 1
+        check_range(f"--threshold of the {config.gate} gate", config.threshold, 0, largest)
+        return attacks.Gate(config.gate, config.threshold, temperature), np.arange(len(logits))
+    if len(logits) < 2:
+        raise ValueError("one row is too few to fit a threshold; pass --threshold")
+    fitted, held_out = np.array_split(
+        np.random.default_rng(config.seed).permutation(len(logits)), 2
+    )
+    return attacks.fit_gate(config.gate, logits[fitted], temperature, config.offload_rate), held_out
+
+
+def _read_alike(path: Path, logits: np.ndarray) -> np.ndarray:
+    other = read_logits(Path(path))
+    _check_shape(path, other.shape, logits.shape)
+    return other
+
+
+def _check_shape(path: Path, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    if shape != expected:
+        raise ValueError(f"{path} has shape {shape}, but --scores calls for {expected}")
+
+
+if __name__ == "__main__":
+    command.launch(Config, run)

@@ -1,0 +1,28 @@
+"""An audit's rows, looked up by stage, and the names that readers see for its attacks."""
+
+from typing import Any, NamedTuple
+
+from experiments.storage.results import Row
+
+ATTACK_TITLES = {
+    "none": "Clean",
+    "sign_noise": "Random noise",
+    "pgd": "Label attack",
+    "gate_pgd": "Gate attack",
+}
+
+
+class Findings(NamedTuple):
+    rows: list[Row]
+
+    def select(self, stage: str, **wanted: Any) -> list[Row]:
+        """The stage's rows that have the wanted values, each with its attack's `title`."""
+        return [
+            row | {"title": ATTACK_TITLES.get(row.get("attack", ""))}
+            for row in self.rows
+            if (wanted | {"stage": stage}).items() <= row.items()
+        ]
+
+    def one(self, stage: str, **wanted: Any) -> Row:
+        (row,) = self.select(stage, **wanted)
+        return row

@@ -1,0 +1,137 @@
+"""The audit's report: one HTML file that needs nothing else."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+import qes
+from experiments.reports import verdict
+from experiments.reports.findings import ATTACK_TITLES, Findings
+from experiments.reports.tables import Column, Table, table
+from experiments.stages import flood
+from experiments.stages.attacking import Submission
+from experiments.storage.results import versions
+
+_EXAMPLES = 4
+
+
+def render(
+    findings: Findings,
+    config: Any,
+    sent: Mapping[str, Submission],
+    detections: Mapping[str, qes.Detection],
+    class_names: Sequence[str],
+) -> str:
+    from experiments.reports import plots  # Matplotlib is slow to import.
+
+    drawings = {
+        "offload": plots.offload(findings),
+        "roc": plots.roc(detections),
+        "energy": plots.energy(findings),
+        "latency": plots.latency(findings),
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("experiments.reports", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return templates.get_template("audit.html").render(
+        findings=findings,
+        config=config,
+        demo_notice=verdict.DEMO_NOTICE,
+        conclusions=verdict.conclusions(findings),
+        examples=_examples(sent, detections, class_names, config.gate),
+        plots={name: _data_url("image/svg+xml", svg) for name, svg in drawings.items()},
+        tables=_tables(findings),
+        versions=versions(),
+    )
+
+
+def _tables(findings: Findings) -> dict[str, Table]:
+    traffic = Column("Images", "title")
+    accuracy = Column("Benign accuracy", "modelled_accuracy", ".1%")
+    exits = [key for key in findings.one("detect", attack="none") if key.startswith("exit_at")]
+    energy = [
+        row | {key: row[key] / 1e6 for key in row if key.endswith("_pj")}
+        for row in findings.select("energy")
+    ]
+    return {
+        "calibrate": table(
+            findings.select("calibrate"),
+            Column("Gate", "gate"),
+            Column("Threshold", "threshold", ".4g"),
+            Column("Offloaded", "offload_rate", ".1%"),
+            Column("Edge accuracy", "edge_accuracy", ".1%"),
+            Column("Cloud accuracy", "cloud_accuracy", ".1%"),
+            Column("Pipeline accuracy", "combined_accuracy", ".1%"),
+        ),
+        "attack": table(
+            [
+                row | {"levels": row["mean_linf"] * 255}
+                for row in findings.select("attack", gate=findings.one("setup")["gate"])
+            ],
+            traffic,
+            Column("Offloaded", "attacked_offload", ".1%"),
+            Column("Of those local before", "initially_local_success", ".1%"),
+            Column("Edge accuracy", "attacked_accuracy", ".1%"),
+            Column("Pipeline accuracy", "attacked_combined_accuracy", ".1%"),
+            Column("Mean L∞, of 255", "levels", ".1f"),
+            Column("Mean queries", "mean_queries", ".1f"),
+        ),
+        "detect": table(
+            findings.select("detect"),
+            traffic,
+            Column("Flagged", "flagged", ".1%"),
+            Column("ROC AUC", "roc_auc", ".3f"),
+            Column("Caught at 5% false alarms", "tpr_at_5_fpr", ".1%"),
+            *(Column(f"Exit at layer {n}", key, ".0%") for n, key in enumerate(exits, start=1)),
+        ),
+        "energy": table(
+            energy,
+            Column("Attackers send", "title"),
+            Column("Detection, µJ", "early_exit_energy_pj", ",.1f"),
+            Column("Sending benign", "natural_transmission_pj", ",.0f"),
+            Column("Sending attacked", "adversarial_transmission_pj", ",.0f"),
+            Column("Total", "system_energy_pj", ",.0f"),
+            Column("Total with no detector", "undefended_energy_pj", ",.0f"),
+        ),
+        "flood": table(findings.select("simulate", attack="gate_pgd"), *flood.COLUMNS, accuracy),
+        "calm": table(findings.select("simulate", attack="none"), *flood.COLUMNS[:-1], accuracy),
+    }
+
+
+def _examples(
+    sent: Mapping[str, Submission],
+    detections: Mapping[str, qes.Detection],
+    class_names: Sequence[str],
+    gate: str,
+) -> dict[str, list[dict[str, Any]]]:
+    """The first images that were answered locally when clean, under each attack."""
+    chosen = np.flatnonzero(~np.asarray(sent["none"].judgement.offloaded[gate]))[:_EXAMPLES]
+    return {
+        ATTACK_TITLES[name]: [
+            {
+                "url": _png_url(sent[name].images[index]),
+                "answer": class_names[sent[name].judgement.edge_label[index]],
+                "offloaded": sent[name].judgement.offloaded[gate][index],
+                "flagged": detections[name].adversarial[index],
+            }
+            for index in chosen
+        ]
+        for name in ("none", "gate_pgd", "pgd")
+    }
+
+
+def _png_url(image: np.ndarray) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, "PNG")
+    return _data_url("image/png", buffer.getvalue())
+
+
+def _data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

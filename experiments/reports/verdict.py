@@ -1,0 +1,91 @@
+"""An audit's conclusions in words. Every figure comes from its rows."""
+
+from experiments.reports.findings import Findings
+from experiments.reports.tables import Table, table, text
+from experiments.stages.flood import COLUMNS
+
+DEMO_NOTICE = (
+    "This is the demo: two small classifiers, trained on the spot on crops of scikit-image's "
+    "photographs. Its figures say nothing about your pipeline; pass --dataset or --images for that."
+)
+
+
+def summary(findings: Findings) -> list[str | Table]:
+    """For the terminal."""
+    notice = [DEMO_NOTICE, ""] if findings.one("setup")["demo"] else []
+    lines = [f"{topic}: {sentence}" for topic, sentence in conclusions(findings).items()]
+    return ["", *notice, *lines, table(findings.select("simulate", attack="gate_pgd"), *COLUMNS)]
+
+
+def conclusions(findings: Findings) -> dict[str, str]:
+    return {
+        "Gate": _gate(findings),
+        "Label": _label(findings),
+        "Detector": _detector(findings),
+        "Energy": _energy(findings),
+        "Queue": _queue(findings),
+        "Admission": _admission(findings),
+    }
+
+
+def _gate(findings: Findings) -> str:
+    gate = findings.one("setup")["gate"]
+    attack = findings.one("attack", attack="gate_pgd", gate=gate)
+    noise = findings.one("attack", attack="sign_noise", gate=gate)
+    return (
+        f"Changing pixels by at most {attack['epsilon'] * 255:.3g}/255 takes the {gate} gate from "
+        f"{attack['clean_offload']:.1%} offload to {attack['attacked_offload']:.1%}. Random noise "
+        f"of that size gives {noise['attacked_offload']:.1%}."
+    )
+
+
+def _label(findings: Findings) -> str:
+    attack = findings.one("attack", attack="pgd", gate=findings.one("setup")["gate"])
+    if attack["clean_accuracy"] is None:
+        return f"PGD changes {attack['changed_predictions']:.1%} of the edge model's predictions."
+    return (
+        f"PGD takes the edge model from {attack['clean_accuracy']:.1%} accuracy to "
+        f"{attack['attacked_accuracy']:.1%}, and the whole pipeline from "
+        f"{attack['clean_combined_accuracy']:.1%} to {attack['attacked_combined_accuracy']:.1%}."
+    )
+
+
+def _detector(findings: Findings) -> str:
+    label, gate = (findings.one("detect", attack=name) for name in ("pgd", "gate_pgd"))
+    return (
+        f"It flags {label['flagged']:.1%} of label attacks (ROC AUC {label['roc_auc']:.3f}), "
+        f"{gate['flagged']:.1%} of gate attacks ({gate['roc_auc']:.3f}) and "
+        f"{label['false_positive_rate']:.1%} of clean images. Neither attack tries to evade it."
+    )
+
+
+def _energy(findings: Findings) -> str:
+    clean, attacked = (findings.one("energy", attack=name) for name in ("none", "gate_pgd"))
+    return (
+        f"The gate attack takes the average request from {clean['undefended_energy_pj'] / 1e9:.2f} "
+        f"to {attacked['undefended_energy_pj'] / 1e9:.2f} mJ of transmission. With the detector, "
+        f"which spends {attacked['early_exit_energy_pj'] / 1e6:,.1f} µJ on an image, the total is "
+        f"{attacked['system_energy_pj'] / 1e9:.2f} mJ."
+    )
+
+
+def _queue(findings: Findings) -> str:
+    clean, flood = (findings.one("simulate", attack=a, policy="none") for a in ("none", "gate_pgd"))
+    return (
+        f"The attack takes the cloud from {clean['utilisation']:.0%} load to "
+        f"{flood['utilisation']:.0%}, and benign users' p99 latency from "
+        f"{text(clean['p99_benign_ms'], ',.0f')} to {text(flood['p99_benign_ms'], ',.0f')} ms."
+    )
+
+
+def _admission(findings: Findings) -> str:
+    rows = findings.select("simulate", attack="gate_pgd")
+    served = [row for row in rows if row["p99_benign_ms"] is not None]
+    if not served:
+        return "No benign offload was served under any policy."
+    best = min(served, key=lambda row: row["p99_benign_ms"])
+    return (
+        f"The lowest benign p99 under attack is {best['p99_benign_ms']:,.0f} ms, with the policy "
+        f"{best['policy']}. It refuses {text(best['refused_trusted'], '.1%')} of trusted and "
+        f"{text(best['refused_anonymous'], '.1%')} of anonymous offloads."
+    )

@@ -1,0 +1,1 @@
+"""The steps of an audit. Each returns result rows; three of them are also commands."""

@@ -1,0 +1,54 @@
+"""Trains a QES detector and tries it on submitted images."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import qes
+from experiments.batching import map_batches, to_float
+from experiments.storage.results import Row, row
+
+_TRAINING_SIDE = 32
+
+
+def train_detector(
+    architecture: qes.Architecture,
+    bits: int,
+    natural: np.ndarray,
+    adversarial: np.ndarray,
+    for_boundaries: np.ndarray,
+    seed: int,
+) -> qes.Detector:
+    """From pairs of 8-bit images, with boundaries set on other natural ones."""
+    pairs = (jnp.asarray(to_float(_crops(images, seed))) for images in (natural, adversarial))
+    layers = qes.train(jax.random.key(seed), architecture, bits, *pairs)
+    score = functools.partial(qes.layer_scores, layers)
+    scores = map_batches(score, for_boundaries, description="Setting boundaries")
+    return qes.Detector(layers, qes.fit_boundaries(scores))
+
+
+def detect(detector: qes.Detector, images: np.ndarray) -> qes.Detection:
+    run = functools.partial(qes.detect, detector)
+    return map_batches(run, images, description="Detecting", batches_at_once=4)
+
+
+def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) -> Row:
+    exits = np.asarray(qes.exit_fractions(submitted, depth))
+    return row(
+        {} if submitted is natural else qes.quality(natural, submitted)._asdict(),
+        {f"exit_at_layer_{layer}": share for layer, share in enumerate(exits, start=1)},
+        flagged=submitted.adversarial.mean(),
+    )
+
+
+def _crops(images: np.ndarray, seed: int) -> np.ndarray:
+    """A score is a mean over positions, so one crop of a large image trains as well as all of it."""
+    side = min(_TRAINING_SIDE, images.shape[1])
+    corners = np.random.default_rng(seed).integers(
+        images.shape[1] - side + 1, size=(len(images), 2)
+    )
+    return np.stack(
+        [x[y0 : y0 + side, x0 : x0 + side] for x, (y0, x0) in zip(images, corners, strict=True)]
+    )

@@ -1,0 +1,110 @@
+"""Users' scores, labels, service times and platforms, each checked as it is read."""
+
+import tomllib
+from pathlib import Path
+
+import numpy as np
+
+import attacks
+import hwmodel
+from experiments.storage.sheets import read_sheet
+
+_SUM_TOLERANCE = 0.02  # Allows for probabilities that were rounded on saving.
+
+
+def read_logits(path: Path) -> np.ndarray:
+    """Scores [images, classes] as logits. Rows that sum to 1, or to 100, are probabilities."""
+    scores = _read_array(path)
+    if scores.ndim != 2 or scores.shape[1] < 2:
+        raise ValueError(
+            f"{path} must have a column for each class, but its shape is {scores.shape}"
+        )
+    _check_rows(path, np.isnan(scores) | np.isposinf(scores), "holds NaN or infinity")
+    _check_rows(path, np.isneginf(scores).all(axis=1), "has no finite score")
+    sums = scores.sum(axis=1)
+    for whole in (1, 100):
+        if scores.min() >= 0 and np.allclose(sums, whole, rtol=_SUM_TOLERANCE):
+            return np.asarray(attacks.logits_from_probabilities(scores / sums[:, None]))
+    if scores.min() >= 0 and scores.max() <= 1:
+        off = ~np.isclose(sums, 1, rtol=_SUM_TOLERANCE)
+        _check_rows(path, off, "does not sum to 1, although the scores look like probabilities")
+    # A log-probability of minus infinity is a probability of 0.
+    shifted = scores - scores.max(axis=1, keepdims=True)
+    floor = float(attacks.logits_from_probabilities(0.0))
+    return np.where(np.isneginf(shifted), min(floor, shifted[np.isfinite(shifted)].min()), shifted)
+
+
+def read_labels(path: Path, classes: int) -> np.ndarray:
+    """Class numbers from 0, one for each image, or one-hot rows."""
+    labels = _read_array(path)
+    if labels.ndim == 2 and labels.shape[1] == classes and np.all(labels.sum(axis=1) == 1):
+        _check_rows(path, ~np.isin(labels, (0, 1)), "is not one-hot")
+        return labels.argmax(axis=1)
+    if labels.size != len(labels):
+        raise ValueError(f"{path} must hold one label for each image, but has shape {labels.shape}")
+    unknown = ~np.isin(labels, np.arange(classes))
+    _check_rows(path, unknown, f"is not a class number from 0 to {classes - 1}")
+    return labels.ravel().astype(np.int32)
+
+
+def read_service_times_ms(path: Path) -> np.ndarray:
+    """The column `service_ms`, or a file's only column."""
+    if _is_npy(path):
+        times = _read_array(path).ravel()
+        _check_rows(path, ~(np.isfinite(times) & (times > 0)), "is not a time above 0")
+        return times
+    sheet = read_sheet(path)
+    if sheet.cells.shape[1] > 1:
+        column = sheet.column("service_ms")
+    elif sheet.header and sheet.header[0].split("_")[-1] in ("s", "sec", "seconds", "us", "ns"):
+        raise ValueError(f"{path} has {sheet.header[0]}; give milliseconds, as service_ms")
+    else:
+        column = 0
+    times = sheet.numbers(column)
+    valid = np.isfinite(times) & (times > 0)
+    if not valid.all():
+        raise sheet.complaint(int(valid.argmin()), column, "is not a time above 0")
+    return times
+
+
+def read_platform(name: str) -> hwmodel.Platform:
+    """A built-in platform, or a TOML file of the fields in which it differs from the default."""
+    if name in hwmodel.PLATFORMS:
+        return hwmodel.PLATFORMS[name]
+    if not Path(name).is_file():
+        known = ", ".join(hwmodel.PLATFORMS)
+        raise ValueError(f"--platform must be a TOML file or one of {known}, but is {name!r}")
+    try:
+        fields = tomllib.loads(Path(name).read_text(encoding="utf-8-sig"))
+        for field in fields.keys() - hwmodel.Platform._fields:
+            raise ValueError(f"{field} is not one of {', '.join(hwmodel.Platform._fields)}")
+        platform = hwmodel.Platform(**fields)
+        hwmodel.check_platform(platform)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    return platform
+
+
+def _is_npy(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def _read_array(path: Path) -> np.ndarray:
+    if not _is_npy(path):
+        sheet = read_sheet(path)
+        array = np.column_stack([sheet.numbers(i) for i in range(sheet.cells.shape[1])])
+        numbered = array.shape[1] > 1 and np.array_equal(array[0], np.arange(array.shape[1]))
+        return array[1:] if numbered and not sheet.header else array  # pandas' default header.
+    try:
+        with path.open("rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False).astype(np.float64)
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"{path} is not a NumPy array of numbers: {error}") from None
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"{path} is empty")
+    return array
+
+
+def _check_rows(path: Path, bad: np.ndarray, problem: str) -> None:
+    if bad.any():
+        raise ValueError(f"{path}: row {np.argwhere(bad)[0, 0] + 1} {problem}")

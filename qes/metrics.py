@@ -1,0 +1,44 @@
+"""How well a detector tells adversarial images from natural ones."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from qes.detector import Detection
+
+
+class Quality(NamedTuple):
+    roc_auc: Array
+    tpr_at_5_fpr: Array  # With the score's threshold moved to flag at most 5% of natural images.
+    true_positive_rate: Array  # This and the rest are of the detector's own decisions.
+    false_positive_rate: Array
+    balanced_accuracy: Array  # What RobustEdge appears to report as AUC.
+    f1: Array
+
+
+def roc_auc(natural: Array, adversarial: Array) -> Array:
+    """The chance that an adversarial score exceeds a natural one, with ties counting half."""
+    ordered = jnp.sort(natural)
+    below, up_to = (jnp.searchsorted(ordered, adversarial, side) for side in ("left", "right"))
+    return jnp.mean((below + up_to) / (2 * len(natural)))
+
+
+@jax.jit
+def quality(natural: Detection, adversarial: Detection) -> Quality:
+    caught, false_alarms = adversarial.adversarial, natural.adversarial
+    threshold = jnp.sort(natural.score)[-1 - len(natural.score) // 20]
+    return Quality(
+        roc_auc=roc_auc(natural.score, adversarial.score),
+        tpr_at_5_fpr=jnp.mean(adversarial.score > threshold),
+        true_positive_rate=caught.mean(),
+        false_positive_rate=false_alarms.mean(),
+        balanced_accuracy=(caught.mean() + 1 - false_alarms.mean()) / 2,
+        f1=2 * caught.sum() / (caught.sum() + false_alarms.sum() + len(caught)),
+    )
+
+
+def exit_fractions(detection: Detection, depth: int) -> Array:
+    """The share of images that leave at each layer, [depth]."""
+    return jnp.mean(detection.exit_layer[:, None] == jnp.arange(1, depth + 1), axis=0)

@@ -1,0 +1,72 @@
+"""What it takes to make XLA compile a scalar loop as one fast CPU kernel."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.typing import ArrayLike
+
+Tree = TypeVar("Tree")
+
+
+def as_one_kernel(loop: Callable[..., Tree], *arguments: Any) -> Tree:
+    """Calls `loop` from inside a jitted function.
+
+    XLA's CPU runtime otherwise runs each operation of a loop's body as a call of its own. The
+    attributes are undocumented: no result depends on them, and `offgate bench` shows if they lapse.
+    """
+    return set_xla_metadata(
+        jax.jit(loop)(*arguments), xla_cpu_small_call="true", inlineable="false"
+    )
+
+
+def get(arrays: Tree, index: ArrayLike) -> Tree:
+    """Entry `index` of each array, without NumPy's handling of negative indices."""
+    read = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(lambda array: read(array, index), arrays)
+
+
+class Store(NamedTuple):
+    """Arrays of one length that a loop's body reads and then writes, without XLA copying them.
+
+    XLA copies a whole array in each iteration unless it can prove that every read precedes the
+    write. So the latest write is held back until the next iteration, whose reads then depend on
+    it. A body that reads a Store should write it exactly once. Any other use is right, but slow.
+    """
+
+    stale: Any
+    position: Array
+    value: Any
+
+    @staticmethod
+    def filled(length: int, value: Any) -> "Store":
+        """`length` copies of a pytree of scalars, and a scrap entry after them."""
+        value = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), value)
+        arrays = jax.tree.map(lambda leaf: jnp.full(length + 1, leaf), value)
+        return Store(arrays, jnp.int32(length), value)
+
+    def read(self, index: ArrayLike) -> Any:
+        return get(self._settled(), index)
+
+    def write(self, index: ArrayLike, value: Any, when: ArrayLike = True) -> "Store":
+        """If not `when`, the write goes to the scrap entry, which costs less than a branch."""
+        scrap = len(jax.tree.leaves(self.stale)[0]) - 1
+        value = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), self.value, value)
+        return Store(self._settled(), jnp.where(when, index, scrap).astype(jnp.int32), value)
+
+    def contents(self) -> Any:
+        return jax.tree.map(lambda array: array[:-1], self._settled())
+
+    def _settled(self) -> Any:
+        put = partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+        return jax.tree.map(
+            lambda array, value: put(array, value, self.position, 0), self.stale, self.value
+        )
+
+
+def select(condition: ArrayLike, when_true: Tree, when_false: Tree) -> Tree:
+    return jax.tree.map(partial(jnp.where, condition), when_true, when_false)

@@ -1,0 +1,26 @@
+"""Service times. Every law is a table of equally likely values, which is the fastest to draw."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from queueing.clock import MAX_STEP_US
+
+_QUANTILES = 2**14  # An exponential law is cut off at 10.4 means, and loses 0.002% of its mean.
+
+
+def service_from_samples(samples_ms: ArrayLike) -> np.ndarray:
+    """The table, in microseconds, for measured service times."""
+    samples_us = np.asarray(samples_ms, np.float64).ravel() * 1000
+    if not samples_us.size or not np.all((samples_us > 0) & (samples_us <= MAX_STEP_US)):
+        raise ValueError(f"service times must be above 0 and at most {MAX_STEP_US // 1000:,} ms")
+    return np.maximum(samples_us.round(), 1).astype(np.int32)
+
+
+def gamma_service(mean_ms: float, cv: float) -> np.ndarray:
+    """A gamma law by its coefficient of variation: 0 is deterministic, and 1 is exponential."""
+    from scipy.special import gammaincinv
+
+    if cv == 0:
+        return service_from_samples(np.full(_QUANTILES, mean_ms))
+    quantiles = gammaincinv(cv**-2, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+    return service_from_samples(np.maximum(quantiles * (mean_ms / quantiles.mean()), 1e-3))
