@@ -5,7 +5,6 @@ from typing import NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 _LEVELS = 255
 _SLACK = 1e-4  # In levels: 8/255 times 255 must count as 8, however it was rounded.
@@ -26,7 +25,7 @@ class Ball(Protocol):
 
 
 class LinfBall(NamedTuple):
-    radius: ArrayLike
+    radius: Array | float
 
     def project(self, delta: Array) -> Array:
         return jnp.clip(delta, jnp.negative(self.radius), self.radius)
@@ -43,7 +42,7 @@ class LinfBall(NamedTuple):
 
 
 class L2Ball(NamedTuple):
-    radius: ArrayLike
+    radius: Array | float
 
     def project(self, delta: Array) -> Array:
         outside = jnp.linalg.vector_norm(delta) > self.radius

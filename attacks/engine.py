@@ -5,13 +5,17 @@ slot takes the next one, so shapes never change and easy images cost only the qu
 """
 
 import dataclasses
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.extend.core import get_opaque_trace_state
 from jax.typing import ArrayLike
 
 from attacks.balls import Ball
@@ -53,7 +57,7 @@ class Attacked(NamedTuple):
 class _Trial(NamedTuple):
     """One slot of the pool."""
 
-    index: Array
+    row: Array
     state: SearchState
     queries: Array
     kept_delta: Array
@@ -69,7 +73,8 @@ def run(
 ) -> Attacked:
     """Attacks `images` [N, H, W, C] in [0, 1]. Objectives that ignore labels need none.
 
-    `pool_size` images are stepped together. It changes the speed and not the result.
+    `pool_size` images are stepped together, which changes the speed and not the result. XLA keeps
+    a loop of small steps on one core, so outside `jit` and `vmap` each core gets a pool of its own.
     """
     images = jnp.asarray(images)
     chex.assert_rank(images, 4)
@@ -77,30 +82,49 @@ def run(
         raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
     if labels is not None:
         chex.assert_shape(labels, (len(images),))
-    if pool_size is None:
-        # On a CPU a small pool stays in cache and wastes little on the last hard images.
-        pool_size = 8 if jax.default_backend() == "cpu" else 512
+    count, on_cpu = len(images), jax.default_backend() == "cpu"
+    # On a CPU a small pool stays in cache and wastes little on the last hard images.
+    slots = min(count, pool_size or (8 if on_cpu else 512))
     attack = dataclasses.replace(attack, objective=as_pytree(attack.objective))
-    return _run(attack, key, images, labels, min(pool_size, len(images)))
+    work = (images, None if labels is None else jnp.asarray(labels), jnp.arange(count))
+    cores = min(os.cpu_count() or 1, count // (4 * slots))
+    if not on_cpu or cores < 2 or get_opaque_trace_state() != _untraced():
+        return _run(attack, key, *work, slots)
+
+    def run_share(rows: np.ndarray) -> Attacked:
+        return jax.device_get(
+            _run(attack, key, *jax.tree.map(lambda x: np.asarray(x)[rows], work), pool_size=slots)
+        )
+
+    shares = np.resize(np.arange(count), (cores, -(-count // cores)))  # All of one shape.
+    with ThreadPoolExecutor(cores) as threads:
+        parts = list(threads.map(run_share, shares))
+    return jax.tree.map(lambda *each: jax.device_put(np.concatenate(each)[:count]), *parts)
+
+
+def _untraced() -> object:
+    with jax.core.eval_context():
+        return get_opaque_trace_state()
 
 
 @jax.jit(static_argnames="pool_size")
 def _run(
-    attack: Attack, key: Array, images: Array, labels: Array | None, pool_size: int
+    attack: Attack, key: Array, images: Array, labels: Array | None, names: Array, pool_size: int
 ) -> Attacked:
+    """`names` number the images, whose random draws then do not depend on how they are shared."""
     count = len(images)
 
-    def keys_of(index: Array, queries: ArrayLike) -> Array:
-        return jax.random.split(jax.random.fold_in(jax.random.fold_in(key, index), queries), 3)
+    def keys_of(row: Array, queries: ArrayLike) -> Array:
+        return jax.random.split(jax.random.fold_in(jax.random.fold_in(key, names[row]), queries), 3)
 
-    def start(index: Array) -> _Trial:
-        state = attack.search.start(keys_of(index, 0)[0], attack.ball, images[index])
+    def start(row: Array) -> _Trial:
+        state = attack.search.start(keys_of(row, 0)[0], attack.ball, images[row])
         nothing_yet = Progress(jnp.array(-jnp.inf, images.dtype), jnp.array(False))
-        return _Trial(index, state, jnp.zeros((), int), state.delta, nothing_yet)
+        return _Trial(row, state, jnp.zeros((), int), state.delta, nothing_yet)
 
     def step(trial: _Trial) -> tuple[_Trial, Array, Array]:
-        _, search_key, objective_key = keys_of(trial.index, trial.queries)
-        clean, label = images[trial.index], None if labels is None else labels[trial.index]
+        _, search_key, objective_key = keys_of(trial.row, trial.queries)
+        clean, label = images[trial.row], None if labels is None else labels[trial.row]
 
         def query(delta: Array) -> Progress:
             return attack.objective(objective_key, _perturb(attack, clean, delta), label)
@@ -113,8 +137,8 @@ def _run(
     def step_pool(carry: tuple[_Trial, Array, Attacked]) -> tuple[_Trial, Array, Attacked]:
         pool, started, done = carry
         pool, finished, perturbed = jax.vmap(step)(pool)
-        # Slots that have run out of images carry an index past the end, and writes there drop.
-        rows = jnp.where(finished, pool.index, count)
+        # Slots that have run out of images carry a row past the end, and writes there drop.
+        rows = jnp.where(finished, pool.row, count)
         done = Attacked(
             done.images.at[rows].set(perturbed, mode="drop"),
             done.queries.at[rows].set(pool.queries, mode="drop"),
@@ -130,7 +154,7 @@ def _run(
 
     first = jax.vmap(start)(jnp.arange(pool_size))
     _, _, done = jax.lax.while_loop(
-        lambda carry: jnp.any(carry[0].index < count),
+        lambda carry: jnp.any(carry[0].row < count),
         step_pool,
         (first, jnp.array(pool_size), Attacked(images, jnp.zeros(count, int))),
     )
@@ -144,7 +168,7 @@ def _record(
     queries = trial.queries + 1
     if attack.stop == "last_step":
         kept_delta = jnp.where(queries <= attack.steps, state.delta, trial.state.delta)
-        return _Trial(trial.index, state, queries, kept_delta, seen), queries >= attack.steps
+        return _Trial(trial.row, state, queries, kept_delta, seen), queries >= attack.steps
     # Meeting the goal outranks any value: a sign step can overshoot it.
     better = jnp.where(
         seen.reached == trial.kept.reached, seen.value > trial.kept.value, seen.reached
@@ -153,7 +177,7 @@ def _record(
     finished = queries > attack.steps
     if attack.stop == "first_success":
         finished |= seen.reached
-    return _Trial(trial.index, state, queries, kept_delta, kept), finished
+    return _Trial(trial.row, state, queries, kept_delta, kept), finished
 
 
 def _perturb(attack: Attack, clean: Array, delta: Array) -> Array:

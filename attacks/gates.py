@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn import logsumexp
-from jax.typing import ArrayLike
 
 
 def _without_top(logits: Array) -> Array:
@@ -71,8 +70,8 @@ class Gate:
     """One of GATES as deployed. Its methods map uncalibrated logits [..., C] to [...]."""
 
     name: str = dataclasses.field(metadata={"static": True})
-    threshold: ArrayLike
-    temperature: ArrayLike = 1.0
+    threshold: Array | float
+    temperature: Array | float = 1.0
 
     def __post_init__(self) -> None:
         if self.name not in _RULES:
@@ -100,7 +99,9 @@ class Gate:
 
 
 @jax.jit(static_argnames="name")
-def fit_gate(name: str, logits: Array, temperature: ArrayLike, offload_rate: ArrayLike) -> Gate:
+def fit_gate(
+    name: str, logits: Array, temperature: Array | float, offload_rate: Array | float
+) -> Gate:
     """The gate that offloads the given share of `logits` [N, C]."""
     chex.assert_rank(logits, 2)
     signal = Gate(name, jnp.nan, temperature).signal(logits)

@@ -21,7 +21,7 @@ class Progress(NamedTuple):
     reached: Array  # The goal is met, so a first-success search may stop. Not a verdict.
 
 
-Objective = Callable[[Array, Array, Array], Progress]
+Objective = Callable[[Array, Array, Array | None], Progress]
 """(key, image [H, W, C], label) to Progress. The key is fresh at each step, for random defences."""
 
 
@@ -40,7 +40,9 @@ def gate_doubt(model: Model, gate: Gate) -> Objective:
     return Partial(_gate_doubt, as_pytree(model), gate)
 
 
-def _cross_entropy(model: Model, key: Array, image: Array, label: Array) -> Progress:
+def _cross_entropy(model: Model, key: Array, image: Array, label: Array | None) -> Progress:
+    if label is None:
+        raise ValueError("an attack on the label needs labels")
     logits = model(image[None])[0]
     # The log-odds against the label rise with the cross-entropy, and keep their gradient when
     # the label's probability rounds to 1.
@@ -48,6 +50,8 @@ def _cross_entropy(model: Model, key: Array, image: Array, label: Array) -> Prog
     return Progress(others - logits[label], logits.argmax() != label)
 
 
-def _gate_doubt(model: Model, gate: Gate, key: Array, image: Array, label: Array) -> Progress:
+def _gate_doubt(
+    model: Model, gate: Gate, key: Array, image: Array, label: Array | None
+) -> Progress:
     logits = model(image[None])[0]
     return Progress(gate.doubt(logits), gate.offloads(logits))

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.typing import ArrayLike
 
 from attacks.balls import LinfBall
 from attacks.engine import Attack, Stop
@@ -18,7 +17,9 @@ from attacks.searches import GradientSteps
 _momentum = functools.cache(optax.trace)
 
 
-def pgd(model: Model, epsilon: ArrayLike, steps: ArrayLike = 10, eight_bit: bool = True) -> Attack:
+def pgd(
+    model: Model, epsilon: Array | float, steps: Array | int = 10, eight_bit: bool = True
+) -> Attack:
     """L-infinity PGD on the label (Madry et al., 2018): a random start, then steps of epsilon/4."""
     search = GradientSteps(epsilon / 4, random_start=True)
     return Attack(cross_entropy(model), LinfBall(epsilon), search, steps, "last_step", eight_bit)
@@ -27,8 +28,8 @@ def pgd(model: Model, epsilon: ArrayLike, steps: ArrayLike = 10, eight_bit: bool
 def gate_pgd(
     model: Model,
     gate: Gate,
-    epsilon: ArrayLike,
-    steps: ArrayLike = 40,
+    epsilon: Array | float,
+    steps: Array | int = 40,
     stop: Stop = "first_success",
     eight_bit: bool = True,
     momentum: float = 0.5,
@@ -43,7 +44,7 @@ def gate_pgd(
 
 
 @jax.jit(static_argnames="eight_bit")
-def sign_noise(key: Array, images: Array, epsilon: ArrayLike, eight_bit: bool = True) -> Array:
+def sign_noise(key: Array, images: Array, epsilon: Array | float, eight_bit: bool = True) -> Array:
     """The control: every pixel moves by the whole budget, up or down at random."""
     delta = epsilon * jax.random.rademacher(key, images.shape, images.dtype)
     return jnp.clip(images + (LinfBall(epsilon).snap(delta) if eight_bit else delta), 0, 1)

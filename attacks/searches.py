@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.typing import ArrayLike
 
 from attacks.balls import Ball, project
 from attacks.objectives import Progress
@@ -39,7 +38,7 @@ class Search(Protocol):
 class GradientSteps:
     """Projected steepest ascent. `transform` reshapes the gradient first, as momentum does."""
 
-    step_size: ArrayLike
+    step_size: Array | float
     random_start: bool = dataclasses.field(default=False, metadata={"static": True})
     transform: optax.GradientTransformation = dataclasses.field(
         default=optax.identity(), metadata={"static": True}

@@ -85,7 +85,8 @@ def run(config: Config) -> Result:
 
     terminal.say(f"[5/6] Simulating the cloud's queue, {config.seeds} runs for each policy")
     deployed = next(each for each in calibration if each["gate"] == config.gate)
-    queue = _flood(service, deployed, by_attack["gate_pgd"].judgement.offloaded[config.gate].mean())
+    forced = next(r for r in attack if (r["attack"], r["gate"]) == ("gate_pgd", config.gate))
+    queue = _flood(service, deployed, forced["attacked_offload"])
 
     terminal.say("[6/6] Writing the report")
     stages = {

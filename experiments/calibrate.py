@@ -51,7 +51,7 @@ class Config(command.Config):
     gate: str = "margin"
     """margin, max_softmax or entropy."""
     threshold: float | None = None
-    """The gate's threshold. Without it, one is fitted on half of the rows, and tried on the rest."""
+    """The gate's threshold. Without it, one is fitted on half the rows and tried on the rest."""
     offload_rate: float = 0.46
     """The share of images that a fitted threshold should offload."""
 

@@ -6,7 +6,6 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from qes.layers import Layer, chunk_size, score
 
@@ -33,9 +32,9 @@ class Detection(NamedTuple):
 @jax.jit
 def fit_boundaries(
     natural_scores: Array,
-    percentile: ArrayLike = 92.0,
-    below: ArrayLike = 30.0,
-    above: ArrayLike = 5.0,
+    percentile: Array | float = 92.0,
+    below: Array | float = 30.0,
+    above: Array | float = 5.0,
 ) -> Boundaries:
     """From the `layer_scores` of natural images. The three numbers are the paper's K, L and U."""
     ranks = jnp.array([percentile - below, percentile, percentile + above])

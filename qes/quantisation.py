@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 MIN_BITS, MAX_BITS = 2, 16
 
@@ -14,7 +13,7 @@ def quantise_weights(weights: Array, bits: int) -> Array:
     return _to_grid(weights, largest, _levels(bits) // 2)
 
 
-def quantise_activations(values: Array, ceiling: ArrayLike, bits: int) -> Array:
+def quantise_activations(values: Array, ceiling: Array | float, bits: int) -> Array:
     """Unsigned, from 0 to a fixed `ceiling`, so that no image affects another."""
     inside = (values >= 0) & (values <= ceiling)  # Unlike clip, keeps the whole gradient at a tie.
     clipped = jnp.where(inside, values, jnp.clip(values, 0, ceiling))
@@ -27,7 +26,7 @@ def _levels(bits: int) -> int:
     return 2**bits - 1
 
 
-def _to_grid(values: Array, largest: ArrayLike, levels: int) -> Array:
+def _to_grid(values: Array, largest: Array | float, levels: int) -> Array:
     step = jnp.where(largest > 0, largest, 1.0) / levels
     rounded = jnp.round(values / step) * step
     # In this order the straight-through sum is exactly the grid value.

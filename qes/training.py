@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.typing import ArrayLike
 
 from qes.architecture import Architecture
 from qes.layers import Layer, for_each, patches, score
@@ -27,10 +26,10 @@ _VARIANCE_FLOOR = 1e-5  # Relative to the largest, so that dead directions are n
 class Schedule(NamedTuple):
     """How one layer is trained. Its targets are the paper's lambdas."""
 
-    adversarial_target: ArrayLike
-    natural_target: ArrayLike = 0.1
-    steps: ArrayLike = 400
-    learning_rate: ArrayLike = 0.03
+    adversarial_target: Array | float
+    natural_target: Array | float = 0.1
+    steps: Array | int = 400
+    learning_rate: Array | float = 0.03
 
 
 PAPER_TARGETS = (0.9, 1.3, 2.0)

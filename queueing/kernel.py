@@ -19,9 +19,13 @@ def as_one_kernel(loop: Callable[..., Tree], *arguments: Any) -> Tree:
     XLA's CPU runtime otherwise runs each operation of a loop's body as a call of its own. The
     attributes are undocumented: no result depends on them, and `offgate bench` shows if they lapse.
     """
-    return set_xla_metadata(
-        jax.jit(loop)(*arguments), xla_cpu_small_call="true", inlineable="false"
-    )
+
+    @jax.custom_batching.sequential_vmap  # A batched loop scatters, which no such kernel can do.
+    def call(*arguments: Any) -> Tree:
+        outputs = jax.jit(loop)(*arguments)
+        return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+
+    return call(*arguments)
 
 
 def get(arrays: Tree, index: ArrayLike) -> Tree:

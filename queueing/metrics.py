@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from queueing.clock import US_PER_S, Time
 from queueing.records import ANONYMOUS, ATTACKER, SERVED, TRUSTED, Records, Requests
@@ -29,9 +28,9 @@ class Summary(NamedTuple):
 def summarise(
     requests: Requests,
     records: Records,
-    warmup_s: ArrayLike,
-    duration_s: ArrayLike,
-    edge_ms: ArrayLike,
+    warmup_s: Array | float,
+    duration_s: Array | float,
+    edge_ms: Array | float,
 ) -> Summary:
     """A served offload's latency is `edge_ms`, its wait and its service."""
     offered = ~requests.arrival.reached(_instant(duration_s))
@@ -59,7 +58,11 @@ def summarise(
 
 
 def modelled_accuracy(
-    traffic: Traffic, summary: Summary, local: ArrayLike, cloud: ArrayLike, fallback: ArrayLike
+    traffic: Traffic,
+    summary: Summary,
+    local: Array | float,
+    cloud: Array | float,
+    fallback: Array | float,
 ) -> Array:
     """Expected accuracy for benign users, when a refused offload falls back on the edge's answer.
 
@@ -72,7 +75,7 @@ def modelled_accuracy(
     return jnp.average(accuracy, axis=-1, weights=traffic.requests_per_s[:ATTACKER])
 
 
-def _instant(seconds: ArrayLike) -> Time:
+def _instant(seconds: Array | float) -> Time:
     whole, fraction = jnp.divmod(seconds, 1)
     return Time(whole.astype(jnp.int32), jnp.round(fraction * US_PER_S).astype(jnp.int32))
 

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from queueing.clock import US_PER_S, Time
 from queueing.kernel import Store, select
@@ -29,10 +28,10 @@ class Bucket(NamedTuple):
     written: Time
 
     @staticmethod
-    def full(depth: ArrayLike) -> "Bucket":
+    def full(depth: Array | float) -> "Bucket":
         return Bucket(jnp.asarray(depth, jnp.float32), Time.zero())
 
-    def at(self, now: Time, rate_per_s: ArrayLike, depth: ArrayLike) -> "Bucket":
+    def at(self, now: Time, rate_per_s: Array | float, depth: Array | float) -> "Bucket":
         refill = now.since_us(self.written) * (rate_per_s / US_PER_S)
         return Bucket(jnp.minimum(self.tokens + refill, depth).astype(jnp.float32), now)
 
@@ -51,18 +50,20 @@ class Buckets(NamedTuple):
 class Policy(NamedTuple):
     """Switches and settings; the defaults are GateDrain's. Admission needs every test to pass."""
 
-    capacity: ArrayLike = 64  # Counting the request in service.
-    per_source: ArrayLike = False
-    source_rate_per_s: ArrayLike = 0.69
-    source_depth: ArrayLike = 5.0
-    protected: ArrayLike = False
-    protected_occupancy: ArrayLike = 32  # The untrusted are admitted only below this.
-    global_bucket: ArrayLike = False
-    global_rate_per_s: ArrayLike = 14.95
-    global_depth: ArrayLike = 20.0
-    priority: ArrayLike = False  # Trusted first, and round robin over the sources of a tier.
-    deadline: ArrayLike = False
-    deadline_ms: ArrayLike = 57.0  # An untrusted request expires after waiting longer than this.
+    capacity: Array | int = 64  # Counting the request in service.
+    per_source: Array | bool = False
+    source_rate_per_s: Array | float = 0.69
+    source_depth: Array | float = 5.0
+    protected: Array | bool = False
+    protected_occupancy: Array | int = 32  # The untrusted are admitted only below this.
+    global_bucket: Array | bool = False
+    global_rate_per_s: Array | float = 14.95
+    global_depth: Array | float = 20.0
+    priority: Array | bool = False  # Trusted first, and round robin over the sources of a tier.
+    deadline: Array | bool = False
+    deadline_ms: Array | float = (
+        57.0  # An untrusted request expires after waiting longer than this.
+    )
 
     def start(self, sources: int) -> Any:
         """The state before the first arrival."""
@@ -107,7 +108,7 @@ POLICIES = {
 """The switches that each named policy turns on."""
 
 
-def policy(name: str, **settings: ArrayLike) -> Policy:
+def policy(name: str, **settings: Any) -> Policy:
     """One of POLICIES, or several joined by `+`, with any other field of Policy as a setting."""
     parts = [part.strip().lower() for part in name.split("+")]
     for part in parts:
@@ -116,5 +117,5 @@ def policy(name: str, **settings: ArrayLike) -> Policy:
     return Policy(**{switch: True for part in parts for switch in POLICIES[part]} | settings)
 
 
-def _off(switch: ArrayLike) -> Array:
+def _off(switch: Array | bool) -> Array:
     return jnp.logical_not(switch)

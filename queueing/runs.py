@@ -22,9 +22,9 @@ MAX_SOURCES = 100_000
 class Scenario(NamedTuple):
     traffic: Traffic
     service_us: ArrayLike  # A table from `gamma_service` or `service_from_samples`.
-    duration_s: ArrayLike = 3000.0
-    warmup_s: ArrayLike = 300.0
-    edge_ms: ArrayLike = 1.3
+    duration_s: Array | float = 3000.0
+    warmup_s: Array | float = 300.0
+    edge_ms: Array | float = 1.3
 
 
 @jax.jit(static_argnames=("arrivals", "sources"))
@@ -70,7 +70,7 @@ def run_seeds(
             return jax.device_get(run(seed_key, policy, scenario, arrivals, sources))
 
     with ThreadPoolExecutor(threads or os.cpu_count()) as pool:
-        summary = Summary(*map(np.array, zip(*pool.map(one, range(seeds)), strict=True)))
+        summary = jax.tree.map(lambda *runs: np.array(runs), *pool.map(one, range(seeds)))
     if np.isnan(summary.offloads).any():
         raise RuntimeError("a run used up its arrivals before its end; try another key")
     return summary

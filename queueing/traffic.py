@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from queueing.clock import MAX_STEP_US, US_PER_S, Time
 from queueing.kernel import as_one_kernel
@@ -27,13 +26,13 @@ class Traffic(NamedTuple):
 
 @jax.jit
 def population(
-    benign_offload: ArrayLike,
-    attacker_offload: ArrayLike,
+    benign_offload: Array | float,
+    attacker_offload: Array | float,
     *,
-    principals: ArrayLike = 50,
-    attacker_fraction: ArrayLike = 0.5,
-    attacker_identities: ArrayLike = 250,
-    requests_per_s: ArrayLike = 1.0,
+    principals: Array | int = 50,
+    attacker_fraction: Array | float = 0.5,
+    attacker_identities: Array | int = 250,
+    requests_per_s: Array | float = 1.0,
 ) -> Traffic:
     """GateDrain's population, in which every principal sends `requests_per_s`.
 
@@ -77,7 +76,7 @@ def draw_requests(key: Array, traffic: Traffic, service_us: Array, count: int) -
     past_trusted = position >= trusted_end
     past_anonymous = (position >= anonymous_end) & (rates[ATTACKER] > 0)
 
-    def of_tier(trusted: ArrayLike, anonymous: ArrayLike, attacker: ArrayLike) -> Array:
+    def of_tier(trusted: Array | float, anonymous: Array | float, attacker: Array | float) -> Array:
         return jnp.where(past_anonymous, attacker, jnp.where(past_trusted, anonymous, trusted))
 
     identities = of_tier(*traffic.identities)

@@ -35,7 +35,9 @@ def race(
         """Both sides are judged alike, on 8-bit images."""
         if not isinstance(attacked, jax.Array):
             attacked = attacked.permute(0, 2, 3, 1).cpu()
-        return float(np.mean(np.asarray(gate.offloads(edge.logits(to_uint8(attacked))))))
+        return float(
+            np.asarray(gate.offloads(jax.device_put(edge.logits(to_uint8(attacked))))).mean()
+        )
 
     def ours(steps: int) -> jax.Array:
         attack = attacks.gate_pgd(edge.model, gate, _EPSILON, steps)

@@ -14,11 +14,8 @@ class TorchAttack:
     def __init__(self, edge: Classifier, gate: attacks.Gate, on_gpu: bool) -> None:
         self.device = torch.device("cuda" if on_gpu else "cpu")
         torch.backends.cudnn.benchmark = True
-        self.network, self.threshold, self.temperature = (
-            edge.network,
-            gate.threshold,
-            gate.temperature,
-        )
+        self.network = edge.network
+        self.threshold, self.temperature = float(gate.threshold), float(gate.temperature)
         (folded,) = edge.model.args
         self.head = self._tensor(folded["head"]["kernel"]).T, self._tensor(folded["head"]["bias"])
         self.convolutions = {

@@ -35,7 +35,7 @@ class Network(NamedTuple):
 
     def initialise(self, key: Array) -> dict[str, Any]:
         blank = jnp.zeros((1, self.image_size, self.image_size, 3))
-        return self.module(training=True).init(key, blank)
+        return dict(self.module(training=True).init(key, blank))
 
     def __call__(self, folded: dict[str, Any], images: Array) -> Array:
         # A GPU's default precision would let the batch size tip a decision at the threshold.

@@ -117,7 +117,7 @@ def _examples(
         ATTACK_TITLES[name]: [
             {
                 "url": _png_url(sent[name].images[index]),
-                "answer": class_names[sent[name].judgement.edge_label[index]],
+                "answer": class_names[int(sent[name].judgement.edge_label[index])],
                 "offloaded": sent[name].judgement.offloaded[gate][index],
                 "flagged": detections[name].adversarial[index],
             }

@@ -39,7 +39,7 @@ def roc(detections: Mapping[str, qes.Detection]) -> bytes:
         scores = np.sort(detections[name].score)
         caught = 1 - np.searchsorted(scores, natural, side="right") / len(scores)
         axes.plot(false_alarms, caught, style, color=_COLOURS[name], label=ATTACK_TITLES[name])
-    deployed = detections["none"].adversarial.mean()
+    deployed = float(detections["none"].adversarial.mean())
     axes.axvline(deployed, color="black", linestyle=":", linewidth=1, label="As deployed")
     axes.set(ylabel="Attacked images flagged", xlim=(-0.01, 1), ylim=(0, 1.02))
     for axis in (axes.xaxis, axes.yaxis):

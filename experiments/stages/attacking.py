@@ -52,7 +52,7 @@ class Attacker:
         check_range("--gate_steps", config.gate_steps, 1, 100_000)
         check_range("--label_steps", config.label_steps, 1, 100_000)
         self.config, self.epsilon = config, parse_epsilon(config.epsilon)
-        if not attacks.LinfBall(self.epsilon).snap(np.ones(())) > 0:
+        if not attacks.LinfBall(self.epsilon).snap(jax.numpy.ones(())) > 0:
             raise ValueError(
                 f"--epsilon={config.epsilon} is under 1/255: no 8-bit image can change"
             )
@@ -76,8 +76,8 @@ class Attacker:
     def _run(self, attack: attacks.Attack, target: str, *arrays: np.ndarray) -> tuple:
         """The 8-bit images, and the queries spent on each."""
 
-        def run(*batch: jax.Array) -> tuple[np.ndarray, jax.Array]:
-            attacked = attacks.run(attack, next(self._keys), *batch)
+        def run(images: jax.Array, labels: jax.Array | None = None) -> tuple[np.ndarray, jax.Array]:
+            attacked = attacks.run(attack, next(self._keys), images, labels)
             return to_uint8(attacked.images), attacked.queries
 
         description = f"Attacking {target}"

@@ -8,13 +8,14 @@ import attacks
 from experiments.storage.results import Row, row
 
 NATURAL_CANDIDATES = 8
+PerImage = np.ndarray | jax.Array
 
 
 def gate_row(
     gate: attacks.Gate,
     logits: np.ndarray,
     labels: np.ndarray | None,
-    cloud_labels: np.ndarray | None,
+    cloud_labels: PerImage | None,
 ) -> Row:
     """A figure that needs the missing labels or cloud answers is None."""
     offloaded = np.asarray(jax.jit(attacks.Gate.offloads)(gate, logits))
@@ -40,12 +41,12 @@ def gate_row(
 
 
 def routing_row(
-    offloaded: np.ndarray,
-    edge_labels: np.ndarray,
-    cloud_labels: np.ndarray | None,
+    offloaded: PerImage,
+    edge_labels: PerImage,
+    cloud_labels: PerImage | None,
     labels: np.ndarray | None,
 ) -> Row:
-    def correct(answers: np.ndarray | None) -> jax.Array:
+    def correct(answers: PerImage | None) -> jax.Array:
         unknown = answers is None or labels is None
         return jnp.asarray(np.full(len(offloaded), np.nan) if unknown else answers == labels, float)
 

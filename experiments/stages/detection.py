@@ -22,8 +22,8 @@ def train_detector(
     seed: int,
 ) -> qes.Detector:
     """From pairs of 8-bit images, with boundaries set on other natural ones."""
-    pairs = (jnp.asarray(to_float(_crops(images, seed))) for images in (natural, adversarial))
-    layers = qes.train(jax.random.key(seed), architecture, bits, *pairs)
+    clean, attacked = (jnp.asarray(to_float(_crops(x, seed))) for x in (natural, adversarial))
+    layers = qes.train(jax.random.key(seed), architecture, bits, clean, attacked)
     score = functools.partial(qes.layer_scores, layers)
     scores = map_batches(score, for_boundaries, description="Setting boundaries")
     return qes.Detector(layers, qes.fit_boundaries(scores))
@@ -44,7 +44,7 @@ def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) 
 
 
 def _crops(images: np.ndarray, seed: int) -> np.ndarray:
-    """A score is a mean over positions, so one crop of a large image trains as well as all of it."""
+    """A score is a mean over positions, so a crop of a large image is enough to train on."""
     side = min(_TRAINING_SIDE, images.shape[1])
     corners = np.random.default_rng(seed).integers(
         images.shape[1] - side + 1, size=(len(images), 2)

@@ -20,7 +20,7 @@ def read_logits(path: Path) -> np.ndarray:
             f"{path} must have a column for each class, but its shape is {scores.shape}"
         )
     _check_rows(path, np.isnan(scores) | np.isposinf(scores), "holds NaN or infinity")
-    _check_rows(path, np.isneginf(scores).all(axis=1), "has no finite score")
+    _check_rows(path, np.isneginf(scores.max(axis=1)), "has no finite score")
     sums = scores.sum(axis=1)
     for whole in (1, 100):
         if scores.min() >= 0 and np.allclose(sums, whole, rtol=_SUM_TOLERANCE):
@@ -53,7 +53,7 @@ def read_service_times_ms(path: Path) -> np.ndarray:
         times = _read_array(path).ravel()
         _check_rows(path, ~(np.isfinite(times) & (times > 0)), "is not a time above 0")
         return times
-    sheet = read_sheet(path)
+    sheet = read_sheet(path, ["service_ms"])
     if sheet.cells.shape[1] > 1:
         column = sheet.column("service_ms")
     elif sheet.header and sheet.header[0].split("_")[-1] in ("s", "sec", "seconds", "us", "ns"):
@@ -61,9 +61,7 @@ def read_service_times_ms(path: Path) -> np.ndarray:
     else:
         column = 0
     times = sheet.numbers(column)
-    valid = np.isfinite(times) & (times > 0)
-    if not valid.all():
-        raise sheet.complaint(int(valid.argmin()), column, "is not a time above 0")
+    sheet.check(column, np.isfinite(times) & (times > 0), "is not a time above 0")
     return times
 
 
@@ -78,6 +76,9 @@ def read_platform(name: str) -> hwmodel.Platform:
         fields = tomllib.loads(Path(name).read_text(encoding="utf-8-sig"))
         for field in fields.keys() - hwmodel.Platform._fields:
             raise ValueError(f"{field} is not one of {', '.join(hwmodel.Platform._fields)}")
+        for field in fields.keys() - {"mac_pj", "accumulate_pj"}:
+            if isinstance(fields[field], list):
+                raise ValueError(f"{field} must be one number")
         platform = hwmodel.Platform(**fields)
         hwmodel.check_platform(platform)
     except ValueError as error:
@@ -92,9 +93,7 @@ def _is_npy(path: Path) -> bool:
 def _read_array(path: Path) -> np.ndarray:
     if not _is_npy(path):
         sheet = read_sheet(path)
-        array = np.column_stack([sheet.numbers(i) for i in range(sheet.cells.shape[1])])
-        numbered = array.shape[1] > 1 and np.array_equal(array[0], np.arange(array.shape[1]))
-        return array[1:] if numbered and not sheet.header else array  # pandas' default header.
+        return np.column_stack([sheet.numbers(i) for i in range(sheet.cells.shape[1])])
     try:
         with path.open("rb") as file:
             array = np.lib.format.read_array(file, allow_pickle=False).astype(np.float64)

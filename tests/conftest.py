@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+from PIL import Image
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if "OFFGATE_TEST_DATA" not in os.environ:
+        pytest.skip("set OFFGATE_TEST_DATA to a folder with cifar-100-binary/ and edgeboost/")
+    return Path(os.environ["OFFGATE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def photo_folder(tmp_path_factory):
+    """Crops of three photographs, under class names that are markup and a formula."""
+    from experiments.datasets.demo import load_demo
+
+    folder, split = tmp_path_factory.mktemp("photos"), load_demo().train
+    for label, name in ((1, "<b>cat"), (3, "=stars"), (6, "rocket")):
+        (folder / name).mkdir()
+        for index, image in enumerate(split.images[np.flatnonzero(split.labels == label)[:80]]):
+            Image.fromarray(image).save(folder / name / f"{label}-{index}.png")
+    return folder
