@@ -33,7 +33,8 @@ def test_service_times_as_people_save_them(tmp_path, text):
         ("service_ms\nslow\n27\n", "line 2: 'slow' is not a number"),
         ("service_ms\n27\n-1\n", "line 3: '-1' is not a time"),
         ("n;service_ms\n1;1,234\n", "ambiguous"),
-        ("service_s\n0.027\n", "milliseconds"),
+        ("service_s\n0.027\n", "named service_ms, but has service_s"),
+        ("batch_size\n1\n", "named service_ms"),
         ("a,b\n1,2\n", "needs one column named service_ms"),
     ],
 )
@@ -55,6 +56,7 @@ def test_every_form_of_the_same_scores_routes_alike(tmp_path):
     pd.DataFrame(probabilities, columns=list("abcd")).to_csv(
         tmp_path / "eu.csv", sep=";", decimal=",", index=False
     )
+    pd.DataFrame(logits, columns=list("abcd")).assign(file="x.png").to_csv(tmp_path / "named.csv")
     warm = np.sort(np.exp(logits / 2) / np.exp(logits / 2).sum(1, keepdims=True))
     for path in tmp_path.iterdir():
         (row,) = calibrate.run(calibrate.Config(scores=path, temperature=2.0, threshold=0.3)).rows

@@ -10,6 +10,7 @@ import hwmodel
 from experiments.storage.sheets import read_sheet
 
 _SUM_TOLERANCE = 0.02  # Allows for probabilities that were rounded on saving.
+_NOT_CLASSES = {"id", "index", "label", "target", "class", "prediction"}
 
 
 def read_logits(path: Path) -> np.ndarray:
@@ -48,18 +49,14 @@ def read_labels(path: Path, classes: int) -> np.ndarray:
 
 
 def read_service_times_ms(path: Path) -> np.ndarray:
-    """The column `service_ms`, or a file's only column."""
+    """The column `service_ms`, or a file's only column if it has no header or one in `ms`."""
     if _is_npy(path):
         times = _read_array(path).ravel()
         _check_rows(path, ~(np.isfinite(times) & (times > 0)), "is not a time above 0")
         return times
     sheet = read_sheet(path, ["service_ms"])
-    if sheet.cells.shape[1] > 1:
-        column = sheet.column("service_ms")
-    elif sheet.header and sheet.header[0].split("_")[-1] in ("s", "sec", "seconds", "us", "ns"):
-        raise ValueError(f"{path} has {sheet.header[0]}; give milliseconds, as service_ms")
-    else:
-        column = 0
+    in_ms = not sheet.header or "ms" in sheet.header[0].split("_")
+    column = 0 if sheet.cells.shape[1] == 1 and in_ms else sheet.column("service_ms")
     times = sheet.numbers(column)
     sheet.check(column, np.isfinite(times) & (times > 0), "is not a time above 0")
     return times
@@ -93,7 +90,11 @@ def _is_npy(path: Path) -> bool:
 def _read_array(path: Path) -> np.ndarray:
     if not _is_npy(path):
         sheet = read_sheet(path)
-        return np.column_stack([sheet.numbers(i) for i in range(sheet.cells.shape[1])])
+        columns = sheet.columns_of_numbers()
+        for name in _NOT_CLASSES.intersection(sheet.header) if len(columns) > 1 else ():
+            if sheet.header.index(name) in columns:
+                raise ValueError(f"{path} has a column {name}, which is no class; remove it")
+        return np.column_stack([sheet.numbers(column) for column in columns])
     try:
         with path.open("rb") as file:
             array = np.lib.format.read_array(file, allow_pickle=False).astype(np.float64)

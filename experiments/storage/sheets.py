@@ -29,6 +29,10 @@ class Sheet(NamedTuple):
             raise ValueError(f"{self.path} needs one column named {name}, but has {found}")
         return self.header.index(name)
 
+    def columns_of_numbers(self) -> list[int]:
+        """All but the columns of nothing but text, such as file names."""
+        return [index for index, texts in enumerate(self.cells.T) if any(map(_is_number, texts))]
+
     def numbers(self, column: int) -> np.ndarray:
         texts = self.cells[:, column]
         try:
@@ -83,7 +87,9 @@ def _block_of_numbers(text: str) -> tuple[list[str], _Rows]:
     lines = [line for line in _first_lines(text) if line.strip()]
     separator = next((s for s in _SEPARATORS if 2 * sum(s in x for x in lines) > len(lines)), ",")
     rows = _rows(text, separator)
-    numeric = [i for i, (_, cells) in enumerate(rows[:_LINES_TO_SNIFF]) if _is_number(cells[-1])]
+    numeric = [
+        i for i, (_, cells) in enumerate(rows[:_LINES_TO_SNIFF]) if any(map(_is_number, cells))
+    ]
     if not numeric:
         return [], []
     width = Counter(len(rows[i][1]) for i in reversed(numeric)).most_common(1)[0][0]
