@@ -12,14 +12,14 @@ import numpy as np
 import attacks
 import hwmodel
 import qes
-from experiments import classifiers, command, terminal
-from experiments.checks import check_range
-from experiments.reports import page, verdict
+import queueing
+from experiments import classifiers, cloud, command, terminal
+from experiments.checks import bounded
+from experiments.reports import audit_page, verdict
 from experiments.reports.findings import Findings
 from experiments.stages.attacking import AttackConfig, Attacker, Submission, attack_row, submit_all
 from experiments.stages.calibration import gate_row
 from experiments.stages.detection import detect, detection_row, train_detector
-from experiments.stages.flood import QueueConfig, Service
 from experiments.stages.models import ModelsConfig, Subject, prepare
 from experiments.stages.pricing import Accelerator, HardwareConfig
 from experiments.storage.results import Result, Row, row
@@ -28,25 +28,23 @@ _IMAGES_FOR_BOUNDARIES = 1000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(QueueConfig, HardwareConfig, AttackConfig, ModelsConfig, command.Config):
+class Config(cloud.FloodConfig, HardwareConfig, AttackConfig, ModelsConfig, command.Config):
     """Flags of offgate audit."""
 
-    test_images: int = 1000
+    test_images: int = bounded(1000, 10)
     """Most test images to attack."""
-    detector_images: int = 2000
+    detector_images: int = bounded(2000, 10)
     """Most training images for the detector. Each is attacked too."""
-    offload_rate: float = 0.46
+    offload_rate: float = bounded(0.46, 0.01, 0.99)
     """Share of clean images that each gate is set to offload."""
 
 
 @command.command
 def run(config: Config) -> Result:
     # Every flag is checked before any long work starts.
-    check_range("--test_images", config.test_images, 10)
-    check_range("--detector_images", config.detector_images, 10)
-    check_range("--offload_rate", config.offload_rate, 0.01, 0.99)
-    attacker, service = Attacker(config, config.seed), Service(config, config.seed)
-    service.check_size()
+    attacker, service = Attacker(config, config.seed), cloud.Service(config, config.seed)
+    service.policies(config)
+    queueing.sizes(service.flood(config, cloud.RatesConfig(benign_offload=1, attacker_offload=1)))
     Accelerator(config, image_size=1)
     if config.images is None and config.dataset in (None, "demo"):
         terminal.say(verdict.DEMO_NOTICE)
@@ -86,7 +84,7 @@ def run(config: Config) -> Result:
     terminal.say(f"[5/6] Simulating the cloud's queue, {config.seeds} runs for each policy")
     deployed = next(each for each in calibration if each["gate"] == config.gate)
     forced = next(r for r in attack if (r["attack"], r["gate"]) == ("gate_pgd", config.gate))
-    queue = _flood(service, deployed, forced["attacked_offload"])
+    queue = _flood(config, deployed, forced["attacked_offload"], energy[0]["send_energy_pj"])
 
     terminal.say("[6/6] Writing the report")
     stages = {
@@ -100,8 +98,8 @@ def run(config: Config) -> Result:
     findings = Findings(
         [{"stage": stage} | each for stage, rows in stages.items() for each in rows]
     )
-    report = page.render(findings, config, by_attack, detections, edge.class_names)
-    return Result(findings.rows, verdict.summary(findings), {"report.html": report.encode()})
+    report = audit_page.render(findings, config, by_attack, detections, edge.class_names)
+    return Result(findings.rows, verdict.summary(findings), {"report.html": report})
 
 
 def _train_detector(config: Config, subject: Subject, attacker: Attacker) -> qes.Detector:
@@ -145,24 +143,33 @@ def _price(
     return rows
 
 
-def _flood(service: Service, clean: Row, attacked_offload: float) -> list[Row]:
+def _flood(config: Config, clean: Row, attacked_offload: float, send_pj: float) -> list[Row]:
     """Each policy without and with the attack, from the deployed gate's measured row."""
-    accuracies = None
-    if clean["edge_accuracy"] is not None:
-        keys = ("edge_accuracy_when_local", "cloud_accuracy_when_offloaded")
-        # One that is None belongs to a route that no image took, and so has no weight.
-        accuracies = [clean[key] or 0.0 for key in (*keys, "edge_accuracy_when_offloaded")]
-    policies = {"none": service.policy("none")} | service.policies
+
+    def accuracy(key: str) -> float:
+        # With labels, one that is None belongs to a route that no image took, and has no weight.
+        return np.nan if clean["edge_accuracy"] is None else clean[key] or 0.0
+
+    rates = cloud.RatesConfig(
+        benign_offload=clean["offload_rate"],
+        attacker_offload=attacked_offload,
+        local_accuracy=accuracy("edge_accuracy_when_local"),
+        cloud_accuracy=accuracy("cloud_accuracy_when_offloaded"),
+        fallback_accuracy=accuracy("edge_accuracy_when_offloaded"),
+        transmit_mj=send_pj / hwmodel.PJ_PER_MJ,
+    )
+    flood = dataclasses.replace(config, policy=f"none,{config.policy}")
     return [
-        row(attack=name, benign_offload=clean["offload_rate"], attacker_offload=offload) | each
-        for name, offload in (("none", None), ("gate_pgd", attacked_offload))
-        for each in service.rows(
-            policies, service.scenario(clean["offload_rate"], offload), accuracies
+        row(attack=name, benign_offload=rates.benign_offload, attacker_offload=offload) | each
+        for name, setting, offload in (
+            ("none", cloud.without_attack(flood), None),
+            ("gate_pgd", flood, attacked_offload),
         )
+        for each in cloud.flood_rows(setting, rates, config.seed)
     ]
 
 
-def _setup_row(config: Config, subject: Subject, service: Service) -> Row:
+def _setup_row(config: Config, subject: Subject, service: cloud.Service) -> Row:
     dataset = subject.dataset
     return row(
         demo=config.images is None and dataset.name == "demo",

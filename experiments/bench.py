@@ -1,6 +1,6 @@
 """Time offgate beside its peers. They come with: pip install '.[bench]'
 
-Example: offgate bench --dataset=cifar100 --data_dir=DIR    (about a minute on two cores)
+Example: offgate bench --dataset=cifar100 --data_dir=DIR    (about two minutes on two cores)
 """
 
 import dataclasses
@@ -11,11 +11,11 @@ import jax
 
 from experiments import classifiers, command
 from experiments.benchmarks import gate_attack, queue
-from experiments.checks import check_choice, check_range
+from experiments.checks import bounded, check_choice
 from experiments.stages.models import ModelsConfig, prepare
 from experiments.storage.results import Result
 
-_PEERS = {"queue": "ciw", "attack": "torch"}
+_PEERS = {"queue": ("ciw", "simpy"), "attack": ("torch",)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,24 +24,22 @@ class Config(ModelsConfig, command.Config):
 
     suite: str = "all"
     """queue, attack or all."""
-    repeats: int = 5
+    repeats: int = bounded(5, 1)
     """Timed calls after the first. The median counts."""
-    test_images: int = 1000
+    test_images: int = bounded(1000, 10)
     """Images in the attack's race."""
-    duration_s: float = 3000.0
+    duration_s: float = bounded(3000.0, 1000, 100_000)
     """Simulated length of a run in the queue's race."""
 
 
 @command.command
 def run(config: Config) -> Result:
     check_choice("--suite", config.suite, (*_PEERS, "all"))
-    check_range("--repeats", config.repeats, 1)
-    check_range("--test_images", config.test_images, 10)
-    check_range("--duration_s", config.duration_s, 1000, 100_000)
     suites = list(_PEERS) if config.suite == "all" else [config.suite]
     for suite in suites:
-        if importlib.util.find_spec(_PEERS[suite]) is None:
-            raise ValueError(f"the {suite} suite needs {_PEERS[suite]}: pip install '.[bench]'")
+        for peer in _PEERS[suite]:
+            if importlib.util.find_spec(peer) is None:
+                raise ValueError(f"the {suite} suite needs {peer}: pip install '.[bench]'")
     result = Result([], [])
     for suite in suites:
         if suite == "queue":
@@ -51,8 +49,8 @@ def run(config: Config) -> Result:
             edge = classifiers.calibrated(subject.edge, subject.dataset, offload_rate=0.46)
             images = subject.dataset.test.sample(config.test_images, config.seed).images
             rows, summary = gate_attack.race(edge, images, config.repeats)
-        peer = f"{_PEERS[suite]} {importlib.metadata.version(_PEERS[suite])}"
-        result.rows += [{"suite": suite, "peer": peer} | each for each in rows]
+        peers = ", ".join(f"{peer} {importlib.metadata.version(peer)}" for peer in _PEERS[suite])
+        result.rows += [{"suite": suite, "peers": peers} | each for each in rows]
         result.summary += summary
     return result
 

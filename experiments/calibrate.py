@@ -11,7 +11,7 @@ import numpy as np
 
 import attacks
 from experiments import command
-from experiments.checks import check_choice, check_range
+from experiments.checks import bounded, check_choice, check_range
 from experiments.reports.tables import Column, Table, listing
 from experiments.stages.calibration import gate_row
 from experiments.storage.inputs import read_labels, read_logits
@@ -46,20 +46,19 @@ class Config(command.Config):
     """The cloud model's scores for the same images."""
     reference: Path | None = None
     """A calibrated copy of --scores, from which the temperature is recovered instead."""
-    temperature: float | None = None
+    temperature: float | None = bounded(None, *attacks.TEMPERATURE_BOUNDS)
     """Use this temperature instead."""
     gate: str = "margin"
     """margin, max_softmax or entropy."""
     threshold: float | None = None
     """The gate's threshold. Without it, one is fitted on half the rows and tried on the rest."""
-    offload_rate: float = 0.46
+    offload_rate: float = bounded(0.46, 0, 1)
     """The share of images that a fitted threshold should offload."""
 
 
 @command.command
 def run(config: Config) -> Result:
     check_choice("--gate", config.gate, attacks.GATES)
-    check_range("--offload_rate", config.offload_rate, 0, 1)
     logits = read_logits(Path(config.scores))
     labels = cloud_labels = None
     if config.labels is not None:
@@ -91,7 +90,6 @@ def _temperature(
     if config.temperature is not None:
         if config.reference is not None:
             raise ValueError("pass either --temperature or --reference, not both")
-        check_range("--temperature", config.temperature, *attacks.TEMPERATURE_BOUNDS)
         return config.temperature, "given", False
     if config.reference is not None:
         reference = _read_alike(config.reference, logits)

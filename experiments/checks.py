@@ -1,13 +1,29 @@
 """Checks on what users type. Each failure is a ValueError that names the flag."""
 
+import dataclasses
 import math
 from collections.abc import Collection
 from fractions import Fraction
+from typing import Any
+
+
+def bounded(default: Any, low: float, high: float = math.inf) -> Any:
+    """A config's field that `check_bounds` keeps in a range."""
+    return dataclasses.field(default=default, metadata={"bounds": (low, high)})
+
+
+def check_bounds(config: Any) -> None:
+    for field in dataclasses.fields(config):
+        value = getattr(config, field.name)
+        if "bounds" in field.metadata and value is not None:
+            check_range(f"--{field.name}", value, *field.metadata["bounds"])
 
 
 def check_range(flag: str, value: float, low: float, high: float = math.inf) -> None:
     if not (low <= value <= high and math.isfinite(value)):
-        allowed = f"at least {low:,}" if high == math.inf else f"between {low:,} and {high:,}"
+        allowed = (
+            f"at least {low:,.10g}" if high == math.inf else f"between {low:,.10g} and {high:,.10g}"
+        )
         raise ValueError(f"{flag} must be {allowed}, but is {value}")
 
 

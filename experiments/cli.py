@@ -6,10 +6,13 @@ import sys
 COMMANDS = {
     "audit": "Attack an edge-cloud pipeline, try the defences and write a report",
     "calibrate": "Temperature, calibration error, gate threshold and routing accuracy",
-    "simulate": "The cloud's queue under a flood, for each admission policy",
+    "simulate": "The cloud's queue under a flood or your own log, for each admission policy",
+    "plan": "Admission settings that meet a latency target under the worst attacker",
+    "measure": "A model's service times on this machine",
     "energy": "Energy of a detector on the accelerator, and of the whole system",
     "train_classifier": "Train a classifier from scratch, or fine-tune a stored one",
-    "bench": "Speed beside Ciw and PyTorch",
+    "reproduce": "A paper's tables and figures, beside ours",
+    "bench": "Speed beside Ciw, SimPy and PyTorch",
 }
 
 

@@ -15,7 +15,7 @@ import simple_parsing
 from absl import app, flags, logging
 
 from experiments import terminal
-from experiments.checks import check_range
+from experiments.checks import bounded, check_bounds
 from experiments.storage import results
 from experiments.storage.results import Result
 
@@ -26,7 +26,7 @@ class Config:
     """Folder for the results. By default a new one under results/; from Python, none."""
     overwrite: bool = False
     """Replace an earlier result in --out."""
-    seed: int = 0
+    seed: int = bounded(0, 0, 2**31 - 2)
     """Seed of everything random."""
 
 
@@ -34,11 +34,11 @@ ConfigT = TypeVar("ConfigT", bound=Config)
 
 
 def command(compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]:
-    """Makes `compute` a command's `run`: it checks `config.out` first and fills it last."""
+    """Makes `compute` a command's `run`: it checks the config first, and fills `out` last."""
 
     @functools.wraps(compute)
     def run(config: ConfigT) -> Result:
-        check_range("--seed", config.seed, 0, 2**31 - 1)
+        check_bounds(config)
         if config.out is None:
             return compute(config)
         results.check_writable(Path(config.out), config.overwrite)

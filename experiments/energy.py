@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 import hwmodel
 from experiments import command
-from experiments.checks import check_range
+from experiments.checks import bounded
 from experiments.reports.tables import Column, Table, listing, table
 from experiments.stages.pricing import Accelerator, HardwareConfig
 from experiments.storage.results import Result
@@ -36,11 +36,11 @@ class Config(HardwareConfig, command.Config):
     """Shares of natural images that leave at each layer, such as 0.67,0.05,0.28."""
     adversarial_exits: str | None = None
     """The same for adversarial images."""
-    natural_pass_rate: float | None = None
+    natural_pass_rate: float | None = bounded(None, 0, 1)
     """Share of natural images that are sent on. With the next flag, adds the system's energy."""
-    adversarial_pass_rate: float | None = None
+    adversarial_pass_rate: float | None = bounded(None, 0, 1)
     """The same for adversarial images."""
-    adversarial_share: float = 0.5
+    adversarial_share: float = bounded(0.5, 0, 1)
     """Share of the traffic that is adversarial."""
 
 
@@ -56,7 +56,6 @@ def run(config: Config) -> Result:
     natural = (config.natural_exits, config.natural_pass_rate)
     adversarial = (config.adversarial_exits, config.adversarial_pass_rate)
     if any(flag is not None for flag in natural + adversarial):
-        check_range("--adversarial_share", config.adversarial_share, 0, 1)
         depth = len(accelerator.architecture.layers)
         flows = _flow("natural", *natural, depth), _flow("adversarial", *adversarial, depth)
         figures |= accelerator.system_row(*flows, config.adversarial_share)
@@ -79,7 +78,6 @@ def _flow(kind: str, exits: str | None, pass_rate: float | None, depth: int) -> 
     """Without `exits`, every image runs through every layer."""
     if pass_rate is None:
         raise ValueError(f"the system's energy needs --{kind}_pass_rate too")
-    check_range(f"--{kind}_pass_rate", pass_rate, 0, 1)
     try:
         shares = [float(x) for x in exits.split(",")] if exits else [0.0] * (depth - 1) + [1.0]
     except ValueError:

@@ -1,39 +1,45 @@
-"""Simulate the cloud's queue under a flood of forced offloads. The defaults are GateDrain's.
+"""Simulate the cloud's queue under a flood of forced offloads, or replay a log of your own.
 
-Example: offgate simulate --policy=be_g --attacker_identities=250
+GateDrain's Sybil flood:  offgate simulate --policy=none,be_g,deadline
+Your own log:             offgate simulate --policy=deadline --trace=log.csv
 """
 
 import dataclasses
+from pathlib import Path
 
-from experiments import command
-from experiments.checks import check_range
-from experiments.reports.tables import table
-from experiments.stages.flood import COLUMNS, QueueConfig, Service
+from experiments import cloud, command
+from experiments.cloud.replay import replay
+from experiments.reports.tables import Column, table
 from experiments.storage.results import Result
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(QueueConfig, command.Config):
+class Config(cloud.RatesConfig, cloud.FloodConfig, command.Config):
     """Flags of offgate simulate."""
 
-    benign_offload: float = 0.4599
-    """Chance that a benign request is offloaded."""
-    attacker_offload: float = 0.999
-    """Chance that an attacker's request is offloaded."""
+    trace: Path | None = None
+    """A CSV log to replay instead: time_s, source, tier and, optionally, service_ms."""
 
 
 @command.command
 def run(config: Config) -> Result:
-    check_range("--benign_offload", config.benign_offload, 0, 1)
-    check_range("--attacker_offload", config.attacker_offload, 0, 1)
-    service = Service(config, config.seed)
-    scenario = service.scenario(config.benign_offload, config.attacker_offload)
-    rows = service.rows(service.policies, scenario)
-    heading = (
-        f"Offered load is {rows[0]['utilisation']:.0%} of the cloud's capacity. "
-        f"Means over {config.seeds} runs of {config.duration_s:,.10g} s:"
-    )
-    return Result(rows, [heading, table(rows, *COLUMNS)])
+    files: dict[str, bytes] = {}
+    late = f"Benign over {config.latency_limit_ms:g} ms"
+    if config.trace is None:
+        rows = cloud.flood_rows(config, config, config.seed)
+        missed = Column(late, "missed_requests_benign", ".1%")
+        heading = (
+            f"Offered load is {rows[0]['utilisation']:.0%} of the cloud's capacity. "
+            f"Means over {config.seeds} runs of {config.duration_s:,.10g} s:"
+        )
+    else:
+        service = cloud.Service(config, config.seed)
+        rows, files = replay(
+            service, service.policies(config), Path(config.trace), config.transmit_mj
+        )
+        missed = Column(late, "missed_offloads_benign", ".1%")
+        heading = f"{rows[0]['offloads']:,.0f} offloads; requests.csv is under {rows[0]['policy']}."
+    return Result(rows, [heading, table(rows, *cloud.COLUMNS, missed)], files)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments import classifiers, command, datasets, terminal
-from experiments.checks import check_range
+from experiments.checks import bounded
 from experiments.reports.tables import Column, listing
 from experiments.storage.results import Result, row
 
@@ -21,28 +21,24 @@ class Config(datasets.DataConfig, command.Config):
 
     model: str = "convnet-m"
     """convnet-s, convnet-m or convnet-l to start afresh; a shipped model or a path to fine-tune."""
-    epochs: int = 20
+    epochs: int = bounded(20, 1)
     """Passes over the training split."""
-    batch_size: int = 128
+    batch_size: int = bounded(128, 2)
     """Images in each step."""
-    learning_rate: float = 0.1
+    learning_rate: float = bounded(0.1, 0, 10)
     """The peak of the schedule."""
-    weight_decay: float = 5e-4
+    weight_decay: float = bounded(5e-4, 0, 1)
     """Applied to kernels only."""
-    label_smoothing: float = 0.0
+    label_smoothing: float = bounded(0.0, 0, 1)
     """Share of each target that is spread over all classes."""
-    cutout: float = 0.0
+    cutout: float = bounded(0.0, 0, 1)
     """Side of a randomly blanked square, as a share of the image's."""
-    offload_rate: float = 0.46
+    offload_rate: float = bounded(0.46, 0, 1)
     """Share of the validation split that the stored gates send to the cloud."""
 
 
 @command.command
 def run(config: Config) -> Result:
-    check_range("--epochs", config.epochs, 1)
-    check_range("--batch_size", config.batch_size, 2)
-    for name in ("learning_rate", "weight_decay", "label_smoothing", "cutout", "offload_rate"):
-        check_range(f"--{name}", getattr(config, name), 0, 10 if name == "learning_rate" else 1)
     recipe = classifiers.Recipe(*(getattr(config, name) for name in classifiers.Recipe._fields))
     start, dataset = _starting_point(config)
     terminal.say(f"Training {config.model} on {dataset.description}")

@@ -1,33 +1,60 @@
 """The cloud's queue: traffic, service times, admission policies, the simulator and its metrics."""
 
-from queueing.clock import Time
-from queueing.metrics import Summary, modelled_accuracy, summarise
+from queueing.arrivals import draw_requests
+from queueing.clock import MAX_STEP_US, Time
+from queueing.closed_forms import compute_ms, mm1_latency_ms, saturating_fraction
+from queueing.kernel import Store
+from queueing.metrics import (
+    GROUPS,
+    Accounting,
+    Summary,
+    latency_ms,
+    missed_requests,
+    modelled_accuracy,
+    summarise,
+)
 from queueing.policies import POLICIES, Arrival, Policy, policy
 from queueing.records import OUTCOMES, TIERS, Records, Requests
-from queueing.runs import Scenario, run, run_seeds, sizes
-from queueing.service import gamma_service, service_from_samples
+from queueing.runs import Scenario, over_seeds, run, run_seeds, sizes
+from queueing.servers import Cluster, cluster
+from queueing.service import draw_service_us, gamma_service, service_from_samples
 from queueing.simulator import simulate
-from queueing.traffic import Traffic, draw_requests, population
+from queueing.traffic import DutyCycle, Periodic, Traffic, population
 
 __all__ = [
+    "GROUPS",
+    "MAX_STEP_US",
     "OUTCOMES",
     "POLICIES",
     "TIERS",
+    "Accounting",
     "Arrival",
+    "Cluster",
+    "DutyCycle",
+    "Periodic",
     "Policy",
     "Records",
     "Requests",
     "Scenario",
+    "Store",
     "Summary",
     "Time",
     "Traffic",
+    "cluster",
+    "compute_ms",
     "draw_requests",
+    "draw_service_us",
     "gamma_service",
+    "latency_ms",
+    "missed_requests",
+    "mm1_latency_ms",
     "modelled_accuracy",
+    "over_seeds",
     "policy",
     "population",
     "run",
     "run_seeds",
+    "saturating_fraction",
     "service_from_samples",
     "simulate",
     "sizes",

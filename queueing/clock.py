@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 US_PER_S = 1_000_000
+LAST_S = 2**31 - 1  # Stands for never.
 MAX_STEP_US = 2_000 * US_PER_S  # The longest service time or gap that `plus` can add.
 
 
@@ -27,6 +28,11 @@ class Time(NamedTuple):
         """In float32: exact up to 16 s, to 7 digits beyond, and always of the right sign."""
         seconds = (self.s - earlier.s).astype(jnp.float32)
         return seconds * US_PER_S + (self.us - earlier.us).astype(jnp.float32)
+
+    def or_later(self, other: "Time") -> "Time":
+        """The later of the two."""
+        mine = self.reached(other)
+        return Time(jnp.where(mine, self.s, other.s), jnp.where(mine, self.us, other.us))
 
     def reached(self, other: "Time") -> Array:
         """Whether this instant is `other` or later."""

@@ -11,6 +11,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")
+NOWHERE = -1
 
 
 def as_one_kernel(loop: Callable[..., Tree], *arguments: Any) -> Tree:
@@ -29,9 +30,9 @@ def as_one_kernel(loop: Callable[..., Tree], *arguments: Any) -> Tree:
 
 
 def get(arrays: Tree, index: ArrayLike) -> Tree:
-    """Entry `index` of each array, without NumPy's handling of negative indices."""
+    """Entry `index` of each array, or the last one if `index` is negative or too large."""
     read = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
-    return jax.tree.map(lambda array: read(array, index), arrays)
+    return jax.tree.map(lambda array: read(array, _unsigned(index)), arrays)
 
 
 class Store(NamedTuple):
@@ -57,10 +58,9 @@ class Store(NamedTuple):
         return get(self._settled(), index)
 
     def write(self, index: ArrayLike, value: Any, when: ArrayLike = True) -> "Store":
-        """If not `when`, the write goes to the scrap entry, which costs less than a branch."""
-        scrap = len(jax.tree.leaves(self.stale)[0]) - 1
+        """At NOWHERE or unless `when`, the write goes to the scrap: cheaper than a branch."""
         value = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), self.value, value)
-        return Store(self._settled(), jnp.where(when, index, scrap).astype(jnp.int32), value)
+        return Store(self._settled(), jnp.where(when, index, NOWHERE).astype(jnp.int32), value)
 
     def contents(self) -> Any:
         return jax.tree.map(lambda array: array[:-1], self._settled())
@@ -68,8 +68,15 @@ class Store(NamedTuple):
     def _settled(self) -> Any:
         put = partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
         return jax.tree.map(
-            lambda array, value: put(array, value, self.position, 0), self.stale, self.value
+            lambda array, value: put(array, value, _unsigned(self.position), 0),
+            self.stale,
+            self.value,
         )
+
+
+def _unsigned(index: ArrayLike) -> Array:
+    """XLA clamps every index, and an unsigned one only from above."""
+    return jnp.asarray(index).astype(jnp.uint32)
 
 
 def select(condition: ArrayLike, when_true: Tree, when_false: Tree) -> Tree:

@@ -4,59 +4,94 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from queueing.clock import US_PER_S, Time
-from queueing.records import ANONYMOUS, ATTACKER, SERVED, TRUSTED, Records, Requests
+from queueing.percentiles import count, percentiles
+from queueing.records import ATTACKER, EXPIRED, OUTCOMES, SERVED, TIERS, Records, Requests
 from queueing.traffic import Traffic
+
+GROUPS = (*TIERS, "benign")
+_IGNORED = len(TIERS)  # A tier for the requests that a figure leaves out.
+_MEMBERS = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [1, 1, 0, 0]], np.int32)
+
+
+class Accounting(NamedTuple):
+    """Which requests count, and what their users wait for besides the cloud."""
+
+    warmup_s: Array | float = 300.0
+    duration_s: Array | float = 3000.0
+    edge_ms: Array | float = 1.3
+    network_ms: Array | float = 0.0  # There and back. A refusal has to travel too.
+    latency_limit_ms: Array | float = 100.0  # A later answer is a miss.
 
 
 class Summary(NamedTuple):
-    """Over the requests that arrived after the warm-up. A figure about no requests is NaN."""
+    """Of the offloads that arrived after the warm-up. A figure about none is NaN.
 
-    p99_trusted_ms: Array  # Among served offloads.
-    p99_anonymous_ms: Array
-    p99_benign_ms: Array
-    refused_trusted: Array  # Expired requests count as refused.
-    refused_anonymous: Array
-    refused_attacker: Array
+    All but the last three fields have an entry for each of GROUPS.
+    """
+
+    p50_ms: Array  # Latency is that of served offloads.
+    p95_ms: Array
+    p99_ms: Array
+    mean_ms: Array
+    sent: Array  # A count: refused offloads were sent too.
+    refused: Array  # The share that fell back on the edge's answer, expired ones included.
+    expired: Array
+    missed_served: Array  # The share of served offloads that came late.
+    missed_offloads: Array  # The share of all offloads whose answer or fallback came late.
     attacker_share: Array  # Of served offloads.
+    servers: Array  # On or starting, as the average served offload found them.
     offloads: Array  # All that were offered, the warm-up's included.
 
 
+def latency_ms(records: Records, accounting: Accounting) -> Array:
+    """How long each user waits for an answer, the cloud's or else the edge model's."""
+    in_cloud_us = records.wait_us + records.service_us * (records.outcome == SERVED)
+    return in_cloud_us / 1000 + (accounting.edge_ms + accounting.network_ms)
+
+
 @jax.jit
-def summarise(
-    requests: Requests,
-    records: Records,
-    warmup_s: Array | float,
-    duration_s: Array | float,
-    edge_ms: Array | float,
-) -> Summary:
-    """A served offload's latency is `edge_ms`, its wait and its service."""
-    offered = ~requests.arrival.reached(_instant(duration_s))
-    counted = offered & requests.arrival.reached(_instant(warmup_s))
-    served = counted & (records.outcome == SERVED)
-    latency_ms = edge_ms + (records.wait_us + requests.service_us) / 1000
-    trusted, anonymous, attacker = (requests.tier == t for t in (TRUSTED, ANONYMOUS, ATTACKER))
-    trusted_tail = _tail(latency_ms, served & trusted)
-    anonymous_tail = _tail(latency_ms, served & anonymous)
-    benign_tail = jnp.sort(jnp.concatenate([trusted_tail, anonymous_tail]), descending=True)
+def summarise(requests: Requests, records: Records, accounting: Accounting) -> Summary:
+    offered = ~requests.arrival.reached(_instant(accounting.duration_s))
+    counted = offered & requests.arrival.reached(_instant(accounting.warmup_s))
+    latency = latency_ms(records, accounting)
+    tier = jnp.where(counted, requests.tier, _IGNORED)
+    served_tier = jnp.where(records.outcome == SERVED, tier, _IGNORED)
 
-    def refused(tier: Array) -> Array:
-        return jnp.sum(counted & ~served & tier) / jnp.sum(counted & tier)
-
+    cells = (tier * len(OUTCOMES) + records.outcome) * 2 + (latency > accounting.latency_limit_ms)
+    by_tier = count(cells, (_IGNORED + 1) * len(OUTCOMES) * 2).reshape(-1, len(OUTCOMES), 2)
+    tally = jnp.sum(_MEMBERS[:, :, None, None] * by_tier, axis=1)  # [group, outcome, late]
+    sent, served = tally.sum(axis=(1, 2)), tally[:, SERVED].sum(axis=1)
+    all_served = served[: len(TIERS)].sum()
+    total_ms = jnp.stack([jnp.sum(latency, where=served_tier == t) for t in range(len(TIERS))])
+    p50, p95, p99 = percentiles(latency, served_tier, jnp.asarray(_MEMBERS), served, (50, 95, 99))
     return Summary(
-        p99_trusted_ms=_p99(trusted_tail, jnp.sum(served & trusted)),
-        p99_anonymous_ms=_p99(anonymous_tail, jnp.sum(served & anonymous)),
-        p99_benign_ms=_p99(benign_tail, jnp.sum(served & ~attacker)),
-        refused_trusted=refused(trusted),
-        refused_anonymous=refused(anonymous),
-        refused_attacker=refused(attacker),
-        attacker_share=jnp.sum(served & attacker) / jnp.sum(served),
+        p50_ms=p50,
+        p95_ms=p95,
+        p99_ms=p99,
+        mean_ms=jnp.sum(_MEMBERS[:, :_IGNORED] * total_ms, axis=1) / served,
+        sent=sent,
+        refused=(sent - served) / sent,
+        expired=tally[:, EXPIRED].sum(axis=1) / sent,
+        missed_served=tally[:, SERVED, 1] / served,
+        missed_offloads=tally[:, :, 1].sum(axis=1) / sent,
+        attacker_share=served[ATTACKER] / all_served,
+        servers=jnp.sum(records.servers, where=served_tier != _IGNORED, dtype=float) / all_served,
         offloads=jnp.sum(offered),
     )
 
 
+@jax.jit
+def missed_requests(traffic: Traffic, summary: Summary, accounting: Accounting) -> Array:
+    """By group, the share of all requests that were answered late, local ones included."""
+    local_is_late = accounting.edge_ms > accounting.latency_limit_ms
+    return _over_requests(traffic, 1.0 * local_is_late, summary.missed_offloads)
+
+
+@jax.jit
 def modelled_accuracy(
     traffic: Traffic,
     summary: Summary,
@@ -64,30 +99,26 @@ def modelled_accuracy(
     cloud: Array | float,
     fallback: Array | float,
 ) -> Array:
-    """Expected accuracy for benign users, when a refused offload falls back on the edge's answer.
+    """By group, the expected accuracy. Attackers get NaN, as their images are not clean.
 
     The three accuracies are the edge's on what it keeps, and the cloud's and the edge's on what
     it offloads.
     """
-    refused = jnp.nan_to_num(jnp.stack([summary.refused_trusted, summary.refused_anonymous], -1))
-    offload = traffic.offload_probability[:ATTACKER]
-    accuracy = (1 - offload) * local + offload * ((1 - refused) * cloud + refused * fallback)
-    return jnp.average(accuracy, axis=-1, weights=traffic.requests_per_s[:ATTACKER])
+    offloaded = (1 - summary.refused) * cloud + summary.refused * fallback
+    return _over_requests(traffic, local, offloaded).at[..., ATTACKER].set(jnp.nan)
+
+
+def _over_requests(traffic: Traffic, when_local: Array | float, when_offloaded: Array) -> Array:
+    """A figure's mean over each group's offered requests, so that no refusal shifts the weights."""
+    share = traffic.mean_offload_probability
+    offloaded = jnp.where(traffic.offloads_per_s > 0, when_offloaded[..., :_IGNORED], 0)
+    by_tier = (1 - share) * when_local + share * offloaded
+    weights = _MEMBERS[:, :_IGNORED] * traffic.requests_per_s
+    return jnp.sum(weights * by_tier[..., None, :], axis=-1, where=weights > 0) / weights.sum(
+        axis=1
+    )
 
 
 def _instant(seconds: Array | float) -> Time:
     whole, fraction = jnp.divmod(seconds, 1)
     return Time(whole.astype(jnp.int32), jnp.round(fraction * US_PER_S).astype(jnp.int32))
-
-
-def _tail(values: Array, chosen: Array) -> Array:
-    """The largest chosen values, in falling order: enough for a p99, and far faster than a sort."""
-    size = min(len(values), len(values) // 100 + 2)
-    return jax.lax.top_k(jnp.where(chosen, values, -jnp.inf), size)[0]
-
-
-def _p99(tail: Array, count: Array) -> Array:
-    """As `numpy.percentile` interpolates it, from the `_tail` of `count` values."""
-    rank, hundredths = jnp.divmod(count - 1, 100)
-    upper, lower = tail[rank], tail[rank + (hundredths > 0)]
-    return jnp.where(count > 0, upper + (lower - upper) * hundredths / 100, jnp.nan)

@@ -25,3 +25,5 @@ class Requests(NamedTuple):
 class Records(NamedTuple):
     outcome: Array  # Index into OUTCOMES.
     wait_us: Array  # Until service began or the request expired; 0 if it was refused.
+    service_us: Array  # Of a served request: how long its batch took,
+    servers: Array  # and how many servers were on or starting.

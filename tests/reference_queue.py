@@ -1,5 +1,6 @@
 """The queue's rules as plain Python, with exact arithmetic and no regard for speed."""
 
+import itertools
 import math
 from collections import defaultdict
 from fractions import Fraction
@@ -17,51 +18,91 @@ class Bucket:
         return self.tokens >= 1
 
 
-def simulate(policy, arrival_us, source, tier, service_us):
-    """(outcome, wait in microseconds) for each request."""
+def simulate(
+    policy,
+    arrival_us,
+    source,
+    tier,
+    service_us,
+    *,
+    tick_us,
+    servers=1,
+    batch_cost=(1,),
+    batch_wait_ms=0,
+    max_servers=None,
+    target_utilisation=0.5,
+    scale_interval_s=1,
+    startup_s=0,
+):
+    """(outcome, wait in microseconds) for each request. Every time is a multiple of `tick_us`."""
     own = defaultdict(lambda: Bucket(policy.source_rate_per_s, policy.source_depth))
     shared = Bucket(policy.global_rate_per_s, policy.global_depth)
     records, waiting, rings = [(REFUSED, 0)] * len(source), [], ([], [])
-    departure = None
+    most, online, work_us = max_servers or servers, servers, 0
+    started_at, done_at, load = [0] * most, [0] * most, [0] * most
+    arriving = defaultdict(list)
+    for i, time in enumerate(arrival_us):
+        arriving[time].append(i)
 
     def waiting_from(sender):
         return [i for i in waiting if source[i] == sender]
 
-    def remove(i, outcome, now):
+    def remove(i, outcome):
         waiting.remove(i)
         records[i] = (outcome, now - arrival_us[i])
         if not waiting_from(source[i]):
             rings[tier[i] > 0].remove(source[i])
+        return i
 
-    def start_next(now):
-        for i in list(waiting):
-            if policy.deadline and tier[i] > 0 and now - arrival_us[i] > policy.deadline_ms * 1000:
-                remove(i, EXPIRED, now)
-        if not waiting:
-            return None
-        chosen = waiting[0]
-        if policy.priority:
-            ring = rings[0] or rings[1]
-            chosen = waiting_from(ring[0])[0]
-            ring.append(ring.pop(0))
-        remove(chosen, SERVED, now)
-        return now + service_us[chosen]
+    def next_in_turn():
+        if not policy.priority:
+            return waiting[0]
+        ring = rings[0] or rings[1]
+        ring.append(ring.pop(0))
+        return waiting_from(ring[-1])[0]
 
-    for i, now in enumerate([*arrival_us, math.inf]):
-        while departure is not None and departure <= now:
-            departure = start_next(departure)
-        if now == math.inf:
-            return records
-        occupancy, untrusted = len(waiting) + (departure is not None), tier[i] > 0
-        buckets = [own[source[i]]] * policy.per_source + [shared] * (
-            policy.global_bucket and untrusted
-        )
-        limit = policy.protected_occupancy if policy.protected and untrusted else math.inf
+    def batch_is_ready():
+        full = len(waiting) >= len(batch_cost)
+        return waiting and (full or now - arrival_us[waiting[0]] >= batch_wait_ms * 1000)
+
+    def start_batches():
+        nonlocal work_us
+        for server in range(online):
+            if max(started_at[server], done_at[server]) > now or not batch_is_ready():
+                continue
+            for i in list(waiting):
+                if policy.deadline and tier[i] and now - arrival_us[i] > policy.deadline_ms * 1000:
+                    remove(i, EXPIRED)
+            if batch_is_ready():
+                load[server] = min(len(waiting), len(batch_cost))
+                batch = [remove(next_in_turn(), SERVED) for _ in range(load[server])]
+                done_at[server] = now + service_us[batch[0]] * batch_cost[len(batch) - 1]
+                work_us += done_at[server] - now
+
+    def offer(i):
+        occupancy = len(waiting) + sum(n for n, at in zip(load, done_at, strict=True) if at > now)
+        buckets = [own[source[i]]] * policy.per_source
+        buckets += [shared] * (policy.global_bucket and tier[i] > 0)
+        limit = policy.protected_occupancy if policy.protected and tier[i] else math.inf
         if occupancy < min(policy.capacity, limit) and all(b.has_token(now) for b in buckets):
             for bucket in buckets:
                 bucket.tokens -= 1
             if not waiting_from(source[i]):
-                rings[untrusted].append(source[i])
+                rings[tier[i] > 0].append(source[i])
             waiting.append(i)
-            if departure is None:
-                departure = start_next(now)
+
+    interval_us = round(scale_interval_s * 10**6)
+    for now in itertools.count(0, tick_us):
+        if now > arrival_us[-1] and not waiting:
+            return records
+        if now and now % interval_us == 0:
+            needed = min(
+                max(math.ceil(work_us / (interval_us * target_utilisation)), servers), most
+            )
+            for server in range(online, needed):
+                started_at[server] = now + round(startup_s * 10**6)
+            online, work_us = needed, 0
+        start_batches()
+        for i in arriving[now]:
+            offer(i)
+            start_batches()

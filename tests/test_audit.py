@@ -81,8 +81,9 @@ def test_wrong_labels_stop_an_audit(photo_folder, tmp_path):
 
 
 def test_both_sides_of_the_queues_race_compute_the_same():
-    ciw, ours, *_ = bench.run(bench.Config(suite="queue", repeats=1, duration_s=1000)).rows
-    assert ours["p99_benign_ms"] == pytest.approx(ciw["p99_benign_ms"], rel=0.05)
+    ciw, simpy, ours, *_ = bench.run(bench.Config(suite="queue", repeats=1, duration_s=1000)).rows
+    for peer in (ciw, simpy):
+        assert ours["p99_benign_ms"] == pytest.approx(peer["p99_benign_ms"], rel=0.05)
 
 
 def test_both_sides_of_the_attacks_race_compute_the_same(data_dir):

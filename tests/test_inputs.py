@@ -22,7 +22,7 @@ from experiments.storage import inputs
 )
 def test_service_times_as_people_save_them(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text.encode())
-    assert inputs.read_service_times_ms(tmp_path / "t.csv").tolist() == [27.5, 30]
+    assert inputs.read_service_times(tmp_path / "t.csv")[1].tolist() == [27.5, 30]
 
 
 @pytest.mark.parametrize(
@@ -35,13 +35,14 @@ def test_service_times_as_people_save_them(tmp_path, text):
         ("n;service_ms\n1;1,234\n", "ambiguous"),
         ("service_s\n0.027\n", "named service_ms, but has service_s"),
         ("batch_size\n1\n", "named service_ms"),
+        ("batch_size,service_ms\n2,30\n", "batch_size of 1"),
         ("a,b\n1,2\n", "needs one column named service_ms"),
     ],
 )
 def test_bad_service_times_name_their_cause(tmp_path, text, cause):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(ValueError, match=cause):
-        inputs.read_service_times_ms(tmp_path / "t.csv")
+        inputs.read_service_times(tmp_path / "t.csv")
 
 
 def test_every_form_of_the_same_scores_routes_alike(tmp_path):

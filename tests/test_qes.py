@@ -53,7 +53,11 @@ def test_a_layer_is_the_convolution_that_scipy_computes(detector, images):
 
 def test_early_exit_follows_the_papers_rule(detector, images):
     mixed = np.concatenate(images[2])
-    lower, middle, upper = np.asarray(detector.boundaries)
+    # Bands that leave some images to each layer, however alike the layers' scores are.
+    ranked = np.sort(qes.layer_scores(detector.layers, mixed), axis=0)
+    cuts = (ranked[:-1] + ranked[1:]) / 2
+    lower, middle, upper = cuts[[[40, 150, 0], [200, 200, 200], [360, 250, 400]], [0, 1, 2]]
+    detector = detector._replace(boundaries=qes.Boundaries(lower, middle, upper))
     expected = []
     for scores in np.asarray(qes.layer_scores(detector.layers, mixed)):
         layer = next((i for i in (0, 1) if not lower[i] <= scores[i] <= upper[i]), 2)

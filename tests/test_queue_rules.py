@@ -11,6 +11,13 @@ import queueing
 SERVED, REFUSED, EXPIRED = range(3)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def on_the_cpu():
+    """Where the commands run the queue. A GPU gives the same, a thousand times slower."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
 def requests_of(arrival_us, source, tier, service_us):
     seconds, us = np.divmod(np.asarray(arrival_us, np.int64), 10**6)
     columns = [
@@ -45,13 +52,68 @@ POLICIES = st.builds(
 )
 
 
-@settings(max_examples=300)
-@given(POLICIES, st.integers(0, 10**6))
-def test_every_request_fares_as_in_the_plain_simulator(policy, seed):
+CLUSTERS = st.fixed_dictionaries(
+    {
+        "batch_cost": st.sampled_from([(1,), (1, 2, 2)]),
+        "batch_wait_ms": st.sampled_from([0, 20, 100]),
+        "servers": st.integers(1, 3),
+        "max_servers": st.just(3),
+        "target_utilisation": st.sampled_from([0.5, 1.0]),
+        "scale_interval_s": st.sampled_from([0.25, 0.5]),
+        "startup_s": st.sampled_from([0, 0.1, 0.75]),
+    }
+)
+
+
+@settings(max_examples=600)
+@given(POLICIES, st.none() | CLUSTERS, st.integers(0, 10**6))
+def test_every_request_fares_as_in_the_plain_simulator(policy, cluster, seed):
     trace = random_trace(seed)
-    records = queueing.simulate(policy, requests_of(*trace), 7)
-    expected = reference_queue.simulate(policy, *(column.tolist() for column in trace))
+    records = queueing.simulate(
+        policy, requests_of(*trace), 7, cluster and queueing.cluster(**cluster)
+    )
+    columns = (column.tolist() for column in trace)
+    expected = reference_queue.simulate(policy, *columns, tick_us=10_000, **cluster or {})
     assert list(zip(records.outcome.tolist(), records.wait_us.tolist(), strict=True)) == expected
+
+
+@given(POLICIES, st.none() | CLUSTERS, st.integers(0, 10**6))
+def test_requests_are_conserved_and_no_limit_is_passed(policy, cluster, seed):
+    arrival_us, source, tier, _ = trace = random_trace(seed)
+    requests = requests_of(*trace)
+    records = jax.device_get(
+        queueing.simulate(policy, requests, 7, cluster and queueing.cluster(**cluster))
+    )
+    summary = queueing.summarise(requests, records, queueing.Accounting(0.0, 1000.0))
+    for index in range(3):
+        served, refused, expired = np.bincount(records.outcome[tier == index], minlength=3)
+        assert summary.sent[index] == served + refused + expired == (tier == index).sum()
+        assert summary.refused[index] * summary.sent[index] == pytest.approx(refused + expired)
+    admitted = records.outcome != REFUSED
+    leaves_us = arrival_us + records.wait_us + records.service_us * (records.outcome == SERVED)
+    inside = np.tril(admitted & (leaves_us > arrival_us[:, None])).sum(axis=1)
+    assert inside.max() <= policy.capacity
+
+    def most_tokens_used(chosen, rate_per_s):
+        """Over every window, the admissions less the refill."""
+        excess = np.arange(chosen.sum()) - rate_per_s * arrival_us[chosen] / 1e6
+        return np.max(excess - np.minimum.accumulate(excess) + 1, initial=0) - 1e-6
+
+    if policy.global_bucket:
+        assert (
+            most_tokens_used(admitted & (tier > 0), policy.global_rate_per_s) <= policy.global_depth
+        )
+    for sender in range(7 * policy.per_source):
+        assert (
+            most_tokens_used(admitted & (source == sender), policy.source_rate_per_s)
+            <= policy.source_depth
+        )
+
+
+def test_idle_servers_drop_nobody():
+    requests = requests_of([5] * 4, 0, 1, 1000)
+    records = queueing.simulate(queueing.Policy(3), requests, 1, queueing.cluster(2))
+    assert records.outcome.tolist() == [SERVED, SERVED, SERVED, REFUSED]
 
 
 def test_policies_can_be_mapped():
@@ -67,34 +129,44 @@ def test_policies_can_be_mapped():
         )
 
 
-def test_fifo_agrees_with_ciw_request_for_request():
+@pytest.mark.parametrize("servers", [1, 3])
+@pytest.mark.parametrize("priority", [False, True])
+def test_ciw_agrees_request_for_request(servers, priority):
     rng = np.random.default_rng(0)
-    gaps_us, service_us = rng.integers(1, 50_000, 2000), rng.integers(1, 55_000, 2000)
-    arrival_us = np.cumsum(gaps_us)
+    arrival_us = np.cumsum(rng.integers(1, 50_000, 2000))
+    service_us, tier = rng.integers(1, servers * 55_000, 2000), rng.integers(0, 2, 2000)
 
     class ByRequest(ciw.dists.Distribution):
         def sample(self, t=None, ind=None):
             return int(service_us[ind.id_number - 1])
 
+    gaps = [np.diff(arrival_us[tier == t], prepend=0).tolist() for t in (0, 1)]
     simulation = ciw.Simulation(
         ciw.create_network(
-            arrival_distributions=[ciw.dists.Sequential([*gaps_us.tolist(), float("inf")])],
-            service_distributions=[ByRequest()],
-            number_of_servers=[1],
-            queue_capacities=[7],
+            arrival_distributions={
+                f"{t}": [ciw.dists.Sequential([*gaps[t], float("inf")])] for t in (0, 1)
+            },
+            service_distributions={"0": [ByRequest()], "1": [ByRequest()]},
+            priority_classes={"0": 0, "1": int(priority)},
+            number_of_servers=[servers],
+            queue_capacities=[8 - servers],
         )
     )
     simulation.simulate_until_max_time(1e9)
     theirs = {r.id_number - 1: r.waiting_time for r in simulation.get_all_records(only=["service"])}
-    outcome, wait_us = queueing.simulate(
-        queueing.Policy(8), requests_of(arrival_us, 0, 1, service_us), 1
+    requests, cluster = (
+        requests_of(arrival_us, tier, tier, service_us),
+        queueing.cluster(servers) if servers > 1 else None,
+    )
+    ours = jax.device_get(
+        queueing.simulate(queueing.Policy(8, priority=priority), requests, 2, cluster)
     )
     assert len(theirs) < 2000
-    assert {i: wait_us[i] for i in np.flatnonzero(outcome == SERVED)} == theirs
+    assert {i: ours.wait_us[i] for i in np.flatnonzero(ours.outcome == SERVED)} == theirs
 
 
 def test_a_buckets_rate_is_exact_however_often_it_is_asked():
-    requests = requests_of(np.arange(1_000_001) * 1000, 0, 1, 1)
+    requests = requests_of(np.arange(200_001) * 5000, 0, 1, 1)
     outcome = queueing.simulate(queueing.policy("per_source"), requests, 1).outcome
     assert (outcome == SERVED).sum() == 5 + 690
 

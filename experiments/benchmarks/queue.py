@@ -1,41 +1,58 @@
-"""The queue under GateDrain's flood, from seed to summary, beside Ciw's plain FIFO queue."""
+"""The queue under GateDrain's flood, from seed to summary, beside the peers' plain FIFO queues."""
 
 import functools
 
-import jax
-import numpy as np
-
 import queueing
-from experiments import terminal
+from experiments import cloud, terminal
+from experiments.benchmarks.queue_peers import Fifo, in_ciw, in_simpy
 from experiments.benchmarks.timing import timed
 from experiments.reports.tables import Column, Table, table
 from experiments.storage.results import Row, row
 
-_SERVICE_MS, _SERVICE_CV, _SEEDS = 27.4, 0.02, 12
 _AGREEMENT = 0.05  # Between the p99s of different random runs.
+_PEERS = {"Ciw": in_ciw, "SimPy": in_simpy}
+_FOUR_SERVERS = {"servers": 4, "service_ms": 4 * 27.4}  # As loaded as the one.
+_CASES: dict[str, dict] = {name: {"policy": name} for name in queueing.POLICIES} | {
+    "none, 4 servers": {"policy": "none"} | _FOUR_SERVERS,
+    "deadline, 4 servers": {"policy": "deadline"} | _FOUR_SERVERS,
+    "deadline, batches of 8": {
+        "policy": "deadline",
+        "max_batch": 8,
+        "batch_wait_ms": 10,
+        "batch_marginal_cost": 0.1,
+    },
+    "deadline, 1 to 4 servers": {"policy": "deadline", "max_servers": 4},
+}
 
 
 def race(seed: int, duration_s: float, repeats: int) -> tuple[list[Row], list[str | Table]]:
-    service_us = queueing.gamma_service(_SERVICE_MS, _SERVICE_CV)
-    traffic = queueing.population(0.4599, 0.999)
-    scenario = queueing.Scenario(traffic, service_us, duration_s, duration_s / 10)
-    terminal.say("Timing Ciw")
-    peer = timed(functools.partial(_ciw, seed, scenario), min(repeats, 3))
-    peer_offloads, peer_p99_ms = peer.output
-    peer_rate = peer_offloads / peer.cpu_s
-    rows = [row(racer="Ciw, none", offloads_per_cpu_s=peer_rate, p99_benign_ms=peer_p99_ms)]
-    for name in terminal.track(list(queueing.POLICIES), "Timing offgate"):
-        arguments = (jax.random.key(seed), queueing.policy(name), scenario, _SEEDS)
-        ours = timed(functools.partial(queueing.run_seeds, *arguments), repeats)
-        rate, p99_ms = ours.output.offloads.sum() / ours.cpu_s, ours.output.p99_benign_ms.mean()
-        if name == "none" and not abs(p99_ms / peer_p99_ms - 1) < _AGREEMENT:
-            raise ValueError(f"the racers disagree: p99 {p99_ms:.0f} ms, Ciw's {peer_p99_ms:.0f}")
+    """A case is compared with the peers' queue of as many servers as it starts with."""
+    rows: list[Row] = []
+    peers = {}
+    for case, flags in _CASES.items():
+        terminal.say(f"Timing {case}")
+        config = cloud.FloodConfig(duration_s=duration_s, **flags)
+        service = cloud.Service(config, seed)
+        scenario, policy = (
+            service.flood(config, cloud.RatesConfig()),
+            service.policy(config.policy, config),
+        )
+        ours = timed(
+            functools.partial(queueing.run_seeds, service.key, policy, scenario, config.seeds),
+            repeats,
+        )
+        rate = ours.output.offloads.sum() / ours.cpu_s
+        p99_ms = ours.output.p99_ms[:, queueing.GROUPS.index("benign")].mean()
+        if config.policy == "none":
+            peers[config.servers] = _time_peers(seed, config, scenario, p99_ms, min(repeats, 3))
+            rows += peers[config.servers].values()
         rows.append(
             row(
-                racer=f"offgate, {name}",
-                offloads_per_cpu_s=rate,
-                p99_benign_ms=p99_ms,
-                speedup=rate / peer_rate,
+                {"racer": f"offgate: {case}", "offloads_per_cpu_s": rate, "p99_benign_ms": p99_ms},
+                {
+                    f"times_{name.lower()}": rate / peer["offloads_per_cpu_s"]
+                    for name, peer in peers[config.servers].items()
+                },
                 first_s=ours.first_s,
                 wall_s=ours.wall_s,
             )
@@ -43,32 +60,39 @@ def race(seed: int, duration_s: float, repeats: int) -> tuple[list[Row], list[st
     columns = (
         Column("Queue", "racer"),
         Column("Offloads a CPU second", "offloads_per_cpu_s", ",.0f"),
-        Column("Times Ciw", "speedup", ".0f"),
+        Column("Times Ciw", "times_ciw", ".0f"),
+        Column("Times SimPy", "times_simpy", ".0f"),
         Column("p99, ms", "p99_benign_ms", ",.0f"),
-        Column(f"{_SEEDS} runs, s", "wall_s", ".3f"),
+        Column("12 runs, s", "wall_s", ".3f"),
         Column("First call, s", "first_s", ".2f"),
     )
     return rows, [table(rows, *columns)]
 
 
-def _ciw(seed: int, scenario: queueing.Scenario) -> tuple[int, float]:
-    """The offloads offered, and the p99 latency in milliseconds."""
-    import ciw
-
-    ciw.seed(seed)
-    shape = _SERVICE_CV**-2
-    network = ciw.create_network(
-        arrival_distributions=[ciw.dists.Exponential(float(scenario.traffic.offloads_per_s.sum()))],
-        service_distributions=[ciw.dists.Gamma(shape, _SERVICE_MS / 1000 / shape)],
-        number_of_servers=[1],
-        queue_capacities=[queueing.Policy().capacity - 1],  # Ciw counts only waiting places.
+def _time_peers(
+    seed: int,
+    config: cloud.FloodConfig,
+    scenario: queueing.Scenario,
+    our_p99_ms: float,
+    repeats: int,
+) -> dict[str, Row]:
+    queue = Fifo(
+        float(scenario.traffic.offloads_per_s.sum()),
+        config.service_ms / 1000,
+        config.service_cv,
+        config.servers,
+        config.capacity,
+        float(scenario.accounting.warmup_s),
+        config.duration_s,
     )
-    simulation = ciw.Simulation(network)
-    simulation.simulate_until_max_time(scenario.duration_s)
-    latencies_s = [
-        record.exit_date - record.arrival_date
-        for record in simulation.get_all_records(only=["service"])
-        if record.arrival_date >= scenario.warmup_s
-    ]
-    p99_ms = 1000 * np.percentile(latencies_s, 99) + scenario.edge_ms
-    return simulation.nodes[0].number_of_individuals, float(p99_ms)
+    rows = {}
+    for name, simulate in _PEERS.items():
+        timing = timed(functools.partial(simulate, seed, queue), repeats)
+        offloads, p99_ms = timing.output[0], timing.output[1] + config.edge_ms
+        if not abs(our_p99_ms / p99_ms - 1) < _AGREEMENT:
+            raise ValueError(f"the racers disagree: p99 {our_p99_ms:.0f} ms, {name}'s {p99_ms:.0f}")
+        racer = name if config.servers == 1 else f"{name}, {config.servers} servers"
+        rows[name] = row(
+            racer=racer, offloads_per_cpu_s=offloads / timing.cpu_s, p99_benign_ms=p99_ms
+        )
+    return rows

@@ -65,7 +65,11 @@ class Classifier:
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         """Logits for any number of 8-bit images."""
-        return map_batches(functools.partial(_call, self.model), images, description="Classifying")
+        return map_batches(self.batch_logits, images, description="Classifying")
+
+    def batch_logits(self, images: np.ndarray) -> Array:
+        """`model`, compiled."""
+        return _call(self.model, images)
 
 
 @jax.jit

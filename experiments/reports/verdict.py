@@ -1,8 +1,8 @@
 """An audit's conclusions in words. Every figure comes from its rows."""
 
+from experiments.cloud import COLUMNS
 from experiments.reports.findings import Findings
 from experiments.reports.tables import Table, table, text
-from experiments.stages.flood import COLUMNS
 
 DEMO_NOTICE = (
     "This is the demo: two small classifiers, trained on the spot on crops of scikit-image's "

@@ -10,7 +10,7 @@ import numpy as np
 
 import attacks
 from experiments.batching import map_batches, to_uint8
-from experiments.checks import check_choice, check_range, parse_epsilon
+from experiments.checks import bounded, check_choice, parse_epsilon
 from experiments.intervals import rate_interval
 from experiments.stages.calibration import routing_row
 from experiments.storage.results import Row, row
@@ -25,11 +25,11 @@ class AttackConfig:
     """The most by which a pixel may change, such as 8/255 or 0.03."""
     gate: str = "margin"
     """The deployed gate: margin, max_softmax or entropy. All three are attacked."""
-    gate_steps: int = 40
+    gate_steps: int = bounded(40, 1, 100_000)
     """Most steps of the attack on a gate."""
     stop: str = "first_success"
     """When that attack stops: first_success, or full_budget as in the paper."""
-    label_steps: int = 10
+    label_steps: int = bounded(10, 1, 100_000)
     """Steps of the attack on the label, which always spends them all."""
 
 
@@ -49,8 +49,6 @@ class Attacker:
     def __init__(self, config: AttackConfig, seed: int) -> None:
         check_choice("--gate", config.gate, attacks.GATES)
         check_choice("--stop", config.stop, _STOPS)
-        check_range("--gate_steps", config.gate_steps, 1, 100_000)
-        check_range("--label_steps", config.label_steps, 1, 100_000)
         self.config, self.epsilon = config, parse_epsilon(config.epsilon)
         if not attacks.LinfBall(self.epsilon).snap(jax.numpy.ones(())) > 0:
             raise ValueError(

@@ -7,9 +7,10 @@ import numpy as np
 
 import attacks
 import hwmodel
-from experiments.storage.sheets import read_sheet
+from experiments.storage.sheets import Sheet, read_sheet
 
 _SUM_TOLERANCE = 0.02  # Allows for probabilities that were rounded on saving.
+_BATCH_SIZE = ("batch_size", "batchsize")
 _NOT_CLASSES = {"id", "index", "label", "target", "class", "prediction"}
 
 
@@ -48,15 +49,34 @@ def read_labels(path: Path, classes: int) -> np.ndarray:
     return labels.ravel().astype(np.int32)
 
 
-def read_service_times_ms(path: Path) -> np.ndarray:
-    """The column `service_ms`, or a file's only column if it has no header or one in `ms`."""
+def read_service_times(path: Path) -> dict[int, np.ndarray]:
+    """Milliseconds by rising batch size, from 1, which is the size if there is no `batch_size`.
+
+    They are in the column `service_ms`, or in a file's only one if it is unnamed or named in `ms`.
+    """
     if _is_npy(path):
-        times = _read_array(path).ravel()
+        times = _read_array(path)
+        if times.size != len(times):
+            raise ValueError(f"{path} must hold a list of times, but has shape {times.shape}")
         _check_rows(path, ~(np.isfinite(times) & (times > 0)), "is not a time above 0")
-        return times
+        return {1: times.ravel()}
     sheet = read_sheet(path, ["service_ms"])
     in_ms = not sheet.header or "ms" in sheet.header[0].split("_")
-    column = 0 if sheet.cells.shape[1] == 1 and in_ms else sheet.column("service_ms")
+    alone = sheet.cells.shape[1] == 1 and in_ms
+    times = service_column(sheet, 0 if alone else sheet.column("service_ms"))
+    column = next((sheet.column(name) for name in _BATCH_SIZE if name in sheet.header), None)
+    if column is None:
+        return {1: times}
+    sizes = sheet.numbers(column)
+    sheet.check(
+        column, np.isfinite(sizes) & (sizes >= 1) & (sizes == sizes.round()), "is not a batch size"
+    )
+    if 1 not in sizes:
+        raise ValueError(f"{path} needs times for a batch_size of 1 too")
+    return {int(size): times[sizes == size] for size in np.unique(sizes)}
+
+
+def service_column(sheet: Sheet, column: int) -> np.ndarray:
     times = sheet.numbers(column)
     sheet.check(column, np.isfinite(times) & (times > 0), "is not a time above 0")
     return times

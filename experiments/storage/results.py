@@ -75,14 +75,19 @@ def save(result: Result, command: str, config: Any, folder: Path, overwrite: boo
 
 
 def to_csv(rows: Sequence[Row]) -> bytes:
+    keys = dict.fromkeys(key for each in rows for key in each)
+    return columns_to_csv(**{key: [each.get(key) for each in rows] for key in keys})
+
+
+def columns_to_csv(**columns: Sequence[Any]) -> bytes:
     buffer = io.StringIO()
-    writer = csv.DictWriter(buffer, list(dict.fromkeys(key for each in rows for key in each)))
-    writer.writeheader()
-    writer.writerows({key: inert(value) for key, value in each.items()} for each in rows)
+    writer = csv.writer(buffer)
+    writer.writerow(columns)
+    writer.writerows(zip(*(map(_inert, column) for column in columns.values()), strict=True))
     return buffer.getvalue().encode()
 
 
-def inert(value: Any) -> Any:
+def _inert(value: Any) -> Any:
     """`value` in a form that a spreadsheet will not run as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 

@@ -1,21 +1,18 @@
 """The audit's report: one HTML file that needs nothing else."""
 
-import base64
 import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
 import qes
-from experiments.reports import verdict
+from experiments import cloud
+from experiments.reports import pages, verdict
 from experiments.reports.findings import ATTACK_TITLES, Findings
 from experiments.reports.tables import Column, Table, table
-from experiments.stages import flood
 from experiments.stages.attacking import Submission
-from experiments.storage.results import versions
 
 _EXAMPLES = 4
 
@@ -26,35 +23,31 @@ def render(
     sent: Mapping[str, Submission],
     detections: Mapping[str, qes.Detection],
     class_names: Sequence[str],
-) -> str:
-    from experiments.reports import plots  # Matplotlib is slow to import.
+) -> bytes:
+    from experiments.reports import audit_plots, queue_plots  # Matplotlib is slow to import.
 
-    drawings = {
-        "offload": plots.offload(findings),
-        "roc": plots.roc(detections),
-        "energy": plots.energy(findings),
-        "latency": plots.latency(findings),
-    }
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("experiments.reports", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    return templates.get_template("audit.html").render(
+    return pages.render(
+        "audit.html",
         findings=findings,
         config=config,
         demo_notice=verdict.DEMO_NOTICE,
         conclusions=verdict.conclusions(findings),
         examples=_examples(sent, detections, class_names, config.gate),
-        plots={name: _data_url("image/svg+xml", svg) for name, svg in drawings.items()},
+        plots={
+            "offload": audit_plots.offload(findings),
+            "roc": audit_plots.roc(detections),
+            "energy": audit_plots.energy(findings),
+            "latency": queue_plots.latency_by_policy(
+                findings.select("simulate", attack="gate_pgd")
+            ),
+        },
         tables=_tables(findings),
-        versions=versions(),
     )
 
 
 def _tables(findings: Findings) -> dict[str, Table]:
     traffic = Column("Images", "title")
-    accuracy = Column("Benign accuracy", "modelled_accuracy", ".1%")
+    accuracy = Column("Benign accuracy", "accuracy_benign", ".1%")
     exits = [key for key in findings.one("detect", attack="none") if key.startswith("exit_at")]
     energy = [
         row | {key: row[key] / 1e6 for key in row if key.endswith("_pj")}
@@ -100,8 +93,8 @@ def _tables(findings: Findings) -> dict[str, Table]:
             Column("Total", "system_energy_pj", ",.0f"),
             Column("Total with no detector", "undefended_energy_pj", ",.0f"),
         ),
-        "flood": table(findings.select("simulate", attack="gate_pgd"), *flood.COLUMNS, accuracy),
-        "calm": table(findings.select("simulate", attack="none"), *flood.COLUMNS[:-1], accuracy),
+        "flood": table(findings.select("simulate", attack="gate_pgd"), *cloud.COLUMNS, accuracy),
+        "calm": table(findings.select("simulate", attack="none"), *cloud.COLUMNS[:-1], accuracy),
     }
 
 
@@ -116,7 +109,7 @@ def _examples(
     return {
         ATTACK_TITLES[name]: [
             {
-                "url": _png_url(sent[name].images[index]),
+                "png": _png(sent[name].images[index]),
                 "answer": class_names[int(sent[name].judgement.edge_label[index])],
                 "offloaded": sent[name].judgement.offloaded[gate][index],
                 "flagged": detections[name].adversarial[index],
@@ -127,11 +120,7 @@ def _examples(
     }
 
 
-def _png_url(image: np.ndarray) -> str:
+def _png(image: np.ndarray) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(image).save(buffer, "PNG")
-    return _data_url("image/png", buffer.getvalue())
-
-
-def _data_url(media_type: str, content: bytes) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+    return buffer.getvalue()

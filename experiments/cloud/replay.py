@@ -1,0 +1,89 @@
+"""Replays a user's log of offloads through the queue."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import queueing
+from experiments import terminal
+from experiments.cloud.figures import compare, flatten
+from experiments.cloud.service import Service
+from experiments.storage.results import Row, columns_to_csv
+from experiments.storage.traces import Trace, read_trace
+
+
+def replay(
+    service: Service, policies: dict[str, queueing.Policy], path: Path, transmit_mj: float
+) -> tuple[list[Row], dict[str, bytes]]:
+    """A row for each policy, and its requests in the first seed: the first policy's are in
+    requests.csv. A log with its own service times leaves nothing to chance, and runs once."""
+    trace = read_trace(path)
+    order = np.argsort(trace.time_us, kind="stable")
+    requests = _requests(trace, order)
+    if requests.service_us.max() * max(service.batch_cost) > queueing.MAX_STEP_US:
+        raise ValueError(f"{path}: a service must take at most {queueing.MAX_STEP_US // 1000:,} ms")
+    sources, drawn = int(requests.source.max()) + 1, trace.service_ms is None
+    accounting = service.accounting._replace(
+        warmup_s=float(service.config.warmup_s or 0), duration_s=2.0 * requests.arrival.s[-1] + 2
+    )
+    if accounting.warmup_s > trace.time_us.max() / 1e6:
+        raise ValueError(f"--warmup_s is longer than {path}")
+
+    def run(key: jax.Array, arguments: Any) -> tuple[queueing.Summary, queueing.Records]:
+        policy, offered, table_us, cluster = arguments
+        if drawn:
+            offered = offered._replace(
+                service_us=queueing.draw_service_us(key, table_us, len(order))
+            )
+        records = queueing.simulate(policy, offered, sources, cluster)
+        return queueing.summarise(offered, records, accounting), records
+
+    by_policy = {}
+    files: dict[str, bytes] = {}
+    for name, policy in terminal.track(list(policies.items()), "Replaying"):
+        arguments = (policy, requests, service.service_us, service.cluster)
+        runs, records = queueing.over_seeds(run, service.key, arguments, 1, 1)
+        if drawn:
+            seeds, threads = service.config.seeds, min(4, os.cpu_count() or 1)
+            runs = queueing.over_seeds(
+                lambda *a: run(*a)[0], service.key, arguments, seeds, threads
+            )
+        by_policy[name] = flatten(runs, transmit_mj)
+        suffix = "_" + re.sub(r"[^\w+]", "_", name) if files else ""
+        in_log_order = jax.tree.map(lambda column: column[0, np.argsort(order)], records)
+        files[f"requests{suffix}.csv"] = _requests_csv(trace, in_log_order, accounting)
+    return compare(by_policy), files
+
+
+def _requests(trace: Trace, order: np.ndarray) -> queueing.Requests:
+    # A name that is trusted at one time and not at another counts as two identities.
+    numbers: dict[tuple[str, bool], int] = {}
+    identities = zip(trace.source, (trace.tier > 0).tolist(), strict=True)
+    source = np.array([numbers.setdefault(identity, len(numbers)) for identity in identities])
+    service_ms = np.ones(len(order)) if trace.service_ms is None else trace.service_ms
+    columns = (
+        *np.divmod(trace.time_us, 10**6),
+        source,
+        trace.tier,
+        queueing.service_from_samples(service_ms),
+    )
+    seconds, us, *others = (jax.numpy.asarray(column[order], np.int32) for column in columns)
+    return queueing.Requests(queueing.Time(seconds, us), *others)
+
+
+def _requests_csv(
+    trace: Trace, records: queueing.Records, accounting: queueing.Accounting
+) -> bytes:
+    exact = records._replace(wait_us=records.wait_us.astype(np.float64))
+    return columns_to_csv(
+        time_s=trace.time_s.tolist(),
+        source=trace.source,
+        tier=np.array(queueing.TIERS)[trace.tier].tolist(),
+        outcome=np.array(queueing.OUTCOMES)[records.outcome].tolist(),
+        wait_ms=(exact.wait_us / 1000).tolist(),
+        latency_ms=queueing.latency_ms(exact, accounting).round(6).tolist(),
+    )

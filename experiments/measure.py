@@ -1,0 +1,87 @@
+"""Time a model on this machine, and write the service times that simulate, plan and audit read.
+
+Example: offgate measure --model=cifar100-cloud --batch_sizes=1,4,16    (about 15 s on two cores)
+"""
+
+import dataclasses
+import time
+
+import jax
+import numpy as np
+
+from experiments import classifiers, command, terminal
+from experiments.batching import to_float
+from experiments.checks import bounded
+from experiments.reports.tables import Column, table
+from experiments.storage.results import Result, columns_to_csv, row
+
+FILE_NAME = "service_times.csv"
+_WARM_UP_CALLS = 5
+_LARGEST_BATCH = 1024
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(command.Config):
+    """Flags of offgate measure."""
+
+    model: str = "cifar100-cloud"
+    """A shipped model's name or a path."""
+    batch_sizes: str = "1,2,4,8,16"
+    """Batch sizes to time, between commas. 1 is always among them."""
+    samples: int = bounded(200, 2, 1_000_000)
+    """Timed calls at each batch size."""
+
+
+@command.command
+def run(config: Config) -> Result:
+    sizes = _batch_sizes(config.batch_sizes)
+    classifier = classifiers.load(config.model)
+    times_ms = {size: _time_ms(classifier, size, config) for size in sizes}
+    rows = [
+        row(
+            batch_size=size,
+            mean_ms=times.mean(),
+            cv=times.std(ddof=1) / times.mean(),
+            p99_ms=np.percentile(times, 99),
+            images_per_s=1000 * size / times.mean(),
+        )
+        for size, times in times_ms.items()
+    ]
+    summary = table(
+        rows,
+        Column("Batch", "batch_size"),
+        Column("Mean, ms", "mean_ms", ",.2f"),
+        Column("Variation", "cv", ".3f"),
+        Column("p99, ms", "p99_ms", ",.2f"),
+        Column("Images a second", "images_per_s", ",.0f"),
+    )
+    samples = columns_to_csv(
+        batch_size=np.repeat(sizes, config.samples).tolist(),
+        service_ms=np.concatenate(list(times_ms.values())).tolist(),
+    )
+    return Result(rows, [summary, f"Pass {FILE_NAME} as --service_times."], {FILE_NAME: samples})
+
+
+def _batch_sizes(text: str) -> list[int]:
+    parts = [part.strip() for part in str(text).split(",")]
+    if not all(part.isdecimal() and 1 <= int(part) <= _LARGEST_BATCH for part in parts):
+        raise ValueError(
+            f"--batch_sizes must be like 1,4,16 and up to {_LARGEST_BATCH}, not {text!r}"
+        )
+    return sorted({1, *map(int, parts)})
+
+
+def _time_ms(classifier: classifiers.Classifier, size: int, config: Config) -> np.ndarray:
+    """From images in host memory to logits in host memory, after compiling and warming up."""
+    side, rng = classifier.network.image_size, np.random.default_rng(config.seed)
+    images = to_float(rng.integers(0, 256, (size, side, side, 3), np.uint8))
+    times_s = []
+    for _ in terminal.track(range(_WARM_UP_CALLS + config.samples), f"Batches of {size}"):
+        began = time.perf_counter()
+        jax.device_get(classifier.batch_logits(images))
+        times_s.append(time.perf_counter() - began)
+    return np.round(1000 * np.array(times_s[_WARM_UP_CALLS:]), 4)
+
+
+if __name__ == "__main__":
+    command.launch(Config, run)

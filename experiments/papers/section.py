@@ -1,0 +1,34 @@
+"""One experiment of a paper."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from experiments.reports.tables import Column, Table, text
+from experiments.storage.results import Row
+
+
+class Section(NamedTuple):
+    title: str
+    note: str
+    rows: list[Row]  # The paper's value for a key stands under `paper_` and that key.
+    columns: Sequence[Column]
+    plots: Sequence[Callable[[], bytes]] = ()
+
+    @property
+    def table(self) -> Table:
+        cells = [[_cell(row, column) for column in self.columns] for row in self.rows]
+        return Table([column.heading for column in self.columns], cells)
+
+
+def published(**figures: float | None) -> Row:
+    return {f"paper_{key}": value for key, value in figures.items() if value is not None}
+
+
+def _cell(row: Row, column: Column) -> str:
+    cell = text(row.get(column.key), column.spec)
+    half_width = text(row.get(f"{column.key}_ci95"), column.spec)
+    if half_width.strip("-0.%"):
+        cell += f" ± {half_width}"
+    if f"paper_{column.key}" in row:
+        cell += f" [{text(row[f'paper_{column.key}'], column.spec)}]"
+    return cell

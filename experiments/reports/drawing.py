@@ -1,0 +1,75 @@
+"""Plots in one style, each as SVG."""
+
+import io
+from collections.abc import Mapping, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+from experiments.storage.results import Row
+
+# Okabe and Ito's, which stay apart for colour-blind readers.
+BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY, BLACK, YELLOW = PALETTE = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#d55e00",
+    "#cc79a7",
+    "#56b4e9",
+    "#999999",
+    "#000000",
+    "#f0e442",
+)
+
+
+def values(rows: Sequence[Row], key: str) -> np.ndarray:
+    """With NaN where a row has None."""
+    return np.array([row[key] for row in rows], float)
+
+
+def new_axes(label: str) -> Axes:
+    axes = Figure(figsize=(5.6, 3.6), layout="constrained").subplots(subplot_kw={"xlabel": label})
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_prop_cycle(color=PALETTE)
+    return axes
+
+
+def bars(
+    axes: Axes,
+    groups: Sequence[str],
+    series: Mapping[str, np.ndarray],
+    colours: Sequence[str],
+    label_format: str,
+) -> None:
+    height = 0.8 / len(series)
+    for index, ((label, lengths), colour) in enumerate(zip(series.items(), colours, strict=True)):
+        positions = np.arange(len(groups)) - 0.4 + (index + 0.5) * height
+        drawn = axes.barh(positions, lengths, height, label=label, color=colour)
+        axes.bar_label(drawn, fmt=label_format, padding=3, fontsize=8)
+    axes.set_yticks(range(len(groups)), groups)
+    axes.invert_yaxis()
+    axes.margins(x=0.12, y=0.02)
+
+
+def logarithmic(axes: Axes, name: str) -> None:
+    """Makes axis `x` or `y` logarithmic, with plain numbers on it."""
+    axes.set(**{f"{name}scale": "log"})
+    axis = getattr(axes, f"{name}axis")
+    low, high = sorted(axis.get_view_interval())
+    if high < 300 * low:
+        axis.get_major_locator().set_params(subs=(1, 2, 5))
+    axis.set_major_formatter("{x:,g}")
+    axis.set_minor_formatter(NullFormatter())
+
+
+def svg(axes: Axes) -> bytes:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9, columnspacing=1)
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "offgate"}):  # The same figures, the same bytes.
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return buffer.getvalue()

@@ -1,0 +1,22 @@
+"""Self-contained HTML pages, in which all text is escaped."""
+
+import base64
+from typing import Any
+
+import jinja2
+
+from experiments.storage.results import versions
+
+
+def render(template: str, **context: Any) -> bytes:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("experiments.reports", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters["data_url"] = _data_url
+    return templates.get_template(template).render(versions=versions(), **context).encode()
+
+
+def _data_url(content: bytes, media_type: str = "image/svg+xml") -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,77 @@
+"""The admitted requests that still wait, and what became of the others."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from queueing.clock import Time
+from queueing.kernel import Store, get
+from queueing.policies import Arrival, Policy
+from queueing.records import EXPIRED, REFUSED, SERVED, Requests
+from queueing.waiting_room import NOBODY, WaitingRoom
+
+# A request's whole status is one float, since the loop pays for every array that it carries: its
+# wait once it is served, minus its wait (at least 1 us) once it has expired, or one of these.
+_UNSEEN, _REFUSED, _WAITING, _WAITING_TO_A_DEADLINE = -0.125, -0.25, -0.5, -0.75
+
+
+class Backlog(NamedTuple):
+    room: WaitingRoom
+    size: Array
+    unexpired: Array  # No earlier request can still expire.
+    status: Store
+
+    @staticmethod
+    def empty(requests: int) -> "Backlog":
+        status = Store.filled(requests + 1, jnp.float32(_UNSEEN))  # The last one stays unseen.
+        return Backlog(WaitingRoom.empty(requests), jnp.int32(0), jnp.int32(0), status)
+
+    def waits(self, request: Array) -> Array:
+        status = self.status.read(request)
+        return (request != NOBODY) & ((status == _WAITING) | (status == _WAITING_TO_A_DEADLINE))
+
+    def offer(
+        self, policy: Policy, request: Array, arrival: Arrival, previous: Array, admitted: Array
+    ) -> "Backlog":
+        """`previous` is the last request admitted from the same source."""
+        behind = jnp.where(policy.priority & self.waits(previous), previous, NOBODY)
+        waiting = jnp.where(policy.deadline & ~arrival.trusted, _WAITING_TO_A_DEADLINE, _WAITING)
+        return self._replace(
+            room=self.room.enter(request, policy.priority & ~arrival.trusted, behind, admitted),
+            size=self.size + admitted,
+            status=self.status.write(request, jnp.where(admitted, waiting, _REFUSED)),
+        )
+
+    def take(
+        self, policy: Policy, requests: Requests, now: Time, when: Array | bool = True
+    ) -> tuple["Backlog", Array]:
+        """One move of a free server, and the request that it starts to serve.
+
+        That is NOBODY while overdue requests remain: these go first, one with each move.
+        """
+        oldest, status = self.unexpired, self.status.read(self.unexpired)
+        oldest_wait_us = now.since_us(get(requests.arrival, oldest))
+        seen, at_risk = status != _UNSEEN, status == _WAITING_TO_A_DEADLINE
+        overdue = when & policy.deadline & seen & (oldest_wait_us > policy.deadline_ms * 1000)
+        expires = overdue & at_risk
+
+        front = self.room.next_up()
+        present = self.waits(front)
+        served = jnp.where(when & present & ~overdue, front, NOBODY)
+        wait_us = now.since_us(get(requests.arrival, front))
+        backlog = Backlog(
+            room=self.room.remove_next(served != NOBODY, expired=when & ~present),
+            size=self.size - (expires | (served != NOBODY)),
+            unexpired=oldest + (overdue | (seen & ~at_risk)),
+            status=self.status.write(
+                jnp.where(expires, oldest, served), jnp.where(expires, -oldest_wait_us, wait_us)
+            ),
+        )
+        return backlog, served
+
+    def outcomes(self) -> tuple[Array, Array]:
+        """Each request's outcome and wait, once none waits any more."""
+        status = self.status.contents()[:-1]
+        outcome = jnp.where(status >= 0, SERVED, jnp.where(status == _REFUSED, REFUSED, EXPIRED))
+        return outcome, jnp.where(outcome == REFUSED, 0, jnp.abs(status))

@@ -1,0 +1,117 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from experiments import cloud, measure, plan, reproduce, simulate
+
+LOG = """time_s,source,tier,service_ms
+1700000000.000002,=bob,anonymous,10
+1700000000,ann,trusted,100
+1700000000.000001,eve,attacker,10
+1700000000.07,eve,attacker,10
+1700000000.08,ann,trusted,20
+1700000000.09,ann,trusted,20
+1700086400.000001,ann,trusted,0.001
+"""
+
+
+def replayed(tmp_path, text, **flags):
+    (tmp_path / "log.csv").write_text(text)
+    result = simulate.run(
+        simulate.Config(**{"policy": "deadline", "trace": tmp_path / "log.csv"} | flags)
+    )
+    return result, pd.read_csv(io.BytesIO(result.files["requests.csv"]))
+
+
+def test_a_log_is_replayed_in_its_own_order(tmp_path):
+    result, requests = replayed(tmp_path, LOG, capacity=5, edge_ms=1, policy="deadline,none")
+    assert requests.outcome.tolist() == [
+        "expired",
+        "served",
+        "expired",
+        "served",
+        "served",
+        "refused",
+        "served",
+    ]
+    assert requests.wait_ms.tolist() == [99.998, 0, 99.999, 50, 20, 0, 0]
+    assert requests.latency_ms.tolist() == [100.998, 101, 100.999, 61, 41, 1, 1.001]
+    assert requests.source[0] == "'=bob" and "requests_none.csv" in result.files
+    assert result.rows[0]["p99_trusted_ms"] == pytest.approx(np.percentile([101, 41, 1.001], 99))
+    assert (result.rows[0]["offloads"], result.rows[0]["refused_trusted"]) == (7, 0.25)
+
+
+def test_a_log_from_a_spreadsheet_gives_the_same(tmp_path):
+    saved = (
+        LOG.replace(",", ";")
+        .replace(".", ",")
+        .replace("trusted", "Trusted")
+        .replace("time_s", "Time (s)")
+    )
+    assert (
+        replayed(tmp_path, f"Log 7;;;\n\n{saved};;;\n")[0].files == replayed(tmp_path, LOG)[0].files
+    )
+
+
+def test_a_log_without_service_times_draws_them(tmp_path):
+    result, requests = replayed(tmp_path, "tier,source,time_s\ntrusted,a,5\n", service_cv=0.5)
+    assert requests.outcome.tolist() == ["served"] and result.rows[0]["p99_trusted_ms_ci95"] > 0
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ("attacker", "evil", "line 4: 'evil' is not one of"),
+        ("1700000000.07", "noon", "line 5: 'noon' is not a number"),
+        ("service_ms", "service_s", "named service_ms"),
+        ("source", "who", "named source"),
+        (",100", ",", "line 3: '' is not a number"),
+    ],
+)
+def test_a_bad_log_names_its_cause(tmp_path, before, after, cause):
+    with pytest.raises(ValueError, match=cause):
+        replayed(tmp_path, LOG.replace(before, after))
+
+
+def test_measured_times_set_the_service_and_the_cost_of_batches(tmp_path):
+    config = measure.Config(model="cifar100-edge", batch_sizes="3", samples=5, out=tmp_path)
+    one, three = (row["mean_ms"] for row in measure.run(config).rows)
+    flags = {"service_times": tmp_path / measure.FILE_NAME}
+    service = cloud.Service(cloud.ServiceConfig(max_batch=3, **flags), seed=0)
+    assert service.mean_service_ms == pytest.approx(one, abs=0.001)
+    assert service.batch_cost == pytest.approx([1, (1 + three / one) / 2, three / one])
+    with pytest.raises(ValueError, match="--max_batch=4 needs"):
+        cloud.Service(cloud.ServiceConfig(max_batch=4, **flags), seed=0)
+
+
+def test_a_plan_holds_on_other_seeds_or_says_that_none_does(monkeypatch):
+    monkeypatch.setattr("experiments.cloud.candidates._IDENTITIES", (250,))
+    monkeypatch.setattr("experiments.cloud.candidates._SHARES_OF_THE_FLOOD", (1.0,))
+    flags = {"duration_s": 300.0, "seeds": 6}
+    result = plan.run(plan.Config(p99_ms=100, **flags))
+    (best,) = [row for row in result.rows if row["recommended"]]
+    assert (best["phase"], best["policy"]) == ("confirm", "deadline")
+    check = simulate.Config(policy="deadline", deadline_ms=best["deadline_ms"], seed=9, **flags)
+    (row,) = simulate.run(check).rows
+    assert 90 < row["p99_benign_ms"] <= 100 and row["refused_anonymous"] < 0.2
+    assert b"<svg" in result.files["plan.svg"]
+
+    hopeless = plan.run(plan.Config(p99_ms=20, **flags))
+    assert "No setting meets" in hopeless.summary[0]
+    assert not any(row["recommended"] or row["meets_target"] for row in hopeless.rows)
+
+
+def test_the_reproduction_is_close_to_the_papers_figures():
+    result = reproduce.run(reproduce.Config(paper="gatedrain", part="queue"))
+    pairs = [
+        (row["experiment"], key, row[key.removeprefix("paper_")], theirs)
+        for row in result.rows
+        for key, theirs in row.items()
+        if key.startswith("paper_")
+    ]
+    misses = {pair[:2] for pair in pairs if pair[2] != pytest.approx(pair[3], rel=0.08, abs=0.002)}
+    assert len(pairs) > 70 and len({row["experiment"] for row in result.rows}) == 12
+    assert misses <= {("arrival_processes", "paper_defended_p99_ms")}
+    assert result.files["report.html"].count(b"image/svg+xml") == 19
