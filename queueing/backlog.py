@@ -43,8 +43,18 @@ class Backlog(NamedTuple):
             status=self.status.write(request, jnp.where(admitted, waiting, _REFUSED)),
         )
 
+    def overdue(self, policy: Policy, requests: Requests, now: Time) -> Array:
+        """Whether some request may have outstayed the deadline."""
+        late = now.since_us(get(requests.arrival, self.unexpired)) > policy.deadline_ms * 1000
+        return policy.deadline & late & (self.status.read(self.unexpired) != _UNSEEN)
+
     def take(
-        self, policy: Policy, requests: Requests, now: Time, when: Array | bool = True
+        self,
+        policy: Policy,
+        requests: Requests,
+        now: Time,
+        may_expire: Array | bool = True,
+        may_serve: Array | bool = True,
     ) -> tuple["Backlog", Array]:
         """One move of a free server, and the request that it starts to serve.
 
@@ -53,15 +63,15 @@ class Backlog(NamedTuple):
         oldest, status = self.unexpired, self.status.read(self.unexpired)
         oldest_wait_us = now.since_us(get(requests.arrival, oldest))
         seen, at_risk = status != _UNSEEN, status == _WAITING_TO_A_DEADLINE
-        overdue = when & policy.deadline & seen & (oldest_wait_us > policy.deadline_ms * 1000)
+        overdue = may_expire & self.overdue(policy, requests, now)
         expires = overdue & at_risk
 
         front = self.room.next_up()
         present = self.waits(front)
-        served = jnp.where(when & present & ~overdue, front, NOBODY)
+        served = jnp.where(may_serve & present & ~overdue, front, NOBODY)
         wait_us = now.since_us(get(requests.arrival, front))
         backlog = Backlog(
-            room=self.room.remove_next(served != NOBODY, expired=when & ~present),
+            room=self.room.remove_next(served != NOBODY, expired=may_serve & ~present),
             size=self.size - (expires | (served != NOBODY)),
             unexpired=oldest + (overdue | (seen & ~at_risk)),
             status=self.status.write(

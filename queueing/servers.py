@@ -94,6 +94,7 @@ class Fleet(NamedTuple):
     started_at: Time  # This and the next two are by server.
     done_at: Time
     load: Array  # The size of its latest batch.
+    expiring: Array  # Overdue requests are being cleared, after which readiness is judged anew.
     unfilled: Array  # Requests that the batch being formed has yet to take,
     batch_us: Array  # and how long it will run.
     oldest: Array  # No earlier request still waits.
@@ -111,6 +112,7 @@ class Fleet(NamedTuple):
             started_at=Time(zeros, zeros),
             done_at=Time(zeros, zeros),
             load=zeros,
+            expiring=jnp.array(False),
             unfilled=zero,
             batch_us=zero,
             oldest=zero,
@@ -152,12 +154,13 @@ class Fleet(NamedTuple):
 
         filling, waiting = self.unfilled > 0, backlog.size > 0
         outdated = waiting & ~backlog.waits(self.oldest)
-        settled = ~filling & ~(outdated & short)  # Otherwise `start` is not yet known.
+        settled = ~filling & ~self.expiring & ~(outdated & short)  # Or `start` is not yet known.
         resizes = settled & self._resizes_by(time) & (~waiting | start.reached(self.resize_at))
         begins = settled & ~resizes & waiting & time.reached(start)
         now = select(begins, start, self.clock)
         size = jnp.minimum(backlog.size, len(cost))
-        backlog, served = backlog.take(policy, requests, now, when=filling | begins)
+        expiring = (begins | self.expiring) & backlog.overdue(policy, requests, now)
+        backlog, served = backlog.take(policy, requests, now, expiring, filling | begins)
 
         opens = begins & (served != NOBODY)
         alone_us, extra = get(requests.service_us, served), get(cost, size - 1) - 1
@@ -167,6 +170,7 @@ class Fleet(NamedTuple):
             clock=now,
             done_at=select(chosen, now.plus(batch_us), self.done_at),
             load=jnp.where(chosen, size, self.load),
+            expiring=expiring,
             unfilled=jnp.where(opens, size, self.unfilled) - (served != NOBODY),
             batch_us=batch_us,
             oldest=self.oldest + (outdated | (served == self.oldest)),

@@ -28,7 +28,7 @@ def _cell(row: Row, column: Column) -> str:
     cell = text(row.get(column.key), column.spec)
     half_width = text(row.get(f"{column.key}_ci95"), column.spec)
     if half_width.strip("-0.%"):
-        cell += f" ± {half_width}"
+        cell += f"±{half_width.removesuffix('%')}"
     if f"paper_{column.key}" in row:
         cell += f" [{text(row[f'paper_{column.key}'], column.spec)}]"
     return cell

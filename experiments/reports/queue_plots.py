@@ -34,7 +34,7 @@ def trade_off(rows: Sequence[Row], winner: Row | None, target_ms: float) -> byte
         point = winner["worst_refused_benign"], winner["p99_benign_ms"]
         axes.plot(*point, "o", markersize=12, fillstyle="none", color="black", label="Recommended")
     axes.set_ylabel("Worst benign p99, ms")
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
     drawing.logarithmic(axes, "y")
     return drawing.svg(axes)
 
@@ -48,7 +48,8 @@ def curves(rows: Sequence[Row], x: Column, y: Column, by: str, logs: str = "") -
     published = [
         (row.get(f"paper_{x.key}", row[x.key]), row[f"paper_{y.key}"])
         for row in rows
-        if f"paper_{y.key}" in row
+        # A measured x must be the paper's too.
+        if f"paper_{y.key}" in row and (f"paper_{x.key}" in row or f"{x.key}_ci95" not in row)
     ]
     if published:
         axes.plot(*zip(*published, strict=True), "x", color="black", label="The paper")
@@ -57,5 +58,5 @@ def curves(rows: Sequence[Row], x: Column, y: Column, by: str, logs: str = "") -
         if name in logs:
             drawing.logarithmic(axes, name)
         elif column.spec.endswith("%"):
-            axis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axis.set_major_formatter(PercentFormatter(1))
     return drawing.svg(axes)
