@@ -25,16 +25,17 @@ from experiments.stages.pricing import Accelerator, HardwareConfig
 from experiments.storage.results import Result, Row, row
 
 _IMAGES_FOR_BOUNDARIES = 1000
+_IMAGES_FOR_FOLDER_ACCURACY = 5000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(cloud.FloodConfig, HardwareConfig, AttackConfig, ModelsConfig, command.Config):
     """Flags of offgate audit."""
 
-    test_images: int = bounded(1000, 10)
+    test_images: int = bounded(1000, 5)
     """Most test images to attack."""
-    detector_images: int = bounded(2000, 10)
-    """Most training images for the detector. Each is attacked too."""
+    detector_images: int | None = bounded(None, 5)
+    """Most training images for the detector: by default 2,000, and as few as 200 large ones."""
     offload_rate: float = bounded(0.46, 0.01, 0.99)
     """Share of clean images that each gate is set to offload."""
 
@@ -102,8 +103,13 @@ def run(config: Config) -> Result:
     return Result(findings.rows, verdict.summary(findings), {"report.html": report})
 
 
+def _detector_images(config: Config, subject: Subject) -> int:
+    count, side, *_ = subject.dataset.train.images.shape
+    return min(count, config.detector_images or int(np.clip(2000 * (32 / side) ** 2, 200, 2000)))
+
+
 def _train_detector(config: Config, subject: Subject, attacker: Attacker) -> qes.Detector:
-    images, labels = subject.dataset.train.sample(config.detector_images, config.seed)
+    images, labels = subject.dataset.train.sample(_detector_images(config, subject), config.seed)
     if not subject.dataset.class_names:
         labels = subject.edge.logits(images).argmax(axis=1)
     adversarial, _ = attacker.on_label(subject.edge.model, images, labels)
@@ -175,14 +181,29 @@ def _setup_row(config: Config, subject: Subject, service: cloud.Service) -> Row:
         demo=config.images is None and dataset.name == "demo",
         data=dataset.description,
         labelled=bool(dataset.class_names),
-        edge_model=subject.names["edge"],
-        cloud_model=subject.names["cloud"],
+        **subject.facts,
+        **({} if config.images is None else _accuracies_on_all_splits(subject)),
         gate=config.gate,
-        validation_images=len(dataset.validation.images),
-        detector_images=min(config.detector_images, len(dataset.train.images)),
+        validation_images=classifiers.validation_images(dataset),
+        detector_images=_detector_images(config, subject),
         service_ms=service.mean_service_ms,
         service_measured=config.service_times is not None,
     )
+
+
+def _accuracies_on_all_splits(subject: Subject) -> Row:
+    """For users to check against what they know of their models, if their folder is small."""
+    splits = (subject.dataset.train, subject.dataset.validation, subject.dataset.test)
+    labels = np.concatenate([split.labels for split in splits])
+    if not subject.dataset.class_names or len(labels) > _IMAGES_FOR_FOLDER_ACCURACY:
+        return {}
+    return {
+        f"{role}_folder_accuracy": np.mean(
+            np.concatenate([model.logits(split.images).argmax(axis=1) for split in splits])
+            == labels
+        )
+        for role, model in (("edge", subject.edge), ("cloud", subject.cloud))
+    }
 
 
 if __name__ == "__main__":

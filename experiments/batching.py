@@ -9,7 +9,8 @@ import numpy as np
 from experiments import terminal
 
 _PIXELS_IN_A_CPU_BATCH = 50 * 32 * 32
-_PIXELS_IN_A_GPU_BATCH = 1000 * 32 * 32
+_PIXELS_IN_A_GPU_BATCH = 2000 * 32 * 32
+_FEWEST = 8
 
 
 def to_float(images: np.ndarray) -> np.ndarray:
@@ -22,19 +23,23 @@ def to_uint8(images: Any) -> np.ndarray:
 
 def map_batches(
     function: Callable[..., Any],
-    *arrays: np.ndarray,
+    *arrays: Any,
     description: str,
     batches_at_once: int = 1,
+    working_side: int = 0,
 ) -> Any:
     """Calls `function` on batches of `arrays`, and joins the pytrees that it returns.
 
     The first array holds images, and 8-bit arrays arrive as floats in [0, 1]. The last batch is
     filled up with earlier rows, so that `function` compiles once. A function that divides its
-    work by itself can ask for several `batches_at_once`.
+    work by itself can ask for several `batches_at_once`; one that enlarges the images
+    gives their `working_side`.
     """
     count, height, width, _ = arrays[0].shape
     pixels = _PIXELS_IN_A_CPU_BATCH if jax.default_backend() == "cpu" else _PIXELS_IN_A_GPU_BATCH
-    batch_size = min(count, max(1, pixels // (height * width)) * batches_at_once)
+    batch_size = min(
+        count, max(_FEWEST, pixels // max(height * width, working_side**2)) * batches_at_once
+    )
     outputs = []
     for start in terminal.track(range(0, count, batch_size), description):
         batch = [array[np.arange(start, start + batch_size) % count] for array in arrays]

@@ -10,12 +10,12 @@ import importlib.util
 import jax
 
 from experiments import classifiers, command
-from experiments.benchmarks import gate_attack, queue
+from experiments.benchmarks import gate_attack, models, queue
 from experiments.checks import bounded, check_choice
 from experiments.stages.models import ModelsConfig, prepare
 from experiments.storage.results import Result
 
-_PEERS = {"queue": ("ciw", "simpy"), "attack": ("torch",)}
+_PEERS = {"queue": ("ciw", "simpy"), "attack": ("torch",), "models": ("timm", "torch")}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ class Config(ModelsConfig, command.Config):
     """Flags of offgate bench."""
 
     suite: str = "all"
-    """queue, attack or all."""
+    """queue, attack, models or all."""
     repeats: int = bounded(5, 1)
     """Timed calls after the first. The median counts."""
     test_images: int = bounded(1000, 10)
@@ -44,6 +44,8 @@ def run(config: Config) -> Result:
     for suite in suites:
         if suite == "queue":
             rows, summary = queue.race(config.seed, config.duration_s, config.repeats)
+        elif suite == "models":
+            rows, summary = models.race(config.seed, config.repeats)
         else:
             subject = prepare(config, config.seed)
             edge = classifiers.calibrated(subject.edge, subject.dataset, offload_rate=0.46)

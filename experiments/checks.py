@@ -42,3 +42,16 @@ def parse_epsilon(text: str | float) -> float:
     if not 0 <= epsilon <= 1:
         raise ValueError(f"--epsilon is {text}, but pixels run from 0 to 1: write 8/255, not 8")
     return epsilon
+
+
+def parse_channels(flag: str, text: object) -> tuple[float, ...] | None:
+    """One number for all three colours, or one for each."""
+    if text is None:
+        return None
+    try:
+        values = tuple(map(float, str(text).strip("()[] ").split(",")))
+    except ValueError:
+        values = ()
+    if len(values) not in (1, 3) or not all(map(math.isfinite, values)):
+        raise ValueError(f"{flag} must look like 0.485,0.456,0.406, but is {text!r}")
+    return values * (3 // len(values))

@@ -12,6 +12,7 @@ import numpy as np
 from experiments import classifiers, command, terminal
 from experiments.batching import to_float
 from experiments.checks import bounded
+from experiments.datasets import Framing
 from experiments.reports.tables import Column, table
 from experiments.storage.results import Result, columns_to_csv, row
 
@@ -25,7 +26,9 @@ class Config(command.Config):
     """Flags of offgate measure."""
 
     model: str = "cifar100-cloud"
-    """A shipped model's name or a path."""
+    """A shipped model's name, timm/NAME, FILE.onnx or a trained model's path."""
+    image_size: int | None = bounded(None, 16, 1024)
+    """Side of the images. By default the model's own."""
     batch_sizes: str = "1,2,4,8,16"
     """Batch sizes to time, between commas. 1 is always among them."""
     samples: int = bounded(200, 2, 1_000_000)
@@ -35,7 +38,9 @@ class Config(command.Config):
 @command.command
 def run(config: Config) -> Result:
     sizes = _batch_sizes(config.batch_sizes)
-    classifier = classifiers.load(config.model)
+    classifier = classifiers.load(
+        config.model, classifiers.Hints(framing=Framing(config.image_size or 0))
+    )
     times_ms = {size: _time_ms(classifier, size, config) for size in sizes}
     rows = [
         row(
@@ -73,7 +78,8 @@ def _batch_sizes(text: str) -> list[int]:
 
 def _time_ms(classifier: classifiers.Classifier, size: int, config: Config) -> np.ndarray:
     """From images in host memory to logits in host memory, after compiling and warming up."""
-    side, rng = classifier.network.image_size, np.random.default_rng(config.seed)
+    own = classifier.preprocessing.framing or Framing(32)
+    side, rng = config.image_size or own.image_size, np.random.default_rng(config.seed)
     images = to_float(rng.integers(0, 256, (size, side, side, 3), np.uint8))
     times_s = []
     for _ in terminal.track(range(_WARM_UP_CALLS + config.samples), f"Batches of {size}"):

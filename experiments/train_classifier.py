@@ -1,6 +1,8 @@
 """Train a classifier from scratch, or fine-tune a stored one, and calibrate its gates.
 
 Example: offgate train_classifier --model=convnet-m --dataset=cifar100 --data_dir=DIR
+
+After an interruption, the same command resumes.
 """
 
 import dataclasses
@@ -10,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments import classifiers, command, datasets, terminal
-from experiments.checks import bounded
+from experiments.checks import bounded, check_choice
 from experiments.reports.tables import Column, listing
 from experiments.storage.results import Result, row
 
@@ -20,15 +22,22 @@ class Config(datasets.DataConfig, command.Config):
     """Flags of offgate train_classifier."""
 
     model: str = "convnet-m"
-    """convnet-s, convnet-m or convnet-l to start afresh; a shipped model or a path to fine-tune."""
+    """To start afresh: convnet-s, -m or -l, vgg16, vgg19, resnet18, resnet50, mobilenetv2,
+    mobilenetv3_small, efficientnetv2_s or _l. To fine-tune: timm/NAME, a shipped name or a path."""
+    width: float = bounded(1.0, 0.05, 4)
+    """Multiplies a fresh model's channels."""
+    small_stem: bool | None = None
+    """Fewer strides at a fresh model's start. By default, for images of up to 64 pixels."""
     epochs: int = bounded(20, 1)
     """Passes over the training split."""
     batch_size: int = bounded(128, 2)
     """Images in each step."""
-    learning_rate: float = bounded(0.1, 0, 10)
-    """The peak of the schedule."""
-    weight_decay: float = bounded(5e-4, 0, 1)
-    """Applied to kernels only."""
+    optimiser: str | None = None
+    """sgd or adamw. By default sgd from scratch, and adamw to fine-tune."""
+    learning_rate: float | None = bounded(None, 0, 10)
+    """The peak of the schedule. By default 0.1 for sgd and 0.001 for adamw."""
+    weight_decay: float | None = bounded(None, 0, 1)
+    """Applied to kernels only. By default 0.0005 for sgd and 0.05 for adamw."""
     label_smoothing: float = bounded(0.0, 0, 1)
     """Share of each target that is spread over all classes."""
     cutout: float = bounded(0.0, 0, 1)
@@ -39,11 +48,11 @@ class Config(datasets.DataConfig, command.Config):
 
 @command.command
 def run(config: Config) -> Result:
-    recipe = classifiers.Recipe(*(getattr(config, name) for name in classifiers.Recipe._fields))
+    recipe = _recipe(config)
     start, dataset = _starting_point(config)
     terminal.say(f"Training {config.model} on {dataset.description}")
     began = time.perf_counter()
-    trained = classifiers.train(start, dataset, recipe, config.seed)
+    trained = classifiers.train(start, dataset.train, recipe, config.seed)
     seconds = time.perf_counter() - began
     origin = row(
         recipe._asdict(), model=Path(config.model).name, data=dataset.name, seed=config.seed
@@ -53,7 +62,7 @@ def run(config: Config) -> Result:
     )
     figures = row(
         origin,
-        parameters=trained.parameter_count,
+        parameters=trained.weights.size,
         training_s=seconds,
         validation_accuracy=_accuracy(trained, dataset.validation),
         test_accuracy=_accuracy(trained, dataset.test),
@@ -71,18 +80,41 @@ def run(config: Config) -> Result:
     return Result([figures], [summary], {classifiers.FILE_NAME: classifiers.to_bytes(trained)})
 
 
+def _recipe(config: Config) -> classifiers.Recipe:
+    optimiser = config.optimiser or (
+        "sgd" if config.model in classifiers.ARCHITECTURES else "adamw"
+    )
+    check_choice("--optimiser", optimiser, classifiers.OPTIMISERS)
+    usual = classifiers.Recipe(
+        config.epochs, config.batch_size, optimiser, *classifiers.OPTIMISERS[optimiser]
+    )
+    return usual._replace(
+        **{n: getattr(config, n) for n in usual._fields if getattr(config, n) is not None}
+    )
+
+
 def _starting_point(config: Config) -> tuple[classifiers.Classifier, datasets.Dataset]:
     if config.model in classifiers.ARCHITECTURES:
-        dataset = datasets.load(config)
-        return classifiers.untrained(config.model, dataset, config.seed), dataset
-    if config.model not in classifiers.SHIPPED and not Path(config.model).exists():
-        known = ", ".join([*classifiers.ARCHITECTURES, *classifiers.SHIPPED])
-        raise ValueError(f"--model must be a path or one of {known}, but is {config.model!r}")
-    stored = classifiers.load(config.model)
-    dataset = datasets.load(config, stored.network.image_size)
-    if not dataset.class_names:
+        dataset = _labelled(config, datasets.Framing(config.image_size or 32))
+        shape = (config.image_size, config.width, config.small_stem)
+        return classifiers.untrained(config.model, dataset, config.seed, *shape), dataset
+    if config.width != 1 or config.small_stem is not None:
+        raise ValueError("--width and --small_stem are for fresh models only")
+    try:
+        trained = classifiers.load(config.model)
+    except FileNotFoundError as error:
+        raise ValueError(f"{error}, {', '.join(classifiers.ARCHITECTURES)}") from None
+    trained = classifiers.resized(trained, config.image_size)
+    dataset = _labelled(config, trained.preprocessing.framing)
+    start = classifiers.with_classes(trained, dataset.class_names)
+    return start, classifiers.relabel(dataset, start.class_names)
+
+
+def _labelled(config: Config, framing: datasets.Framing | None) -> datasets.Dataset:
+    dataset = datasets.load(config, framing)
+    if len(dataset.class_names) < 2:
         raise ValueError("training needs labels: put the images in a sub-folder for each class")
-    return stored, classifiers.relabel(dataset, stored.class_names)
+    return dataset
 
 
 def _accuracy(classifier: classifiers.Classifier, split: datasets.Split) -> float:

@@ -5,7 +5,8 @@ import torch
 from torch.nn import functional
 
 import attacks
-from experiments.classifiers import ARCHITECTURES, Classifier
+from experiments.classifiers import Classifier
+from experiments.classifiers.families.convnet import STAGES
 
 
 class TorchAttack:
@@ -14,24 +15,26 @@ class TorchAttack:
     def __init__(self, edge: Classifier, gate: attacks.Gate, on_gpu: bool) -> None:
         self.device = torch.device("cuda" if on_gpu else "cpu")
         torch.backends.cudnn.benchmark = True
-        self.network = edge.network
+        self.network = edge.weights.network
+        if self.network.architecture not in STAGES:
+            raise ValueError("the attack's race needs a convnet, such as cifar100-edge")
         self.threshold, self.temperature = float(gate.threshold), float(gate.temperature)
-        (folded,) = edge.model.args
+        (folded,) = edge.backbone.args
         self.head = self._tensor(folded["head"]["kernel"]).T, self._tensor(folded["head"]["bias"])
         self.convolutions = {
             name: (self.nchw(np.moveaxis(layer["kernel"], 3, 0)), self._tensor(layer["bias"]))
             for name, layer in folded.items()
             if name != "head"
         }
-        self.mean = self._tensor(edge.network.mean)[:, None, None]
-        self.std = self._tensor(edge.network.std)[:, None, None]
+        self.mean = self._tensor(edge.preprocessing.mean)[:, None, None]
+        self.std = self._tensor(edge.preprocessing.std)[:, None, None]
 
     def nchw(self, array: np.ndarray) -> torch.Tensor:
         return self._tensor(array).permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)
 
     def logits(self, images: torch.Tensor) -> torch.Tensor:
         x = (images - self.mean) / self.std
-        for stage, (_, depth) in enumerate(ARCHITECTURES[self.network.architecture]):
+        for stage, (_, depth) in enumerate(STAGES[self.network.architecture]):
             x = functional.max_pool2d(x, 2) if stage else x
             for layer in range(depth):
                 y = functional.conv2d(x, *self.convolutions[f"conv{stage}_{layer}"], padding=1)

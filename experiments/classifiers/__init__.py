@@ -1,24 +1,33 @@
-"""Image classifiers: their networks, training, calibration and files."""
+"""Image classifiers: their networks, importers, training, calibration and files."""
 
-from experiments.classifiers.classifier import Classifier, Network
-from experiments.classifiers.convnet import ARCHITECTURES
-from experiments.classifiers.deployment import calibrated, gates
-from experiments.classifiers.labels import relabel
-from experiments.classifiers.stored import FILE_NAME, SHIPPED, load, to_bytes
-from experiments.classifiers.training import Recipe, train, untrained
+from experiments.classifiers.classifier import Classifier, Preprocessing
+from experiments.classifiers.deployment import calibrated, gates, validation_images
+from experiments.classifiers.families import ARCHITECTURES
+from experiments.classifiers.labels import count_classes, relabel, reordered
+from experiments.classifiers.loading import Hints, load, resized
+from experiments.classifiers.starting_points import untrained, with_classes
+from experiments.classifiers.stored import FILE_NAME, SHIPPED, to_bytes
+from experiments.classifiers.training import OPTIMISERS, Recipe, train
 
 __all__ = [
     "ARCHITECTURES",
     "FILE_NAME",
+    "OPTIMISERS",
     "SHIPPED",
     "Classifier",
-    "Network",
+    "Hints",
+    "Preprocessing",
     "Recipe",
     "calibrated",
+    "count_classes",
     "gates",
     "load",
     "relabel",
+    "reordered",
+    "resized",
     "to_bytes",
     "train",
     "untrained",
+    "validation_images",
+    "with_classes",
 ]

@@ -1,4 +1,4 @@
-"""A trained classifier, with everything needed to deploy it."""
+"""A classifier of any origin, with everything needed to deploy it."""
 
 import dataclasses
 import functools
@@ -11,61 +11,67 @@ from jax import Array
 from jax.tree_util import Partial
 
 from experiments.batching import map_batches
-from experiments.classifiers.convnet import ConvNet
-from experiments.classifiers.layers import fold
+from experiments.classifiers.network import Network
+from experiments.datasets import Framing, Images
 
 
-class Network(NamedTuple):
-    """All that fixes the computation, apart from the weights. Calling it gives logits."""
+class Preprocessing(NamedTuple):
+    framing: Framing | None = None  # None takes images at whatever size they have.
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
 
-    architecture: str
-    classes: int
-    image_size: int
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    def inputs(self, images: Array) -> Array:
+        framed = images if self.framing is None else self.framing.batch(images)
+        return (framed - jnp.array(self.mean)) / jnp.array(self.std)
 
-    def module(self, training: bool) -> ConvNet:
-        return ConvNet(self.architecture, self.classes, training)
-
-    def preprocess(self, images: Array) -> Array:
-        """Resizes and normalises. An image that is already at size is not resampled."""
-        shape = (len(images), self.image_size, self.image_size, 3)
-        resized = jax.image.resize(images, shape, "bilinear")
-        return (resized - jnp.array(self.mean)) / jnp.array(self.std)
-
-    def initialise(self, key: Array) -> dict[str, Any]:
-        blank = jnp.zeros((1, self.image_size, self.image_size, 3))
-        return dict(self.module(training=True).init(key, blank))
-
-    def __call__(self, folded: dict[str, Any], images: Array) -> Array:
+    def __call__(self, backbone: Partial, images: Array) -> Array:
         # A GPU's default precision would let the batch size tip a decision at the threshold.
         with jax.default_matmul_precision("highest"):
-            logits = self.module(training=False).apply({"params": folded}, self.preprocess(images))
-        return jnp.asarray(logits)
+            return backbone(self.inputs(images))
+
+
+class Weights(NamedTuple):
+    """Those of a Flax network, which can be trained and stored."""
+
+    network: Network
+    variables: dict[str, Any]  # Flax's `params` and `batch_stats`.
+
+    @property
+    def size(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
 
 
 @dataclasses.dataclass(frozen=True)
 class Classifier:
-    network: Network
-    variables: dict[str, Any]  # Flax's `params` and `batch_stats`.
-    class_names: tuple[str, ...]
+    core: Weights | Partial  # Or any function from preprocessed images to logits.
+    preprocessing: Preprocessing
+    class_names: tuple[str, ...] = ()  # Empty if its file does not say.
     temperature: float = 1.0
     thresholds: dict[str, float] = dataclasses.field(default_factory=dict)  # By gate.
     origin: dict[str, Any] = dataclasses.field(default_factory=dict)  # How it was trained.
 
     @functools.cached_property
-    def model(self) -> Partial:
-        """The function from images in [0, 1] to logits, with batch norm folded away."""
-        folded = fold(self.variables["params"], self.variables["batch_stats"])
-        return Partial(self.network, jax.device_put(folded))
+    def backbone(self) -> Partial:
+        core = self.core
+        return core.network.backbone(core.variables) if isinstance(core, Weights) else core
 
     @property
-    def parameter_count(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
+    def model(self) -> Partial:
+        """The function from images in [0, 1] to logits."""
+        return Partial(self.preprocessing, self.backbone)
 
-    def logits(self, images: np.ndarray) -> np.ndarray:
+    @property
+    def weights(self) -> Weights:
+        if not isinstance(self.core, Weights):
+            raise ValueError(
+                "this needs a Flax model: a built-in or timm one, and not an ONNX file"
+            )
+        return self.core
+
+    def logits(self, images: Images) -> np.ndarray:
         """Logits for any number of 8-bit images."""
-        return map_batches(self.batch_logits, images, description="Classifying")
+        side = self.preprocessing.framing.image_size if self.preprocessing.framing else 0
+        return map_batches(self.batch_logits, images, description="Classifying", working_side=side)
 
     def batch_logits(self, images: np.ndarray) -> Array:
         """`model`, compiled."""

@@ -8,13 +8,22 @@ import attacks
 from experiments.classifiers.classifier import Classifier
 from experiments.datasets import Dataset
 
+_MOST_PIXELS = 10_000 * 64 * 64
+
+
+def validation_images(dataset: Dataset) -> int:
+    """How many of them calibration uses."""
+    count, height, width, _ = dataset.validation.images.shape
+    return min(count, max(_MOST_PIXELS // (height * width), 1000))
+
 
 def calibrated(classifier: Classifier, dataset: Dataset, offload_rate: float) -> Classifier:
     """Fitted on the validation split. Without labels the stored temperature stays."""
-    logits = jnp.asarray(classifier.logits(dataset.validation.images))
+    images, labels = dataset.validation.sample(validation_images(dataset), seed=0)
+    logits = jnp.asarray(classifier.logits(images))
     temperature = classifier.temperature
     if dataset.class_names:
-        temperature = float(attacks.fit_temperature(logits, dataset.validation.labels).temperature)
+        temperature = float(attacks.fit_temperature(logits, labels).temperature)
     thresholds = {
         name: float(attacks.fit_gate(name, logits, temperature, offload_rate).threshold)
         for name in attacks.GATES

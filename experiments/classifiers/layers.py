@@ -1,61 +1,74 @@
-"""Convolution with batch norm, in the forms that XLA runs fastest on a CPU."""
+"""The one layer that every family is built from: a convolution, with or without batch norm."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
 from jax import Array
 
-_EPSILON = 1e-5
+from experiments.classifiers.convolution import convolve, same_padding
 
 
-def _convolve(images: Array, kernel: Array) -> Array:
-    # XLA's CPU kernel is ten times slower on 3 input channels than on 4.
-    extra = -images.shape[-1] % 4
-    images = jnp.pad(images, ((0, 0), (0, 0), (0, 0), (0, extra)))
-    kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, extra), (0, 0)))
-    return jax.lax.conv_general_dilated(
-        images, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+class Style(NamedTuple):
+    """What all layers of one network share."""
 
-
-def _convolve_backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    images, kernel = inputs
-    (kernel_gradient,) = jax.linear_transpose(lambda k: _convolve(images, k), kernel)(gradient)
-    # Written as a plain convolution: inside a loop, XLA's own transpose is five times slower.
-    return _convolve(gradient, kernel[::-1, ::-1].swapaxes(2, 3)), kernel_gradient
-
-
-convolve = jax.custom_vjp(_convolve)
-"""Stride-1 convolution of NHWC images with an odd HWIO kernel, padded to keep their size."""
-convolve.defvjp(lambda *inputs: (_convolve(*inputs), inputs), _convolve_backward)
-
-
-class ConvNorm(nn.Module):
-    """A 3x3 convolution and batch norm. Outside training it expects weights from `fold`."""
-
-    features: int
     training: bool
+    width: float  # Multiplies every number of channels.
+    small_stem: bool  # Fewer strides at the start, for images of about 32 pixels.
+    tensorflow: bool  # Trained there: lopsided SAME padding, and a larger epsilon.
+
+    @property
+    def epsilon(self) -> float:
+        return 1e-3 if self.tensorflow else 1e-5
+
+    def channels(self, full_width: float) -> int:
+        return (
+            full_width
+            if self.width == 1 and isinstance(full_width, int)
+            else multiple_of_8(full_width * self.width)
+        )
+
+
+def multiple_of_8(channels: float) -> int:
+    """The nearest one, but never a tenth too few, as the MobileNet papers round."""
+    nearest = max(8, int(channels + 4) // 8 * 8)
+    return nearest + 8 * (nearest < 0.9 * channels)
+
+
+class Conv(nn.Module):
+    """Named as in timm's checkpoints. Outside training it expects weights from `fold`."""
+
+    style: Style
+    features: int
+    size: int
+    stride: int = 1
+    norm: str | None = None  # The name of its batch norm. Without one it has a bias.
+    depthwise: bool = False
+    padded: bool = True
 
     @nn.compact
     def __call__(self, images: Array) -> Array:
-        shape = (3, 3, images.shape[-1], self.features)
-        outputs = convolve(images, self.param("kernel", nn.initializers.he_normal(), shape))
-        if self.training:
-            norm = nn.BatchNorm(False, momentum=0.9, epsilon=_EPSILON, name="norm")
-            return norm(outputs)
+        shape = (self.size, self.size, 1 if self.depthwise else images.shape[-1], self.features)
+        reach, stride = self.size // 2 * self.padded, (self.stride, self.stride)
+        padding = ((reach, reach), (reach, reach))
+        if self.style.tensorflow:
+            padding = same_padding(images.shape[1:3], shape[:2], stride)
+        outputs = convolve(
+            images, self.param("kernel", nn.initializers.he_normal(), shape), stride, padding
+        )
+        if self.norm and self.style.training:
+            return nn.BatchNorm(False, momentum=0.9, epsilon=self.style.epsilon, name=self.norm)(
+                outputs
+            )
         return outputs + self.param("bias", nn.initializers.zeros, (self.features,))
 
 
-def fold(params: Mapping[str, Any], batch_stats: Mapping[str, Any]) -> dict[str, Any]:
-    """Parameters for inference: each ConvNorm's batch norm becomes part of its kernel and bias."""
-    if "norm" in params:
-        norm, stats = params["norm"], batch_stats["norm"]
-        gain = norm["scale"] / (stats["var"] + _EPSILON) ** 0.5
-        return {"kernel": params["kernel"] * gain, "bias": norm["bias"] - stats["mean"] * gain}
-    return {
-        name: fold(child, batch_stats[name]) if name in batch_stats else child
-        for name, child in params.items()
-    }
+def fold(variables: Mapping[str, Any], epsilon: float) -> dict[str, Any]:
+    """Parameters for inference: each Conv's batch norm becomes part of its kernel and bias."""
+    params = dict(variables["params"])
+    for name, norms in variables.get("batch_stats", {}).items():
+        ((norm_name, stats),) = norms.items()
+        kernel, norm = params[name]["kernel"], params[name][norm_name]
+        gain = norm["scale"] / (stats["var"] + epsilon) ** 0.5
+        params[name] = {"kernel": kernel * gain, "bias": norm["bias"] - stats["mean"] * gain}
+    return params

@@ -10,7 +10,9 @@ import safetensors
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from experiments.classifiers.classifier import Classifier, Network
+from experiments.classifiers.classifier import Classifier, Preprocessing, Weights
+from experiments.classifiers.network import Network
+from experiments.datasets import Framing
 
 FORMAT = 1
 FILE_NAME = "model.safetensors"
@@ -24,24 +26,20 @@ def as_stored(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def to_bytes(classifier: Classifier) -> bytes:
+    (network, variables), (framing, mean, std) = classifier.weights, classifier.preprocessing
+    assert framing is not None
     card = {
         "format": FORMAT,
-        "network": classifier.network._asdict(),
+        "network": network._asdict() | framing._asdict() | {"mean": mean, "std": std},
         "class_names": classifier.class_names,
         "temperature": classifier.temperature,
         "thresholds": classifier.thresholds,
         "origin": classifier.origin,
     }
-    return safetensors.numpy.save(_pack(classifier.variables), {_CARD: json.dumps(card)})
+    return safetensors.numpy.save(_pack(variables), {_CARD: json.dumps(card)})
 
 
-def load(name: str | Path) -> Classifier:
-    """A shipped model by name, a model file, or the folder that `train_classifier` wrote."""
-    path = SHIPPED.get(str(name), Path(name))
-    if path.is_dir():
-        path /= FILE_NAME
-    if not path.is_file():
-        raise FileNotFoundError(f"{path} is neither a model file nor one of {', '.join(SHIPPED)}")
+def read(path: Path) -> Classifier:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             card = json.loads((file.metadata() or {})[_CARD])
@@ -57,15 +55,16 @@ def load(name: str | Path) -> Classifier:
 
 def _assemble(card: dict[str, Any], tensors: dict[str, np.ndarray]) -> Classifier:
     fields = card["network"]
-    network = Network(**fields | {"mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
-    expected = flatten_dict(jax.eval_shape(network.initialise, jax.random.key(0)), sep="/")
+    network = Network(**{key: fields[key] for key in Network._fields if key in fields})
+    framing = Framing(**{key: fields[key] for key in Framing._fields if key in fields})
+    expected = flatten_dict(network.shapes(), sep="/")
     if jax.tree.map(np.shape, tensors) != jax.tree.map(np.shape, expected):
         raise ValueError(f"its weights do not fit {network.architecture}")
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
         raise ValueError("some of its weights are not finite")
     return Classifier(
-        network,
-        _unpack(tensors),
+        Weights(network, _unpack(tensors)),
+        Preprocessing(framing, tuple(fields["mean"]), tuple(fields["std"])),
         tuple(card["class_names"]),
         card["temperature"],
         card["thresholds"],
@@ -76,7 +75,7 @@ def _assemble(card: dict[str, Any], tensors: dict[str, np.ndarray]) -> Classifie
 def _pack(variables: dict[str, Any]) -> dict[str, np.ndarray]:
     """Kernels are nearly all of the bytes, and are kept in half precision."""
     return {
-        key: np.asarray(value, np.float16 if key.endswith("kernel") else np.float32)
+        key: np.ascontiguousarray(value, np.float16 if key.endswith("kernel") else np.float32)
         for key, value in flatten_dict(variables, sep="/").items()
     }
 

@@ -1,6 +1,16 @@
-"""The demo, CIFAR-100 and users' folders, each as training, validation and test splits."""
+"""The demo, public data sets and users' folders, each as training, validation and test splits."""
 
-from experiments.datasets.dataset import Dataset, Split
+from experiments.datasets.dataset import Batch, Dataset, Images, Split
+from experiments.datasets.framing import INTERPOLATIONS, Framing
 from experiments.datasets.sources import DataConfig, load
 
-__all__ = ["DataConfig", "Dataset", "Split", "load"]
+__all__ = [
+    "INTERPOLATIONS",
+    "Batch",
+    "DataConfig",
+    "Dataset",
+    "Framing",
+    "Images",
+    "Split",
+    "load",
+]

@@ -1,19 +1,30 @@
 """Images in three disjoint splits."""
 
 import zlib
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from experiments.datasets.framing import Framing
+from experiments.datasets.image_files import ImageFiles
+
+Images = np.ndarray | ImageFiles  # uint8 [N, H, W, 3]
+
+
+class Batch(NamedTuple):
+    images: np.ndarray
+    labels: np.ndarray
+
 
 class Split(NamedTuple):
-    images: np.ndarray  # uint8 [N, H, W, 3]
+    images: Images
     labels: np.ndarray  # int32 [N]: indices into the data set's class names.
 
-    def take(self, rows: np.ndarray) -> "Split":
-        return Split(self.images[rows], self.labels[rows])
+    def take(self, rows: np.ndarray) -> Batch:
+        return Batch(self.images[rows], self.labels[rows])
 
-    def sample(self, count: int, seed: int) -> "Split":
+    def sample(self, count: int, seed: int) -> Batch:
         """`count` images without repeats, or all of them if there are fewer."""
         return self.take(np.random.default_rng(seed).permutation(len(self.images))[:count])
 
@@ -25,15 +36,16 @@ class Dataset(NamedTuple):
     train: Split  # Weights are fitted here,
     validation: Split  # temperatures, thresholds and boundaries here,
     test: Split  # and nothing here.
+    framing: Framing | None = None  # How the pictures were resized on reading, if they were.
 
 
-def partition(split: Split, *tenths: int) -> list[Split]:
-    """Divides `split` by a checksum of each image, in shares of so many tenths.
+def partition(contents: Iterable[Any], seed: int, *tenths: int) -> list[np.ndarray]:
+    """The rows of each part, in shares of so many tenths, by a checksum of each image's bytes.
 
-    An image lands in the same part and order whatever the seed or the order of the files, and its
-    copies land with it. So a stored model's training images never reach a later validation split.
+    An image lands in the same part and order whatever the order of the files, and its copies land
+    with it. So a stored model's training images never reach a later validation split.
     """
-    checksums = np.array([zlib.crc32(image.tobytes()) for image in split.images], np.int64)
+    checksums = np.array([zlib.crc32(content, seed) for content in contents], np.int64)
     order = np.argsort(checksums, kind="stable")
     part = np.searchsorted(np.cumsum(tenths), checksums[order] % 10, side="right")
-    return [split.take(order[part == index]) for index in range(len(tenths))]
+    return [order[part == index] for index in range(len(tenths))]

@@ -20,17 +20,17 @@ _CROPS_PER_PHOTOGRAPH = (700, 200, 200)  # Training, validation, test.
 _SPLIT_OF_REGION = (0, 0, 0, 1, 2)
 
 
-def load_demo() -> Dataset:
+def load_demo(split_seed: int = 0) -> Dataset:
     from skimage import data
 
-    rng = np.random.default_rng(0)  # A data set is the same under every --seed.
+    rng = np.random.default_rng(split_seed)
     crops = [crops_by_split(getattr(data, name)(), rng) for name in PHOTOGRAPHS]
-    splits = [
+    train, validation, test = [
         Split(np.concatenate(parts), np.arange(len(parts), dtype=np.int32).repeat(len(parts[0])))
         for parts in zip(*crops, strict=True)
     ]
     description = f"{_CROP}x{_CROP} crops of {len(PHOTOGRAPHS)} photographs from scikit-image"
-    return Dataset("demo", description, PHOTOGRAPHS, *splits)
+    return Dataset("demo", description, PHOTOGRAPHS, train, validation, test)
 
 
 def crops_by_split(photograph: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:

@@ -1,56 +1,68 @@
 """A user's folder of images: one sub-folder for each class, or no labels at all."""
 
+import os
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from experiments import terminal
 from experiments.datasets.dataset import Dataset, Split, partition
+from experiments.datasets.framing import Framing
+from experiments.datasets.image_files import SUFFIXES, ImageFiles, opened
 
-MAX_BYTES = 4 * 2**30
-_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+MAX_IMAGES = 2_000_000
+MAX_SIDE = 1024
+BYTES_KEPT_IN_MEMORY = 2**29  # A folder that decodes to more is read from disk as it is needed.
 
 
-def load_folder(folder: Path, image_size: int) -> Dataset:
+def load_folder(folder: Path, framing: Framing | None, split_seed: int) -> Dataset:
+    """Square images of one size that `framing` would not shrink keep their own pixels."""
+    paths, skipped = _find(folder)
+    class_names, labels = _labels(folder, paths)
+    sizes: set[tuple[int, int]] = set()
+
+    def content(path: Path) -> bytes:
+        with opened(folder / path) as image:
+            sizes.add(image.size)
+        return (folder / path).read_bytes()
+
+    parts = partition(map(content, terminal.track(paths, "Scanning")), split_seed, 6, 2, 2)
+    side = max(map(max, sizes))
+    if sizes == {(side, side)} and side <= (framing.image_size if framing else MAX_SIDE):
+        framing = None
+    elif framing is None:
+        raise ValueError(f"the images in {folder} need resizing: give the side as --image_size")
+    reading, everything = framing or Framing(side), np.array([folder / path for path in paths])
+    splits = [Split(ImageFiles(everything[rows], reading), labels[rows]) for rows in parts]
+    if len(paths) * reading.image_size**2 * 3 <= BYTES_KEPT_IN_MEMORY:
+        terminal.say(f"Reading {len(paths):,} images")
+        splits = [Split(*split.take(np.arange(len(split.labels)))) for split in splits]
+    description = f"{len(paths):,} images from {folder}, at {reading.image_size} pixels"
+    if skipped:
+        description += f" ({skipped:,} other files skipped)"
+    return Dataset(
+        folder.resolve().name, description, class_names, splits[0], splits[1], splits[2], framing
+    )
+
+
+def _find(folder: Path) -> tuple[list[Path], int]:
+    """The images' relative paths, and how many other files there are."""
     if not folder.is_dir():
         raise FileNotFoundError(f"--images must be a folder, and {folder} is not one")
-    files = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
-    paths = [path for path in files if _is_image(path)]
+    paths: list[Path] = []
+    files = 0
+    for parent, _, names in os.walk(folder, followlinks=True):
+        files += len(names)
+        paths += filter(_is_image, (Path(parent, name).relative_to(folder) for name in names))
+        if files > MAX_IMAGES:
+            raise ValueError(f"{folder} holds more than the limit of {MAX_IMAGES:,} files")
     if not paths:
-        raise ValueError(f"{folder} holds no images ({', '.join(sorted(_SUFFIXES))})")
-    if len(paths) * image_size**2 * 3 > MAX_BYTES:
-        raise ValueError(
-            f"{len(paths):,} images of {image_size}x{image_size} pixels exceed the limit of "
-            f"{MAX_BYTES // 2**30} GiB; use fewer images or a smaller --image_size"
-        )
-    class_names, labels = _labels(folder, paths)
-    images = [read_image(folder / path, image_size) for path in terminal.track(paths, "Reading")]
-    description = f"{len(paths):,} images from {folder}, at {image_size}x{image_size} pixels"
-    if len(files) > len(paths):
-        description += f" ({len(files) - len(paths):,} other files skipped)"
-    splits = partition(Split(np.stack(images), labels), 6, 2, 2)
-    return Dataset(folder.resolve().name, description, class_names, *splits)
-
-
-def read_image(path: Path, size: int) -> np.ndarray:
-    """The picture that a viewer shows, cropped to its central square and resized."""
-    try:
-        with Image.open(path) as opened:
-            image = ImageOps.exif_transpose(opened)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read the image {path}: {error}") from None
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
-        image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise ValueError(f"{path} has 32-bit pixels of unknown range; save it with 8 or 16 bits")
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size)))
+        raise ValueError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))})")
+    return sorted(paths), files - len(paths)
 
 
 def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not any(part[0] == "." for part in path.parts)
+    return path.suffix.lower() in SUFFIXES and not any(part[0] == "." for part in path.parts)
 
 
 def _labels(folder: Path, paths: list[Path]) -> tuple[tuple[str, ...], np.ndarray]:

@@ -3,29 +3,34 @@
 import dataclasses
 from pathlib import Path
 
-from experiments.checks import check_choice, check_range
-from experiments.datasets.cifar import load_cifar100
+from experiments.checks import bounded, check_choice
 from experiments.datasets.dataset import Dataset
 from experiments.datasets.demo import load_demo
-from experiments.datasets.folder import load_folder
+from experiments.datasets.folder import MAX_SIDE, load_folder
+from experiments.datasets.framing import Framing
+from experiments.datasets.layouts import LAYOUTS
+from experiments.datasets.public import load_public
 
-MIN_IMAGES_IN_A_SPLIT = 10
+MIN_IMAGES_IN_A_SPLIT = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
     dataset: str | None = None
-    """demo or cifar100. The demo is used when no data is named."""
+    """demo, cifar10, cifar100 or tiny_imagenet. The demo is used when no data is named."""
     data_dir: Path | None = None
-    """Folder that holds the data set's official files."""
+    """Folder that holds the data set's official files. Without it they are downloaded."""
     images: Path | None = None
     """Your own images instead: a sub-folder for each class, or no labels."""
-    image_size: int | None = None
-    """Side to which --images are cropped and resized. By default the model's, or 32."""
+    image_size: int | None = bounded(None, 16, MAX_SIDE)
+    """Side of a model's input, where the model does not fix it or is being trained."""
+    split_seed: int = bounded(0, 0, 2**31 - 1)
+    """Deals the images into splits. Keep to one from a model's training to its audit."""
 
 
-def load(config: DataConfig, model_image_size: int | None = None) -> Dataset:
-    dataset = _read(config, model_image_size or 32)
+def load(config: DataConfig, framing: Framing | None = None) -> Dataset:
+    """`framing` is for a folder whose images are too large, or not square and of one size."""
+    dataset = _read(config, framing)
     for name in ("train", "validation", "test"):
         count = len(getattr(dataset, name).images)
         if count < MIN_IMAGES_IN_A_SPLIT:
@@ -36,19 +41,15 @@ def load(config: DataConfig, model_image_size: int | None = None) -> Dataset:
     return dataset
 
 
-def _read(config: DataConfig, default_size: int) -> Dataset:
+def _read(config: DataConfig, framing: Framing | None) -> Dataset:
     if config.images is not None:
         if config.dataset or config.data_dir:
             raise ValueError("pass either --images, or --dataset with --data_dir, not both")
-        size = default_size if config.image_size is None else config.image_size
-        check_range("--image_size", size, 16, 512)
-        return load_folder(Path(config.images), size)
-    if config.image_size is not None:
-        raise ValueError("--image_size applies to --images only")
+        return load_folder(Path(config.images), framing, config.split_seed)
     name = config.dataset or "demo"
-    check_choice("--dataset", name, ("demo", "cifar100"))
-    if name == "cifar100":
-        return load_cifar100(None if config.data_dir is None else Path(config.data_dir))
+    check_choice("--dataset", name, ("demo", *LAYOUTS))
+    if name != "demo":
+        return load_public(name, config.data_dir and Path(config.data_dir), config.split_seed)
     if config.data_dir is not None:
         raise ValueError("--data_dir needs the name of what it holds, such as --dataset=cifar100")
-    return load_demo()
+    return load_demo(config.split_seed)

@@ -11,6 +11,7 @@ from experiments.batching import map_batches, to_float
 from experiments.storage.results import Row, row
 
 _TRAINING_SIDE = 32
+_MOST_CROPS_OF_AN_IMAGE = 10
 
 
 def train_detector(
@@ -44,11 +45,12 @@ def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) 
 
 
 def _crops(images: np.ndarray, seed: int) -> np.ndarray:
-    """A score is a mean over positions, so a crop of a large image is enough to train on."""
+    """A score is a mean over positions, so crops of a large image are enough to train on."""
     side = min(_TRAINING_SIDE, images.shape[1])
+    each = min((images.shape[1] // side) ** 2, _MOST_CROPS_OF_AN_IMAGE)
     corners = np.random.default_rng(seed).integers(
-        images.shape[1] - side + 1, size=(len(images), 2)
+        images.shape[1] - side + 1, size=(len(images) * each, 2)
     )
     return np.stack(
-        [x[y0 : y0 + side, x0 : x0 + side] for x, (y0, x0) in zip(images, corners, strict=True)]
+        [images[n // each, y : y + side, x : x + side] for n, (y, x) in enumerate(corners)]
     )

@@ -2,14 +2,18 @@
 
 import dataclasses
 import math
+import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import simple_parsing
 
 from experiments import classifiers, datasets, terminal
+from experiments.checks import bounded, check_choice, parse_channels
 from experiments.classifiers import Classifier
 
+ROLES = ("edge", "cloud")
 # For each role, a stand-in's architecture and how many images it sees in training.
 _STAND_INS = {"edge": ("convnet-s", 12_000), "cloud": ("convnet-m", 36_000)}
 _IMAGES_FOR_CHANCE_CHECK = 200
@@ -17,61 +21,141 @@ _IMAGES_FOR_CHANCE_CHECK = 200
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelsConfig(datasets.DataConfig):
-    edge_model: str | None = None
-    """A shipped model's name or a path. By default the data set's, or one trained on the spot."""
-    cloud_model: str | None = None
-    """The same for the cloud."""
+    edge_model: Any = simple_parsing.field(default=None, type=str, metavar="str")
+    """A shipped name, timm/NAME, FILE.onnx, a trained model's path or, from Python, a function."""
+    cloud_model: Any = simple_parsing.field(default=None, type=str, metavar="str")
+    """The same. Without either model: the data set's, or two small ones trained on the spot."""
+    edge_mean: str | None = None
+    """For an ONNX file: the mean to subtract from pixels in [0, 1], as R,G,B. By default none."""
+    edge_std: str | None = None
+    """The deviation to divide by."""
+    edge_classes: str | None = None
+    """Its class names in order, between commas or in a file. By default the images' own order."""
+    cloud_mean: str | None = None
+    """As --edge_mean."""
+    cloud_std: str | None = None
+    """As --edge_std."""
+    cloud_classes: str | None = None
+    """As --edge_classes."""
+    interpolation: str = "bilinear"
+    """How ONNX models' images are resized: bilinear or bicubic."""
+    crop_fraction: float = bounded(1.0, 0.25, 1)
+    """The share of the shorter side that they see: 0.875 for Resize(256) and CenterCrop(224)."""
+    stretch: bool = False
+    """Stretch their images to a square, in place of cutting one out."""
 
 
 class Subject(NamedTuple):
-    """What is under audit. The data set's labels index the models' classes."""
+    """What is under audit. The data set's labels index the classes of both models."""
 
     dataset: datasets.Dataset
     edge: Classifier
     cloud: Classifier
-    names: dict[str, str]  # Of the models, by role.
+    facts: dict[str, Any]  # What each model is, and what was assumed about it.
 
 
 def prepare(config: ModelsConfig, seed: int) -> Subject:
-    given = {"edge": config.edge_model, "cloud": config.cloud_model}
+    check_choice("--interpolation", config.interpolation, datasets.INTERPOLATIONS)
+    sources = {role: getattr(config, f"{role}_model") for role in ROLES}
     if config.dataset == "cifar100":
-        given = {role: name or f"cifar100-{role}" for role, name in given.items()}
-    names = {role: str(name) for role, name in given.items() if name}
-    if not names:
-        return _with_stand_ins(datasets.load(config), seed)
-    for role in given.keys() - names.keys():
+        sources = {role: source or f"cifar100-{role}" for role, source in sources.items()}
+    if not any(sources.values()):
+        return _with_stand_ins(config, seed)
+    for role in (role for role in ROLES if not sources[role]):
         raise ValueError(f"--{role}_model is missing: name both models, or neither")
-    edge, cloud = classifiers.load(names["edge"]), classifiers.load(names["cloud"])
-    if edge.class_names != cloud.class_names:
-        raise ValueError(f"{names['edge']} and {names['cloud']} have different classes")
     if config.dataset is None and config.images is None:
         raise ValueError("name the images for these models, with --dataset or --images")
-    dataset = classifiers.relabel(datasets.load(config, edge.network.image_size), edge.class_names)
-    if dataset.class_names:
-        _check_above_chance(names["edge"], edge, dataset)
-        _check_above_chance(names["cloud"], cloud, dataset)
-    return Subject(dataset, edge, cloud, {role: Path(name).name for role, name in names.items()})
+    framing = datasets.Framing(
+        config.image_size or 0, config.interpolation, config.crop_fraction, config.stretch
+    )
+    models = {role: _load(config, role, source, framing) for role, source in sources.items()}
+    # Pictures are read for the model with the larger input, so that neither sees them blurred.
+    framings = [model.preprocessing.framing or framing for model in models.values()]
+    largest = max(framings, key=lambda each: each.image_size)
+    dataset = datasets.load(config, largest if largest.image_size else None)
+    facts: dict[str, Any] = {}
+    for role, source in sources.items():
+        model = _named(role, models[role], dataset)
+        facts |= {
+            f"{role}_model": getattr(source, "__name__", "a function")
+            if callable(source)
+            else Path(source).name,
+            f"{role}_input": _describe(model, classes_assumed=not models[role].class_names),
+        }
+        # A picture that was cut to its centre on reading must not be cut again.
+        models[role] = classifiers.resized(model) if dataset.framing else model
+    models["cloud"] = classifiers.reordered(models["cloud"], models["edge"].class_names)
+    dataset = classifiers.relabel(dataset, models["edge"].class_names)
+    for role in ROLES if dataset.class_names else ():
+        _check_above_chance(role, models[role], dataset)
+    return Subject(dataset, models["edge"], models["cloud"], facts)
 
 
-def _with_stand_ins(dataset: datasets.Dataset, seed: int) -> Subject:
-    if not dataset.class_names:
+def _load(config: ModelsConfig, role: str, source: Any, framing: datasets.Framing) -> Classifier:
+    mean, std = (
+        parse_channels(f"--{role}_{n}", getattr(config, f"{role}_{n}")) for n in ("mean", "std")
+    )
+    if std and min(std) <= 0:
+        raise ValueError(f"--{role}_std must be above 0")
+    model, listed = (
+        classifiers.load(source, classifiers.Hints(mean, std, framing)),
+        getattr(config, f"{role}_classes"),
+    )
+    if listed is None:
+        return model
+    inline = "," in str(listed)
+    lines = [] if inline else Path(listed).read_text(encoding="utf-8-sig").strip().splitlines()
+    names = [
+        name.strip()
+        for name in (lines if len(lines) > 1 else re.split("[,;\t]", "".join(lines) or listed))
+    ]
+    return dataclasses.replace(model, class_names=tuple(filter(None, names)))
+
+
+def _named(role: str, model: Classifier, dataset: datasets.Dataset) -> Classifier:
+    """`model` with a name for each output: its own, the images' classes in order, or numbers."""
+    count = classifiers.count_classes(model, dataset.test.images.shape[1:])
+    names = model.class_names or dataset.class_names or tuple(map(str, range(count)))
+    if len(names) != count:
+        raise ValueError(
+            f"the {role} model has {count} outputs, but there are {len(names)} class names; "
+            f"list its classes in order with --{role}_classes"
+        )
+    return dataclasses.replace(model, class_names=names)
+
+
+def _describe(model: Classifier, classes_assumed: bool) -> str:
+    framing, mean, std = model.preprocessing
+    parts = [f"mean {mean}", f"deviation {std}"]
+    if framing:
+        shape = "stretched" if framing.stretch else f"central {framing.crop_fraction:.1%}"
+        parts.insert(0, f"{framing.image_size} pixels ({framing.interpolation}, {shape})")
+    order = "assumed to be " if classes_assumed else ""
+    return f"{', '.join(parts)}; classes {order}{', '.join(model.class_names[:3])} and so on"
+
+
+def _with_stand_ins(config: ModelsConfig, seed: int) -> Subject:
+    dataset = datasets.load(config, datasets.Framing(config.image_size or 32))
+    if len(dataset.class_names) < 2:
         raise ValueError("images without labels need --edge_model and --cloud_model")
-    models, names = [], {}
+    models, facts = [], {}
     for role, (architecture, images_seen) in _STAND_INS.items():
         terminal.say(f"Training a small {role} model, as none was given")
         recipe = classifiers.Recipe(math.ceil(images_seen / len(dataset.train.images)), 64)
         start = classifiers.untrained(architecture, dataset, seed)
-        models.append(classifiers.train(start, dataset, recipe, seed))
-        names[role] = f"{architecture}, trained for this audit"
-    return Subject(dataset, models[0], models[1], names)
+        models.append(classifiers.train(start, dataset.train, recipe, seed))
+        facts[f"{role}_model"] = f"{architecture}, trained for this audit"
+        facts[f"{role}_input"] = _describe(models[-1], classes_assumed=False)
+    return Subject(dataset, models[0], models[1], facts)
 
 
-def _check_above_chance(name: str, classifier: Classifier, dataset: datasets.Dataset) -> None:
+def _check_above_chance(role: str, model: Classifier, dataset: datasets.Dataset) -> None:
     split = dataset.validation.sample(_IMAGES_FOR_CHANCE_CHECK, seed=0)
-    accuracy = np.mean(classifier.logits(split.images).argmax(axis=1) == split.labels)
-    chance = 1 / len(classifier.class_names)
-    if accuracy < chance + 0.05 * (1 - chance):
+    accuracy = np.mean(model.logits(split.images).argmax(axis=1) == split.labels)
+    chance = 1 / len(model.class_names)
+    if accuracy < chance + 0.1 * (1 - chance):
         raise ValueError(
-            f"{name} is right on {accuracy:.1%} of the clean images, and chance is {chance:.1%}; "
-            "the likely cause is wrong labels, or a model trained on other images"
+            f"the {role} model is right on {accuracy:.1%} of the clean images, and chance is "
+            f"{chance:.1%}; the likely cause is a wrong --{role}_mean, --{role}_std or "
+            f"--{role}_classes, or a model that learned other images"
         )

@@ -53,7 +53,7 @@ def save(result: Result, command: str, config: Any, folder: Path, overwrite: boo
     document = {
         "format": FORMAT,
         "command": command,
-        "config": row(dataclasses.asdict(config)),
+        "config": row(vars(config)),
         "versions": versions(),
         "rows": result.rows,
     }
@@ -109,6 +109,8 @@ def _refuse_to_replace(paths: list[Path], overwrite: bool, kept_in: Path | None 
 
 
 def _plain(value: Any) -> Any:
+    if callable(value):
+        return getattr(value, "__name__", type(value).__name__)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, jax.Array | np.ndarray | np.generic):

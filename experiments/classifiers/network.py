@@ -1,0 +1,52 @@
+"""A Flax classifier of any family."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from experiments.classifiers.families import FAMILIES
+from experiments.classifiers.layers import Style, fold
+
+HEAD = "head"
+
+
+class Network(NamedTuple):
+    """All that fixes the computation, apart from the weights."""
+
+    architecture: str  # One of FAMILIES, after `tf_` if it was trained in TensorFlow.
+    classes: int
+    width: float = 1.0
+    small_stem: bool = False
+
+    def module(self, training: bool) -> "_Module":
+        style = Style(training, self.width, self.small_stem, self.architecture.startswith("tf_"))
+        return _Module(self.architecture.removeprefix("tf_"), self.classes, style)
+
+    def initialise(self, key: Array) -> dict[str, Any]:
+        return dict(self.module(training=True).init(key, jnp.zeros((1, 32, 32, 3))))
+
+    def shapes(self) -> dict[str, Any]:
+        return jax.eval_shape(self.initialise, jax.random.key(0))
+
+    def backbone(self, variables: Mapping[str, Any]) -> Partial:
+        """The function from normalised images to logits, with batch norm folded away."""
+        return Partial(self, jax.device_put(fold(variables, self.module(False).style.epsilon)))
+
+    def __call__(self, folded: dict[str, Any], inputs: Array) -> Array:
+        return jnp.asarray(self.module(training=False).apply({"params": folded}, inputs))
+
+
+class _Module(nn.Module):
+    architecture: str
+    classes: int
+    style: Style
+
+    @nn.compact
+    def __call__(self, inputs: Array) -> Array:
+        features = FAMILIES[self.architecture](self.architecture, self.style, inputs)
+        return nn.Dense(self.classes, name=HEAD)(features)

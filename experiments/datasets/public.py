@@ -1,0 +1,91 @@
+"""CIFAR and Tiny ImageNet through tensorflow-datasets, downloaded or from a local copy."""
+
+import contextlib
+import hashlib
+import io
+import sys
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from experiments import terminal
+from experiments.datasets.dataset import Batch, Dataset, Split, partition
+from experiments.datasets.layouts import LAYOUTS, Layout
+
+_PROBE_TIMEOUT_S = 5
+
+
+def load_public(name: str, data_dir: Path | None, split_seed: int) -> Dataset:
+    """`data_dir` is the unpacked archive, or the folder that holds it."""
+    layout = LAYOUTS[name]
+    folder = None if data_dir is None else _find(layout, data_dir)
+    cache = platformdirs.user_cache_path("offgate") / "tfds" / f"{name}-{_fingerprint(folder)}"
+    from filelock import FileLock
+
+    from experiments.datasets.tfds_builder import OffgateImages
+
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache / "lock"):
+        with contextlib.redirect_stderr(io.StringIO()):  # It warns that nothing is prepared yet.
+            builder = OffgateImages(layout, folder, cache)
+        if not builder.is_prepared():
+            if folder is None:
+                _check_reachable(layout)
+            terminal.say(f"Preparing {layout.credit}, once, from {folder or layout.url}")
+            # Of TFDS's many bars and notes, only those of a download are worth showing.
+            bars = contextlib.redirect_stderr(io.StringIO() if folder else sys.stderr)
+            with bars, contextlib.redirect_stdout(io.StringIO()):
+                builder.download_and_prepare()
+
+    def splits(official: str, *tenths: int) -> list[Split]:
+        source = builder.as_data_source(official)
+        batches = [source[index] for index in range(len(source))]
+        whole = Split(*(np.concatenate([batch[key] for batch in batches]) for key in Batch._fields))
+        del batches
+        return [
+            Split(*whole.take(rows))
+            for rows in partition(np.asarray(whole.images), split_seed, *tenths)
+        ]
+
+    (train, validation), (test,) = splits("train", 9, 1), splits("test", 10)
+    return Dataset(
+        name, layout.credit, tuple(builder.info.metadata["class_names"]), train, validation, test
+    )
+
+
+def _find(layout: Layout, data_dir: Path) -> Path:
+    for folder in (data_dir / layout.folder, data_dir):
+        if (folder / layout.names_file).is_file():
+            return folder.resolve()
+    raise FileNotFoundError(
+        f"{data_dir} holds no {layout.folder}/{layout.names_file}; {_advice(layout)}"
+    )
+
+
+def _fingerprint(folder: Path | None) -> str:
+    """Changes when a local copy does, so that a stale preparation is never read."""
+    if folder is None:
+        return "downloaded"
+    files = [
+        (str(path), path.stat().st_size, path.stat().st_mtime_ns)
+        for path in sorted(folder.rglob("*"))
+    ]
+    return hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+
+
+def _check_reachable(layout: Layout) -> None:
+    """Offline, TFDS would keep trying for minutes."""
+    try:
+        urllib.request.urlopen(
+            urllib.request.Request(layout.url, method="HEAD"), timeout=_PROBE_TIMEOUT_S
+        ).close()
+    except OSError as error:
+        raise ConnectionError(
+            f"cannot download {layout.credit}: {error}; {_advice(layout)}"
+        ) from None
+
+
+def _advice(layout: Layout) -> str:
+    return f"unpack {layout.url} and pass the folder that holds {layout.folder}/ as --data_dir"
