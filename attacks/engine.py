@@ -84,10 +84,10 @@ def run(
         chex.assert_shape(labels, (len(images),))
     count, on_cpu = len(images), jax.default_backend() == "cpu"
     # On a CPU a small pool stays in cache and wastes little on the last hard images.
-    slots = min(count, pool_size or (8 if on_cpu else 512))
+    slots = min(count, pool_size or (8 if on_cpu else 256))
     attack = dataclasses.replace(attack, objective=as_pytree(attack.objective))
     work = (images, None if labels is None else jnp.asarray(labels), jnp.arange(count))
-    cores = min(os.cpu_count() or 1, count // (4 * slots))
+    cores = min(os.cpu_count() or 1, count // slots)
     if not on_cpu or cores < 2 or get_opaque_trace_state() != _untraced():
         return _run(attack, key, *work, slots)
 

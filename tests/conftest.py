@@ -10,10 +10,17 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     if "OFFGATE_TEST_DATA" not in os.environ:
-        pytest.skip("set OFFGATE_TEST_DATA to a folder with cifar-100-binary/ and edgeboost/")
+        pytest.skip("set OFFGATE_TEST_DATA to the folder that docs/development.md describes")
     return Path(os.environ["OFFGATE_TEST_DATA"])
 
 

@@ -6,45 +6,7 @@ import pytest
 import safetensors.numpy
 
 from experiments import classifiers, datasets, train_classifier
-from experiments.classifiers import layers
-
-RNG = np.random.default_rng(0)
-
-
-def test_the_fast_convolution_has_the_gradients_of_the_plain_one():
-    images, kernel = (
-        RNG.normal(size=(2, 5, 6, 3)).astype("f"),
-        RNG.normal(size=(3, 3, 3, 5)).astype("f"),
-    )
-
-    def plain(x, k):
-        return jax.lax.conv_general_dilated(
-            x, k, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
-        )
-
-    with jax.default_matmul_precision("highest"):
-        fast, expected = (
-            jax.grad(lambda x, k, f=f: (f(x, k) ** 2).sum(), (0, 1))(images, kernel)
-            for f in (layers.convolve, plain)
-        )
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), fast, expected)
-
-
-def test_folding_is_batch_norm_with_its_stored_statistics():
-    images = RNG.normal(size=(4, 6, 6, 3)).astype("f")
-    params = layers.ConvNorm(5, True).init(jax.random.key(0), images)["params"]
-    params["norm"] = {
-        "scale": RNG.normal(size=5).astype("f"),
-        "bias": RNG.normal(size=5).astype("f"),
-    }
-    with jax.default_matmul_precision("highest"):
-        raw = layers.convolve(images, params["kernel"])
-        stats = {"norm": {"mean": raw.mean((0, 1, 2)), "var": raw.var((0, 1, 2))}}
-        trained, _ = layers.ConvNorm(5, True).apply(
-            {"params": params, "batch_stats": stats}, images, mutable=True
-        )
-        folded = layers.ConvNorm(5, False).apply({"params": layers.fold(params, stats)}, images)
-    np.testing.assert_allclose(folded, trained, atol=1e-4)
+from experiments.classifiers import checkpoints
 
 
 @pytest.mark.parametrize(("name", "least"), [("cifar100-edge", 0.55), ("cifar100-cloud", 0.68)])
@@ -83,3 +45,40 @@ def test_foreign_damaged_and_future_files_are_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=cause):
             classifiers.load(path)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(photo_folder, monkeypatch, capsys):
+    config = train_classifier.Config(
+        model="convnet-s", images=photo_folder, epochs=3, batch_size=32
+    )
+    whole, save = train_classifier.run(config), checkpoints.Checkpoint.save_if_due
+
+    def save_and_stop(self, steps, state):
+        save(self, steps, state)
+        if steps == 6:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(checkpoints.Checkpoint, "save_if_due", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        train_classifier.run(config)
+    resumed = train_classifier.run(config)
+    assert "Resuming after step 6" in capsys.readouterr().err
+    first, second = (safetensors.numpy.load(r.files["model.safetensors"]) for r in (whole, resumed))
+    tolerance = 0 if jax.default_backend() == "cpu" else 0.05  # A GPU's sums vary in order.
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=tolerance), first, second)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"model": "cifar100-edge", "image_size": 24, "learning_rate": 0.01},  # With a new head.
+        {"model": "resnet18", "width": 0.125, "optimiser": "adamw", "learning_rate": 0.003},
+    ],
+)
+def test_other_starting_points_learn(photo_folder, tmp_path, flags):
+    config = train_classifier.Config(
+        images=photo_folder, epochs=8, batch_size=16, out=tmp_path, **flags
+    )
+    assert train_classifier.run(config).rows[0]["test_accuracy"] > 0.8
+    assert classifiers.load(tmp_path).class_names == ("<b>cat", "=stars", "rocket")

@@ -79,7 +79,7 @@ def test_a_clash_found_on_saving_loses_neither_file(tmp_path):
         (["simulate", "--policy=best"], "unknown policy"),
         (["simulate", "--duration_s=1e8"], "exceeds the limit"),
         (["calibrate", "--scores=missing.npy"], "missing.npy"),
-        (["audit", "--dataset=cifar100"], "--data_dir"),
+        (["audit", "--dataset=cifar100", "--data_dir=."], "unpack"),
         (["audit", "--epsilon=0.5/255"], "under 1/255"),
     ],
 )

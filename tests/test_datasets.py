@@ -1,11 +1,20 @@
+import functools
+import hashlib
+import http.server
+import shutil
+import sys
+import threading
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from experiments import classifiers, datasets
-from experiments.datasets import demo, folder
+from experiments.datasets import demo, folder, image_files, layouts
 
 RNG = np.random.default_rng(0)
+FRAMING = datasets.Framing(16)
 
 
 def test_the_demos_splits_share_no_pixel():
@@ -32,7 +41,7 @@ def test_cifar_is_read_by_its_format_and_split_alike_in_any_order(tmp_path):
     for split in ("train", "validation", "test"):
         np.testing.assert_array_equal(getattr(one, split).images, getattr(other, split).images)
     assert len(one.train.images) + len(one.validation.images) == 300
-    image, label = one.test.take(0)
+    image, label = one.test.images[0], one.test.labels[0]
     (record,) = [r for r in records if (r[2:34] == image[0, :, 0]).all()]
     assert (label, image[3, 5, 2]) == (record[1], record[2 + 2 * 1024 + 3 * 32 + 5])
 
@@ -54,9 +63,11 @@ def test_images_are_read_as_a_viewer_shows_them(tmp_path):
     Image.fromarray(grey).convert("P").save(tmp_path / "palette.png")
     Image.fromarray(grey).convert("CMYK").save(tmp_path / "print.tif")
     for path in tmp_path.iterdir():
-        np.testing.assert_array_equal(folder.read_image(path, 16), np.dstack([grey] * 3), path.name)
+        np.testing.assert_array_equal(
+            image_files.read_image(path, FRAMING), np.dstack([grey] * 3), path.name
+        )
     Image.new("RGBA", (40, 20), (9, 9, 9, 0)).save(tmp_path / "clear.png")
-    assert (folder.read_image(tmp_path / "clear.png", 16) == 255).all()
+    assert (image_files.read_image(tmp_path / "clear.png", FRAMING) == 255).all()
 
 
 def test_a_damaged_image_is_named(tmp_path):
@@ -71,3 +82,81 @@ def test_classes_are_matched_by_name(photo_folder):
     np.testing.assert_array_equal(matched.test.labels, np.array([2, 3, 0])[loaded.test.labels])
     with pytest.raises(ValueError, match="'=stars', which the model does not know"):
         classifiers.relabel(loaded, ["rocket", "<b>cat"])
+
+
+def test_a_changed_local_copy_is_read_afresh_and_without_tensorflow(tmp_path):
+    records = RNG.integers(0, 99, (320, 3074), dtype=np.uint8)
+    config = write_cifar(tmp_path / "a", records)
+    before = datasets.load(config).test.labels
+    records[:, 1] += 1
+    records[300:].tofile(tmp_path / "a/test.bin")
+    np.testing.assert_array_equal(datasets.load(config).test.labels, before + 1)
+    assert "tensorflow" not in sys.modules
+
+
+def test_a_download_is_kept_and_a_failed_one_says_what_to_put_where(tmp_path, monkeypatch):
+    write_cifar(tmp_path / "cifar-100-binary", RNG.integers(0, 100, (320, 3074), dtype=np.uint8))
+    archive = Path(
+        shutil.make_archive(tmp_path / "c", "gztar", tmp_path, "cifar-100-binary")
+    ).read_bytes()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    server = http.server.HTTPServer(("127.0.0.1", 0), handler)
+    url, checksum = (
+        f"http://127.0.0.1:{server.server_port}/c.tar.gz",
+        (len(archive), hashlib.sha256(archive).hexdigest()),
+    )
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name in ("cifar10", "cifar100"):
+        monkeypatch.setitem(
+            layouts.LAYOUTS, name, layouts.LAYOUTS[name]._replace(url=url, checksum=checksum)
+        )
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        downloaded = datasets.load(datasets.DataConfig(dataset="cifar100"))
+    finally:
+        server.shutdown()
+        server.server_close()
+    kept = datasets.load(datasets.DataConfig(dataset="cifar100"))
+    assert len(kept.test.images) == 20 and kept.class_names == downloaded.class_names
+    with pytest.raises(ConnectionError, match="holds cifar-10-batches-bin/ as --data_dir"):
+        datasets.load(datasets.DataConfig(dataset="cifar10"))
+
+
+def test_cifar10_and_tiny_imagenet_agree_with_their_files(data_dir):
+    cifar = datasets.load(datasets.DataConfig(dataset="cifar10", data_dir=data_dir))
+    record = np.fromfile(data_dir / "cifar-10-batches-bin/test_batch.bin", np.uint8, 3073)
+    found = (cifar.test.images == record[1:].reshape(3, 32, 32).transpose(1, 2, 0)).all((1, 2, 3))
+    assert cifar.test.labels[found].tolist() == [record[0]] and cifar.class_names[3] == "cat"
+
+    tiny = datasets.load(datasets.DataConfig(dataset="tiny_imagenet", data_dir=data_dir))
+    first = Image.open(data_dir / "tiny-imagenet-200/val/images/val_0.JPEG").convert("RGB")
+    (label,) = tiny.test.labels[(tiny.test.images == np.asarray(first)).all((1, 2, 3))]
+    assert (tiny.class_names[label], len(tiny.class_names)) == ("n03444034", 200)
+
+
+def test_a_streamed_folder_is_the_same_and_splits_follow_their_seed(
+    photo_folder, tmp_path, monkeypatch
+):
+    shutil.copytree(photo_folder, tmp_path / "a")
+    Image.new("L", (50, 20)).save(tmp_path / "a/rocket/wide.JPG")
+    for stray in ("notes.txt", "rocket/._wide.JPG"):
+        (tmp_path / "a" / stray).write_text("no image")
+    config = datasets.DataConfig(images=tmp_path / "a")
+    kept = datasets.load(config, FRAMING)
+    monkeypatch.setattr(folder, "BYTES_KEPT_IN_MEMORY", 0)
+    streamed = datasets.load(config, FRAMING)
+    assert (
+        isinstance(streamed.train.images, image_files.ImageFiles)
+        and "2 other files" in kept.description
+    )
+    np.testing.assert_array_equal(
+        streamed.train.sample(500, 1).images, kept.train.sample(500, 1).images
+    )
+    files = [
+        set(split.images.paths) for split in (streamed.train, streamed.validation, streamed.test)
+    ]
+    assert len(set.union(*files)) == sum(map(len, files)) == 241
+    other = datasets.load(datasets.DataConfig(images=tmp_path / "a", split_seed=1), FRAMING)
+    assert len(files[2] & set(other.test.images.paths)) < len(files[2]) / 2
+    with pytest.raises(ValueError, match="--image_size"):
+        datasets.load(config)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+import attacks
 from experiments import classifiers, terminal
 from experiments.benchmarks.timing import timed
 from experiments.reports.tables import Column, Table, table
@@ -24,7 +26,7 @@ FAMILIES = (
     "tf_efficientnetv2_s",
     "tf_efficientnetv2_l",
 )
-_SIDE = 224
+_SIDE, _STEPS = 224, 10
 
 
 def twins(architecture: str, side: int) -> tuple[Any, classifiers.Classifier]:
@@ -59,6 +61,8 @@ def race(seed: int, repeats: int) -> tuple[list[Row], list[str | Table]]:
         Column("PyTorch, ms an image", "peer_ms", ".2f"),
         Column("offgate", "our_ms", ".2f"),
         Column("Times PyTorch", "speedup", ".2f"),
+        Column("As a step of PGD", "step_ms", ".2f"),
+        Column("Times PyTorch", "step_speedup", ".2f"),
         Column("First call, s", "first_s", ".1f"),
     )
     return rows, [table(rows, *columns)]
@@ -86,7 +90,15 @@ def _race(architecture: str, images: np.ndarray, device: str, repeats: int) -> R
         raise ValueError(
             f"the racers' gradients of {architecture} correlate by only {agreement:.3f}"
         )
+    # The whole step, as attacks take it: memory is reused, and each core has its own images.
+    attack, labels = attacks.pgd(classifier.model, 8 / 255, _STEPS), np.zeros(len(images), int)
+    pool_size = len(images) if device == "cuda" else max(1, len(images) // (os.cpu_count() or 1))
+    steps = timed(
+        functools.partial(attacks.run, attack, jax.random.key(0), images, labels, pool_size), 1
+    )
     return row(
+        step_ms=1000 * steps.wall_s / _STEPS / len(images),
+        step_speedup=theirs.wall_s * _STEPS / steps.wall_s,
         racer=architecture,
         peer_ms=1000 * theirs.wall_s / len(images),
         our_ms=1000 * ours.wall_s / len(images),

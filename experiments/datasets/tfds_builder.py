@@ -1,5 +1,6 @@
 """A tensorflow-datasets builder that needs no TensorFlow, which the stock ones do."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,11 +47,22 @@ class OffgateImages(tfds.core.GeneratorBasedBuilder):
         )
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
-        folder = self.folder or Path(
-            dl_manager.download_and_extract(self.layout.url), self.layout.folder
-        )
+        folder = self.folder or self._download(dl_manager)
         self.info.metadata["class_names"] = self.layout.class_names(folder)
         return {split: self._generate_examples(folder, split) for split in ("train", "test")}
+
+    def _download(self, manager: tfds.download.DownloadManager) -> Path:
+        try:
+            archive = manager.download(self.layout.url)
+        except Exception as error:  # TFDS's errors, such as a wrong checksum, share no base.
+            raise ConnectionError(f"cannot download {self.layout.url}: {error}") from None
+        # TFDS's own unpacking needs TensorFlow. The URL, unlike its file, ends in the format.
+        unpacked = Path(archive).parent / "unpacked"
+        if self.layout.url.endswith(".zip"):
+            shutil.unpack_archive(archive, unpacked, "zip")
+        else:
+            shutil.unpack_archive(archive, unpacked, "gztar", filter="data")
+        return unpacked / self.layout.folder
 
     def _generate_examples(self, folder: Path, split: str) -> Iterator[tuple[int, dict]]:
         for key, (images, labels) in enumerate(self.layout.read(folder, split)):

@@ -1,0 +1,45 @@
+"""Winograd's F(4x4, 3x3) (Lavin and Gray, 2016): a quarter of the multiplications."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from experiments.classifiers.convolution.windows import resized, taps
+
+
+def _transforms() -> tuple[np.ndarray, ...]:
+    """For tiles, kernels and products in two dimensions: Toom-Cook at 0, ±1, ±2 and infinity."""
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander([0, 1, -1, 2, -2], terms, increasing=True), np.eye(terms)[-1]])
+
+    matrices = (np.linalg.inv(evaluation(6)).T, evaluation(3), evaluation(4).T)
+    return tuple(np.kron(matrix, matrix).astype(np.float32) for matrix in matrices)
+
+
+_TILE, _KERNEL, _PRODUCT = _transforms()
+
+
+def pays(images: Array, kernel: Array) -> bool:
+    """Where it was measured to win: its transforms must be shared widely, and stay in cache."""
+    inputs, outputs = kernel.shape[2:]
+    wide = min(inputs, outputs) >= 48 and inputs * outputs >= 96 * 96
+    return kernel.shape[:2] == (3, 3) and wide and 28 <= images.shape[1] <= 112
+
+
+def winograd(padded: Array, kernel: Array) -> Array:
+    """Has no gradient of its own."""
+    transformed = jnp.matmul(_KERNEL, kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
+    return jax.vmap(_one_image, (0, None))(padded, transformed)
+
+
+@jax.custom_batching.sequential_vmap
+def _one_image(padded: Array, kernel: Array) -> Array:
+    height, width = (side - 2 for side in padded.shape[:2])
+    rows, columns = -(-height // 4), -(-width // 4)
+    whole_tiles = resized(padded[None], (4 * rows + 2, 4 * columns + 2))
+    tiles = jnp.matmul(_TILE, jnp.stack(taps(whole_tiles, (6, 6), (4, 4))).reshape(36, -1))
+    products = tiles.reshape(36, rows * columns, -1) @ kernel
+    outputs = jnp.matmul(_PRODUCT, products.reshape(36, -1)).reshape(4, 4, rows, columns, -1)
+    return outputs.transpose(2, 0, 3, 1, 4).reshape(4 * rows, 4 * columns, -1)[:height, :width]
