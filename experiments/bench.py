@@ -22,8 +22,8 @@ _PEERS = {"queue": ("ciw", "simpy"), "attack": ("torch",), "models": ("timm", "t
 class Config(ModelsConfig, command.Config):
     """Flags of offgate bench."""
 
-    suite: str = "all"
-    """queue, attack, models or all."""
+    suite: str = "queue,attack"
+    """queue, attack or models, between commas, or all. The models suite needs timm too."""
     repeats: int = bounded(5, 1)
     """Timed calls after the first. The median counts."""
     test_images: int = bounded(1000, 10)
@@ -34,12 +34,12 @@ class Config(ModelsConfig, command.Config):
 
 @command.command
 def run(config: Config) -> Result:
-    check_choice("--suite", config.suite, (*_PEERS, "all"))
-    suites = list(_PEERS) if config.suite == "all" else [config.suite]
+    suites = list(_PEERS) if config.suite == "all" else config.suite.split(",")
     for suite in suites:
+        check_choice("--suite", suite, _PEERS)
         for peer in _PEERS[suite]:
             if importlib.util.find_spec(peer) is None:
-                raise ValueError(f"the {suite} suite needs {peer}: pip install '.[bench]'")
+                raise ValueError(f"the {suite} suite needs {peer}: pip install {peer}")
     result = Result([], [])
     for suite in suites:
         if suite == "queue":

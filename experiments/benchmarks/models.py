@@ -51,7 +51,7 @@ def twins(architecture: str, side: int) -> tuple[Any, classifiers.Classifier]:
 
 def race(seed: int, repeats: int) -> tuple[list[Row], list[str | Table]]:
     on_gpu = jax.default_backend() == "gpu"
-    images = np.random.default_rng(seed).random((64 if on_gpu else 8, _SIDE, _SIDE, 3), np.float32)
+    images = np.random.default_rng(seed).random((32 if on_gpu else 8, _SIDE, _SIDE, 3), np.float32)
     rows = [
         _race(architecture, images, "cuda" if on_gpu else "cpu", repeats)
         for architecture in FAMILIES
@@ -72,6 +72,8 @@ def _race(architecture: str, images: np.ndarray, device: str, repeats: int) -> R
     import torch
 
     terminal.say(f"Timing {architecture}")
+    torch.backends.cudnn.benchmark = True
+    torch.cuda.empty_cache()  # The two sides share a GPU's memory.
     peer, classifier = twins(architecture, _SIDE)
     peer = peer.to(device, memory_format=torch.channels_last)
     peer_images = torch.tensor(images, device=device).permute(0, 3, 1, 2).requires_grad_()
@@ -83,6 +85,9 @@ def _race(architecture: str, images: np.ndarray, device: str, repeats: int) -> R
 
     gradient = functools.partial(_gradient, jax.device_put(images), classifier.model)
     theirs, ours = timed(peer_gradient, repeats), timed(gradient, repeats)
+    # At a GPU's usual precision, a deep random network's gradient is mostly rounding error.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        theirs = theirs._replace(output=peer_gradient())
     agreement = np.corrcoef(theirs.output.permute(0, 2, 3, 1).cpu().flatten(), ours.output.ravel())[
         0, 1
     ]

@@ -28,8 +28,7 @@ def load_public(name: str, data_dir: Path | None, split_seed: int) -> Dataset:
 
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / "lock"):
-        with contextlib.redirect_stderr(io.StringIO()):  # It warns that nothing is prepared yet.
-            builder = OffgateImages(layout, folder, cache)
+        builder = OffgateImages(layout, folder, cache)
         if not builder.is_prepared():
             if folder is None:
                 _check_reachable(layout)

@@ -1,5 +1,6 @@
 """A tensorflow-datasets builder that needs no TensorFlow, which the stock ones do."""
 
+import logging
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from experiments.datasets.layouts import LAYOUTS, Layout
+
+# TFDS warns that a data set is not prepared yet, just before it is.
+logging.getLogger("absl").addFilter(
+    lambda record: "no dataset_info.json" not in record.getMessage()
+)
 
 
 class OffgateImages(tfds.core.GeneratorBasedBuilder):
