@@ -17,7 +17,7 @@ def relabel(dataset: Dataset, class_names: Sequence[str]) -> Dataset:
     """`dataset` with labels that index `class_names`. An unlabelled one is left as it is."""
     if not dataset.class_names:
         return dataset
-    mapping = _positions(dataset.class_names, class_names, "the images have")
+    mapping = _positions(dataset.class_names, class_names, "the images have", "the model")
     splits: dict[str, Any] = {
         name: Split(getattr(dataset, name).images, mapping[getattr(dataset, name).labels])
         for name in ("train", "validation", "test")
@@ -46,7 +46,9 @@ def reordered(classifier: Classifier, class_names: Sequence[str]) -> Classifier:
         raise ValueError(
             f"the models have {len(class_names)} and {len(classifier.class_names)} classes"
         )
-    columns = _positions(class_names, classifier.class_names, "the edge model has")
+    columns = _positions(
+        class_names, classifier.class_names, "the edge model has", "the cloud model"
+    )
     core = Partial(_take_columns, classifier.backbone, columns)
     return dataclasses.replace(classifier, core=core, class_names=tuple(class_names))
 
@@ -55,13 +57,13 @@ def _take_columns(backbone: Partial, columns: Array, inputs: Array) -> Array:
     return backbone(inputs)[:, columns]
 
 
-def _positions(wanted: Sequence[str], known: Sequence[str], who_has: str) -> np.ndarray:
+def _positions(wanted: Sequence[str], known: Sequence[str], who_has: str, model: str) -> np.ndarray:
     loosely = {_fold(name): index for index, name in enumerate(known)}
     exactly = {name: index for index, name in enumerate(known)}
     positions = [exactly.get(name, loosely.get(_fold(name))) for name in wanted]
     if None in positions:
         raise ValueError(
-            f"{who_has} the class {wanted[positions.index(None)]!r}, which the model does not "
+            f"{who_has} the class {wanted[positions.index(None)]!r}, which {model} does not "
             f"know; its {len(known)} classes begin {list(known[:5])}"
         )
     return np.array(positions, np.int32)
