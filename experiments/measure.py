@@ -1,6 +1,6 @@
 """Time a model on this machine, and write the service times that simulate, plan and audit read.
 
-Example: offgate measure --model=cifar100-cloud --batch_sizes=1,4,16    (about 15 s on two cores)
+Example: offgate measure --model=cifar100-cloud --batch_sizes=1,4,16    (under 10 s on two cores)
 """
 
 import dataclasses
