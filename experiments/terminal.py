@@ -39,13 +39,15 @@ def show(summary: Iterable[str | Table]) -> None:
     if not console.is_terminal:
         console.width = _WIDTH_WHEN_PIPED
     for part in summary:
-        console.print(part if isinstance(part, str) else _draw(part))
+        console.print(part if isinstance(part, str) else _draw(part, console.width))
 
 
-def _draw(table: Table) -> rich.table.Table:
-    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False)
+def _draw(table: Table, width: int) -> rich.table.Table:
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, heading in enumerate(table.headings):
-        drawn.add_column(heading, justify="right" if index else "left", overflow="fold")
+        # A narrow terminal gets a word on each line, before any word is broken.
+        narrow = "\n".join(heading.split()) if len(table.headings) > 6 and width < 120 else heading
+        drawn.add_column(narrow, justify="right" if index else "left", overflow="fold")
     for cells in table.cells:
         drawn.add_row(*cells)
     return drawn
