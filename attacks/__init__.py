@@ -11,7 +11,7 @@ from attacks.calibration import (
 from attacks.engine import Attack, Attacked, Stop, run
 from attacks.gates import GATES, Gate, fit_gate
 from attacks.judging import Judgement, Pipeline, Routing, judge, natural_selection_rate, routing
-from attacks.objectives import Model, Objective, Progress, cross_entropy, gate_doubt
+from attacks.objectives import Model, Objective, Progress, as_pytree, cross_entropy, gate_doubt
 from attacks.recipes import gate_pgd, pgd, sign_noise
 from attacks.searches import GradientSteps, Search, SearchState
 
@@ -35,6 +35,7 @@ __all__ = [
     "SearchState",
     "Stop",
     "TemperatureFit",
+    "as_pytree",
     "cross_entropy",
     "expected_calibration_error",
     "fit_gate",

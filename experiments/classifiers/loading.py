@@ -7,8 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from jax.tree_util import Partial
-
+import attacks
 from experiments.classifiers import stored, timm_checkpoints
 from experiments.classifiers.classifier import Classifier, Preprocessing
 from experiments.datasets import Framing
@@ -32,7 +31,7 @@ def load(source: str | os.PathLike | Callable, hints: Hints | None = None) -> Cl
         None, *(v or d for v, d in zip(hints[:2], Preprocessing()[1:], strict=True))
     )
     if callable(source):
-        return Classifier(source if isinstance(source, Partial) else Partial(source), given)
+        return Classifier(attacks.as_pytree(source), given)
     path = stored.SHIPPED.get(str(source), Path(source))
     if path.suffix.lower() == ".onnx":
         return _from_onnx(path, given, hints.framing or Framing(0))

@@ -24,7 +24,7 @@ class Planner:
         self.full = Service(config, seed + 1)
         # The search sees other seeds than the confirmation, and fewer.
         self.quick = Service(dataclasses.replace(config, seeds=_SEARCH_SEEDS), seed)
-        self.scenarios = [self._scenario(attacker) for attacker in attackers]
+        self.scenarios = [self.full.scenario(rates, *attacker) for attacker in attackers]
         for scenario in self.scenarios:
             queueing.sizes(scenario)
 
@@ -70,8 +70,3 @@ class Planner:
             meets_target=bound_ms <= p99_ms,
             worst_refused_benign=max(figures["refused_benign"] or 0.0 for _, figures in tried),
         )
-
-    def _scenario(self, attacker: Attacker) -> queueing.Scenario:
-        identities, volume_per_s, share = attacker
-        duty = queueing.DutyCycle(share, self.rates.benign_offload) if share < 1 else None
-        return self.full.scenario(self.rates, identities, volume_per_s, duty)

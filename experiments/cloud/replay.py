@@ -42,7 +42,7 @@ def replay(
         records = queueing.simulate(policy, offered, sources, cluster)
         return queueing.summarise(offered, records, accounting), records
 
-    by_policy = {}
+    by_policy, log_order = {}, np.argsort(order)
     files: dict[str, bytes] = {}
     for name, policy in terminal.track(list(policies.items()), "Replaying"):
         arguments = (policy, requests, service.service_us, service.cluster)
@@ -54,7 +54,7 @@ def replay(
             )
         by_policy[name] = flatten(runs, transmit_mj)
         suffix = "_" + re.sub(r"[^\w+]", "_", name) if files else ""
-        in_log_order = jax.tree.map(lambda column: column[0, np.argsort(order)], records)
+        in_log_order = jax.tree.map(lambda column: column[0, log_order], records)
         files[f"requests{suffix}.csv"] = _requests_csv(trace, in_log_order, accounting)
     return compare(by_policy), files
 

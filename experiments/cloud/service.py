@@ -84,7 +84,8 @@ class Service:
         rates: RatesConfig,
         identities: int,
         attacker_requests_per_s: float | None,
-        duty: queueing.DutyCycle | None = None,
+        duty: float,
+        duty_period_s: int = FloodConfig.duty_period_s,
     ) -> queueing.Scenario:
         config = self.config
         if self.accounting.warmup_s >= config.duration_s:
@@ -97,7 +98,10 @@ class Service:
             attacker_identities=identities,
             requests_per_s=float(config.requests_per_s),
             attacker_requests_per_s=attacker_requests_per_s,
-        )._replace(duty=duty)
+        )
+        if duty < 1:
+            cycle = queueing.DutyCycle(duty, rates.benign_offload, duty_period_s)
+            traffic = traffic._replace(duty=cycle)
         if config.arrivals != "poisson":
             batch = config.arrival_batch if config.arrivals == "batched" else 1
             periodic = queueing.Periodic(
@@ -116,9 +120,8 @@ class Service:
                 )
             each_per_s = config.rate_shaping * config.source_rate_per_s / rates.attacker_offload
             volume_per_s = config.attacker_identities * each_per_s
-        duty = queueing.DutyCycle(config.duty, rates.benign_offload, config.duty_period_s)
         return self.scenario(
-            rates, config.attacker_identities, volume_per_s, duty if config.duty < 1 else None
+            rates, config.attacker_identities, volume_per_s, config.duty, config.duty_period_s
         )
 
     def utilisation(self, scenario: queueing.Scenario) -> float:

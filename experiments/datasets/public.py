@@ -67,10 +67,8 @@ def _fingerprint(folder: Path | None) -> str:
     """Changes when a local copy does, so that a stale preparation is never read."""
     if folder is None:
         return "downloaded"
-    files = [
-        (str(path), path.stat().st_size, path.stat().st_mtime_ns)
-        for path in sorted(folder.rglob("*"))
-    ]
+    stats = ((path, path.stat()) for path in sorted(folder.rglob("*")))
+    files = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
     return hashlib.sha256(repr(files).encode()).hexdigest()[:16]
 
 
