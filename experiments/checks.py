@@ -32,6 +32,14 @@ def check_choice(flag: str, value: object, choices: Collection[object]) -> None:
         raise ValueError(f"{flag} must be one of {', '.join(map(str, choices))}, but is {value!r}")
 
 
+def parse_choices(flag: str, text: str, choices: Collection[str]) -> list[str]:
+    """Some of `choices` between commas, or `all`."""
+    chosen = list(choices) if text == "all" else [name.strip() for name in text.split(",")]
+    for name in chosen:
+        check_choice(flag, name, choices)
+    return chosen
+
+
 def parse_epsilon(text: str | float) -> float:
     """A budget written as `8/255` or `0.03`."""
     try:

@@ -6,6 +6,10 @@ import sys
 COMMANDS = {
     "audit": "Attack an edge-cloud pipeline, try the defences and write a report",
     "calibrate": "Temperature, calibration error, gate threshold and routing accuracy",
+    "attack": "Attack a model's label or gate, and write the images",
+    "train_detector": "Train a detector of adversarial images, and set its boundaries",
+    "detect": "Score a folder of images with a detector",
+    "export": "A detector as ONNX, for an edge runtime",
     "simulate": "The cloud's queue under a flood or your own log, for each admission policy",
     "plan": "Admission settings that meet a latency target under the worst attacker",
     "measure": "A model's service times on this machine",

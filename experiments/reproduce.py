@@ -1,48 +1,42 @@
 """Make a paper's tables and figures, with its numbers beside ours.
 
 Example: offgate reproduce --paper=gatedrain --part=queue    (about 35 s on two cores)
+
+After an interruption, the same command resumes.
 """
 
-import dataclasses
+import importlib
 
-from experiments import command, terminal
-from experiments.checks import check_choice
+from experiments import command
+from experiments.checks import check_choice, parse_choices
+from experiments.papers.study import Config
 from experiments.reports import pages
 from experiments.storage.results import Result
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(command.Config):
-    """Flags of offgate reproduce."""
-
-    paper: str = "gatedrain"
-    """gatedrain."""
-    part: str = "queue"
-    """queue: all of that paper's results on the queue."""
-    scale: str = "cpu"
-    """cpu or paper. The queue runs the paper's full settings under both."""
+# Each part is the module papers.PAPER_PART, whose `sections(config)` does the work.
+_PAPERS = {
+    "gatedrain": ("GateDrain", ("queue", "attacks")),
+    "robustedge": ("RobustEdge", ("detection", "energy")),
+}
 
 
 @command.command
 def run(config: Config) -> Result:
-    check_choice("--paper", config.paper, ["gatedrain"])
-    check_choice("--part", config.part, ["queue"])
+    check_choice("--paper", config.paper, _PAPERS)
     check_choice("--scale", config.scale, ["cpu", "paper"])
-    # These bring in Matplotlib, which is slow to import.
-    from experiments.papers import gatedrain_admission, gatedrain_attack_cost, gatedrain_runs
-
-    runs, result, sections = gatedrain_runs.Runs(config.seed), Result([], []), []
-    experiments = gatedrain_attack_cost.EXPERIMENTS + gatedrain_admission.EXPERIMENTS
-    for number, experiment in enumerate(experiments, start=1):
-        terminal.say(f"[{number}/{len(experiments)}] {experiment.__name__}")
-        section = experiment(runs)
-        sections.append(section)
-        result.rows += [{"experiment": experiment.__name__} | each for each in section.rows]
+    title, parts = _PAPERS[config.paper]
+    # A bare --paper=gatedrain is its queue, which needs no data set and no training.
+    usual = "queue" if config.paper == "gatedrain" else "all"
+    result, sections = Result([], []), []
+    for part in parse_choices("--part", config.part or usual, parts):
+        module = importlib.import_module(f"experiments.papers.{config.paper}_{part}")
+        sections += module.sections(config)
+    for section in sections:
+        result.rows += section.rows
         result.summary += [section.title, section.table]
-    result.summary.append("Cells are our mean ± its 95% interval [the paper's figure].")
-    title = "GateDrain's queue, reproduced"
+    result.summary.append("Cells are ours ± its 95% interval [the paper's figure].")
     result.files["report.html"] = pages.render(
-        "paper.html", title=title, config=config, sections=sections
+        "paper.html", title=f"{title}, reproduced", config=config, sections=sections
     )
     return result
 

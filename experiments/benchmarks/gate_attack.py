@@ -10,20 +10,24 @@ import numpy as np
 import attacks
 from experiments import classifiers, terminal
 from experiments.batching import to_float, to_uint8
+from experiments.benchmarks.flags import Config
 from experiments.benchmarks.timing import timed
-from experiments.reports.tables import Column, Table, table
-from experiments.storage.results import Row, row
+from experiments.reports.tables import Column, table
+from experiments.stages.models import prepare
+from experiments.storage.results import Result, row
 
+PEERS = ("torch",)
 _EPSILON, _MOST_STEPS, _TARGET = 8 / 255, 40, 0.995
 _PEER_BATCH_SIZES = (32, 100, 334, 1000)
 
 
-def race(
-    edge: classifiers.Classifier, images: np.ndarray, repeats: int
-) -> tuple[list[Row], list[str | Table]]:
+def race(config: Config) -> Result:
     """To 99.5% offload or, where this model never gets there, to the rate that 40 steps reach."""
     from experiments.benchmarks.torch_attack import TorchAttack
 
+    subject, repeats = prepare(config, config.seed), config.repeats
+    edge = classifiers.calibrated(subject.edge, subject.dataset, offload_rate=0.46)
+    images = subject.dataset.test.sample(config.test_images, config.seed).images
     gate, clean = classifiers.gates(edge)["margin"], jax.device_put(to_float(images))
     peer = TorchAttack(edge, gate, on_gpu=jax.default_backend() == "gpu")
     peer_clean = peer.nchw(to_float(images))
@@ -86,4 +90,4 @@ def race(
         Column("Times PyTorch", "speedup", ".1f"),
         Column("First call, s", "first_s", ".2f"),
     )
-    return rows, [table(rows, *columns)]
+    return Result(rows, [table(rows, *columns)])

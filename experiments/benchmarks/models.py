@@ -12,10 +12,12 @@ import numpy as np
 
 import attacks
 from experiments import classifiers, terminal
+from experiments.benchmarks.flags import Config
 from experiments.benchmarks.timing import timed
-from experiments.reports.tables import Column, Table, table
-from experiments.storage.results import Row, row
+from experiments.reports.tables import Column, table
+from experiments.storage.results import Result, Row, row
 
+PEERS = ("timm", "torch")
 FAMILIES = (
     "vgg16",
     "vgg19",
@@ -49,7 +51,8 @@ def twins(architecture: str, side: int) -> tuple[Any, classifiers.Classifier]:
         return peer.eval(), classifiers.load(folder)
 
 
-def race(seed: int, repeats: int) -> tuple[list[Row], list[str | Table]]:
+def race(config: Config) -> Result:
+    seed, repeats = config.seed, config.repeats
     on_gpu = jax.default_backend() == "gpu"
     images = np.random.default_rng(seed).random((32 if on_gpu else 8, _SIDE, _SIDE, 3), np.float32)
     rows = [
@@ -65,7 +68,7 @@ def race(seed: int, repeats: int) -> tuple[list[Row], list[str | Table]]:
         Column("Times PyTorch", "step_speedup", ".2f"),
         Column("First call, s", "first_s", ".1f"),
     )
-    return rows, [table(rows, *columns)]
+    return Result(rows, [table(rows, *columns)])
 
 
 def _race(architecture: str, images: np.ndarray, device: str, repeats: int) -> Row:

@@ -4,13 +4,15 @@ import functools
 
 import queueing
 from experiments import cloud, terminal
+from experiments.benchmarks.flags import Config
 from experiments.benchmarks.queue_peers import Fifo, in_ciw, in_simpy
 from experiments.benchmarks.timing import timed
-from experiments.reports.tables import Column, Table, table
-from experiments.storage.results import Row, row
+from experiments.reports.tables import Column, table
+from experiments.storage.results import Result, Row, row
 
+PEERS = ("ciw", "simpy")
 _AGREEMENT = 0.05  # Between the p99s of different random runs.
-_PEERS = {"Ciw": in_ciw, "SimPy": in_simpy}
+_SIMULATORS = {"Ciw": in_ciw, "SimPy": in_simpy}
 _FOUR_SERVERS = {"servers": 4, "service_ms": 4 * 27.4}  # As loaded as the one.
 _CASES: dict[str, dict] = {name: {"policy": name} for name in queueing.POLICIES} | {
     "none, 4 servers": {"policy": "none"} | _FOUR_SERVERS,
@@ -25,8 +27,9 @@ _CASES: dict[str, dict] = {name: {"policy": name} for name in queueing.POLICIES}
 }
 
 
-def race(seed: int, duration_s: float, repeats: int) -> tuple[list[Row], list[str | Table]]:
+def race(bench: Config) -> Result:
     """A case is compared with the peers' queue of as many servers as it starts with."""
+    seed, duration_s, repeats = bench.seed, bench.duration_s, bench.repeats
     rows: list[Row] = []
     peers = {}
     for case, flags in _CASES.items():
@@ -66,7 +69,7 @@ def race(seed: int, duration_s: float, repeats: int) -> tuple[list[Row], list[st
         Column("12 runs, s", "wall_s", ".3f"),
         Column("First call, s", "first_s", ".2f"),
     )
-    return rows, [table(rows, *columns)]
+    return Result(rows, [table(rows, *columns)])
 
 
 def _time_peers(
@@ -86,7 +89,7 @@ def _time_peers(
         config.duration_s,
     )
     rows = {}
-    for name, simulate in _PEERS.items():
+    for name, simulate in _SIMULATORS.items():
         timing = timed(functools.partial(simulate, seed, queue), repeats)
         offloads, p99_ms = timing.output[0], timing.output[1] + config.edge_ms
         if not abs(our_p99_ms / p99_ms - 1) < _AGREEMENT:

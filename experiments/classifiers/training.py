@@ -17,7 +17,6 @@ from experiments.datasets import Split
 
 # Each with its usual peak learning rate and weight decay.
 OPTIMISERS = {"sgd": (0.1, 5e-4), "adamw": (1e-3, 0.05)}
-_IMAGES_THAT_IDENTIFY_THE_DATA = 64
 
 
 class Recipe(NamedTuple):
@@ -62,8 +61,7 @@ def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classif
         return optax.apply_updates(params, updates), statistics, optimiser_state
 
     statistics = {name: value for name, value in variables.items() if name != "params"}
-    data = (split.labels, split.sample(_IMAGES_THAT_IDENTIFY_THE_DATA, seed=0).images)
-    checkpoint = Checkpoint((start.weights, preprocessing, recipe, seed, data))
+    checkpoint = Checkpoint((start.weights, preprocessing, recipe, seed, split.identity))
     done, state = checkpoint.restore(
         (variables["params"], statistics, jax.jit(optimiser.init)(variables["params"]))
     )

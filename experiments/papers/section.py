@@ -1,8 +1,9 @@
 """One experiment of a paper."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+from experiments import terminal
 from experiments.reports.tables import Column, Table, text
 from experiments.storage.results import Row
 
@@ -18,6 +19,14 @@ class Section(NamedTuple):
     def table(self) -> Table:
         cells = [[_cell(row, column) for column in self.columns] for row in self.rows]
         return Table([column.heading for column in self.columns], cells)
+
+
+def run_each(experiments: Sequence[Callable[[Any], Section]], setting: Any) -> Iterator[Section]:
+    """Each experiment's section, with the experiment's name in its rows."""
+    for number, experiment in enumerate(experiments, start=1):
+        terminal.say(f"[{number}/{len(experiments)}] {experiment.__name__}")
+        section = experiment(setting)
+        yield section._replace(rows=[{"experiment": experiment.__name__} | r for r in section.rows])
 
 
 def published(**figures: float | None) -> Row:

@@ -1,0 +1,21 @@
+"""The flags of `offgate bench`, which every suite is given."""
+
+import dataclasses
+
+from experiments import command
+from experiments.checks import bounded
+from experiments.stages.models import ModelsConfig
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(ModelsConfig, command.Config):
+    """Flags of offgate bench."""
+
+    suite: str = "queue,attack"
+    """queue, attack or models, between commas, or all. The models suite needs timm too."""
+    repeats: int = bounded(5, 1)
+    """Timed calls after the first. The median counts."""
+    test_images: int = bounded(1000, 10)
+    """Images in the attack's race."""
+    duration_s: float = bounded(3000.0, 1000, 100_000)
+    """Simulated length of a run in the queue's race."""

@@ -1,0 +1,20 @@
+"""The flags of `offgate reproduce`, which every part of a paper is given."""
+
+import dataclasses
+from pathlib import Path
+
+from experiments import command
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(command.Config):
+    """Flags of offgate reproduce."""
+
+    paper: str = "gatedrain"
+    """gatedrain."""
+    part: str | None = None
+    """queue (the default) or attacks, between commas, or all."""
+    scale: str = "cpu"
+    """cpu, or paper for the full settings, which want a GPU. The queue is the same under both."""
+    data_dir: Path | None = None
+    """Folder that holds the data sets' official files. Without it they are downloaded."""

@@ -1,0 +1,80 @@
+"""What offgate keeps between commands, in the user's cache folder."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import platformdirs
+import safetensors.numpy
+
+from experiments import __version__
+from experiments.storage.results import Row
+
+FORMAT = 1
+Arrays = dict[str, np.ndarray]
+
+
+def path_for(kind: str, identity: Any) -> Path:
+    """A place named after `identity`: a pytree of all that determines its content."""
+    digest = hashlib.sha256(repr((FORMAT, jax.tree.structure(identity))).encode())
+    for leaf in jax.tree.leaves(identity):
+        digest.update(np.asarray(leaf).tobytes())
+    return platformdirs.user_cache_path("offgate") / kind / digest.hexdigest()[:24]
+
+
+def write(path: Path, content: bytes) -> None:
+    """The file appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+def write_arrays(path: Path, arrays: Arrays) -> None:
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write(path, safetensors.numpy.save(contiguous, {"format": str(FORMAT)}))
+
+
+def read_arrays(path: Path) -> Arrays:
+    try:
+        return safetensors.numpy.load_file(path)
+    except safetensors.SafetensorError:
+        raise ValueError(f"{path} is damaged; delete it to start again") from None
+
+
+class Journal:
+    """The finished parts of a long run, so that the same command resumes it.
+
+    As a context manager it forgets them once the run has succeeded.
+    """
+
+    def __init__(self, identity: Any) -> None:
+        self.folder = path_for("unfinished", (__version__, identity))
+
+    def __enter__(self) -> "Journal":
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        if error_type is None:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def arrays(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
+        """What `compute` returns, or returned before under this name."""
+        path = self.folder / path_for("", name).name
+        if path.exists():
+            return read_arrays(path)
+        arrays = compute()
+        write_arrays(path, arrays)
+        return arrays
+
+    def rows(self, name: str, compute: Callable[[], list[Row]]) -> list[Row]:
+        def encoded() -> Arrays:
+            return {"json": np.frombuffer(json.dumps(compute()).encode(), np.uint8)}
+
+        return json.loads(self.arrays(name, encoded)["json"].tobytes())
