@@ -5,20 +5,42 @@ from typing import NamedTuple
 
 
 class Architecture(NamedTuple):
-    """Convolutions with bias, stride 1 and zero padding, and a ReLU between them."""
+    """Convolutions with bias and stride 1, and a ReLU between them."""
 
     channels: tuple[int, ...]  # The image's, then each layer's.
     kernel: int = 3
+    padded: bool = True  # With zeros. Otherwise each layer's output is smaller than its input.
+    head: bool = False  # A score weighs each channel's mean by a learned number, of either sign.
 
     @property
     def layers(self) -> list[tuple[int, int]]:
         """Each layer's input and output channels."""
         return list(pairwise(self.channels))
 
+    def output_sides(self, image_size: int) -> list[int]:
+        lost = 0 if self.padded else self.kernel - 1
+        return [image_size - lost * depth for depth in range(1, len(self.channels))]
+
+    def macs(self, image_size: int) -> list[int]:
+        """Each layer's multiplications for one square image."""
+        return [
+            outputs * (inputs * (self.kernel * side) ** 2 + self.head)
+            for (inputs, outputs), side in zip(
+                self.layers, self.output_sides(image_size), strict=True
+            )
+        ]
+
+    @property
+    def parameters(self) -> int:
+        return sum(
+            outputs * (inputs * self.kernel**2 + 1 + self.head) for inputs, outputs in self.layers
+        )
+
 
 ARCHITECTURES = {
     "d1": Architecture((3, 8, 16, 32)),
     "d2": Architecture((3, 16, 32, 64)),
     "d3": Architecture((3, 32, 32, 64)),
+    "lite": Architecture((3, 4), padded=False, head=True),
 }
-"""RobustEdge's Figure 9."""
+"""The three of RobustEdge's Figure 9, and our own."""
