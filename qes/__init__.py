@@ -1,29 +1,49 @@
 """RobustEdge's detector: quantised layers trained to score perturbed images higher."""
 
+from qes import rivals
 from qes.architecture import ARCHITECTURES, Architecture
-from qes.detector import Boundaries, Detection, Detector, detect, fit_boundaries
+from qes.boundaries import (
+    PAPER_PERCENTILES,
+    Boundaries,
+    Detection,
+    decide,
+    fit_boundaries,
+    fit_to_rate,
+)
+from qes.detector import Detector, detect, suspicion
 from qes.layers import Layer, layer_scores
 from qes.metrics import Quality, exit_fractions, quality, roc_auc
-from qes.quantisation import quantise_activations, quantise_weights
-from qes.training import Schedule, train, train_layer
+from qes.published import Published, train_as_published
+from qes.quantisation import activation_step, quantise_activations, quantise_weights, weight_step
+from qes.training import Schedule, default_schedules, train, train_layer
 
 __all__ = [
     "ARCHITECTURES",
+    "PAPER_PERCENTILES",
     "Architecture",
     "Boundaries",
     "Detection",
     "Detector",
     "Layer",
+    "Published",
     "Quality",
     "Schedule",
+    "activation_step",
+    "decide",
+    "default_schedules",
     "detect",
     "exit_fractions",
     "fit_boundaries",
+    "fit_to_rate",
     "layer_scores",
     "quality",
     "quantise_activations",
     "quantise_weights",
+    "rivals",
     "roc_auc",
+    "suspicion",
     "train",
+    "train_as_published",
     "train_layer",
+    "weight_step",
 ]

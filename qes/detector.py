@@ -1,4 +1,4 @@
-"""Confidence boundaries, and detection with early exit."""
+"""A trained detector, and detection with early exit."""
 
 from typing import NamedTuple
 
@@ -7,74 +7,52 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from qes.layers import Layer, chunk_size, score
-
-
-class Boundaries(NamedTuple):
-    """Percentiles of each layer's natural scores, [layers] each."""
-
-    lower: Array  # An early layer passes an image below this,
-    middle: Array  # the last layer flags one above this,
-    upper: Array  # and an early layer flags one above this.
+from qes.architecture import Architecture
+from qes.boundaries import Boundaries, Detection, decide, distance_from_passing
+from qes.layers import Layer, for_each, scores_of
 
 
 class Detector(NamedTuple):
     layers: tuple[Layer, ...]
     boundaries: Boundaries
 
+    @property
+    def architecture(self) -> Architecture:
+        first = self.layers[0]
+        channels = (first.kernel.shape[2], *(len(layer.bias) for layer in self.layers))
+        return Architecture(channels, len(first.kernel), first.padded, first.head is not None)
 
-class Detection(NamedTuple):
-    score: Array  # Comparable across exits: above 0 exactly for a flagged image.
-    adversarial: Array
-    exit_layer: Array  # Counted from 1.
-
-
-@jax.jit
-def fit_boundaries(
-    natural_scores: Array,
-    percentile: Array | float = 92.0,
-    below: Array | float = 30.0,
-    above: Array | float = 5.0,
-) -> Boundaries:
-    """From the `layer_scores` of natural images. The three numbers are the paper's K, L and U."""
-    ranks = jnp.array([percentile - below, percentile, percentile + above])
-    return Boundaries(*jnp.percentile(natural_scores, ranks, axis=0))
+    @property
+    def bits(self) -> int:
+        return int(self.layers[0].bits)
 
 
 @jax.jit
 def detect(detector: Detector, images: Array) -> Detection:
-    """Judges `images` [N, H, W, C]. A layer runs only on those that the ones before left open."""
+    """Judges `images` [N, H, W, C]. A layer runs only on those that the ones before left open.
+
+    A GPU runs every layer for a whole batch instead, which is faster there than a branch for each
+    image, and decides the same.
+    """
     chex.assert_rank(images, 4)
-    count, depth = len(images), len(detector.layers)
-    signals, undecided = images, jnp.ones(count, bool)
-    distance, exit_layer = jnp.zeros(count), jnp.zeros(count, int)
-    for index, layer in enumerate(detector.layers):
-        lower, middle, upper = (boundary[index] for boundary in detector.boundaries)
-        is_last = index == depth - 1
-        signals, scores = _run_where(layer, signals, undecided, keep_outputs=not is_last)
-        exits = undecided & (is_last | (scores < lower) | (scores > upper))
-        distance = jnp.where(exits, (scores - middle) / jnp.maximum(upper - lower, 1e-12), distance)
-        exit_layer = jnp.where(exits, index + 1, exit_layer)
-        undecided &= ~exits
-    return Detection(distance, distance > 0, exit_layer)
+    if not jnp.issubdtype(images.dtype, jnp.floating):
+        raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
+    layers, boundaries = detector
 
-
-def _run_where(
-    layer: Layer, inputs: Array, wanted: Array, keep_outputs: bool
-) -> tuple[Array, Array]:
-    """The layer's outputs and scores for the wanted images, and zeros for the others."""
-    count = len(inputs)
-    chunk = min(count, chunk_size())
-    (queue,) = jnp.nonzero(wanted, size=count + chunk, fill_value=count)
-    channels = len(layer.bias) if keep_outputs else 0
-
-    def run_chunk(index: Array, results: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows = jax.lax.dynamic_slice_in_dim(queue, index * chunk, chunk)
-        outputs = layer(inputs[rows])
-        return (
-            results[0].at[rows].set(outputs[..., :channels], mode="drop"),
-            results[1].at[rows].set(score(outputs), mode="drop"),
+    def scores_from(index: int, signal: Array, scores: Array) -> Array:
+        outputs = layers[index](signal)
+        scores = scores.at[index].set(layers[index].score(outputs))
+        if index == len(layers) - 1:
+            return scores
+        goes_on = boundaries.leaves_open(scores)[index]
+        return jax.lax.cond(
+            goes_on, lambda: scores_from(index + 1, outputs, scores), lambda: scores
         )
 
-    blank = (jnp.zeros((*inputs.shape[:-1], channels)), jnp.zeros(count))
-    return jax.lax.fori_loop(0, -(-wanted.sum() // chunk), run_chunk, blank)
+    blank = jnp.zeros(len(layers))
+    return decide(boundaries, for_each(lambda image: scores_from(0, image, blank), images))
+
+
+def suspicion(detector: Detector, image: Array) -> Array:
+    """Negative if `image` [H, W, C] passes. Its gradient crosses the quantisers and every exit."""
+    return distance_from_passing(detector.boundaries, scores_of(detector.layers, image))

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from qes.quantisation import quantise_activations, quantise_weights
+from qes.convolution import convolve
+from qes.quantisation import Bits, quantise_activations, quantise_weights
 
 
 @jax.tree_util.register_dataclass
@@ -17,7 +18,10 @@ class Layer:
     kernel: Array  # [k, k, inputs, outputs]
     bias: Array  # Kept at full precision, as accumulators are.
     ceiling: Array  # The largest input that it represents, fixed in training.
-    bits: int = dataclasses.field(metadata={"static": True})
+    bits: Bits
+    limit: Array | float = jnp.inf  # Where an output's magnitude saturates. The paper has none.
+    head: Array | None = None  # [outputs]: each channel's weight in the score.
+    padded: bool = dataclasses.field(default=True, metadata={"static": True})
 
     def __call__(self, inputs: Array) -> Array:
         """Pre-activations for an image [..., H, W, C], or for the last layer's pre-activations.
@@ -25,44 +29,46 @@ class Layer:
         The ReLU between layers is the quantiser's lower limit.
         """
         quantised = quantise_activations(inputs, self.ceiling, self.bits)
-        return self.respond(patches(quantised, len(self.kernel)))
+        kernel = quantise_weights(self.kernel, self.bits)
+        return convolve(quantised, kernel, self.padded) + self.bias
 
     def respond(self, quantised_patches: Array) -> Array:
+        """The same from the inputs' `patches`, which is the faster way to the kernel's gradient."""
         kernel = quantise_weights(self.kernel, self.bits).reshape(-1, self.kernel.shape[-1])
         return jnp.matmul(quantised_patches, kernel, precision="highest") + self.bias
 
+    def score(self, pre_activations: Array) -> Array:
+        """The mean magnitude over [H, W, C]: RobustEdge's Equation 1, which calls it energy."""
+        magnitudes = jnp.minimum(jnp.abs(pre_activations), self.limit)
+        if self.head is not None:
+            magnitudes *= quantise_weights(self.head[:, None], self.bits)[:, 0]
+        return magnitudes.reshape(*magnitudes.shape[:-3], -1).mean(axis=-1)
 
-def patches(inputs: Array, size: int) -> Array:
-    """[..., H, W, C] to the zero-padded window round each pixel, [..., H, W, size * size * C]."""
-    height, width = inputs.shape[-3:-1]
-    padded = jnp.pad(inputs, [(0, 0)] * (inputs.ndim - 3) + [(size // 2, size // 2)] * 2 + [(0, 0)])
-    offsets = [(top, left) for top in range(size) for left in range(size)]
-    return jnp.concatenate([padded[..., y : y + height, x : x + width, :] for y, x in offsets], -1)
+
+def forward(layers: Sequence[Layer], signal: Array) -> Array:
+    for layer in layers:
+        signal = layer(signal)
+    return signal
 
 
-def score(pre_activations: Array) -> Array:
-    """The mean magnitude over [H, W, C]: RobustEdge's Equation 1, which calls it energy."""
-    return jnp.abs(pre_activations).mean(axis=(-3, -2, -1))
+def scores_of(layers: Sequence[Layer], signal: Array) -> Array:
+    """Every layer's score, [..., layers], for images [..., H, W, C]."""
+    scores = []
+    for layer in layers:
+        signal = layer(signal)
+        scores.append(layer.score(signal))
+    return jnp.stack(scores, axis=-1)
 
 
 @jax.jit
 def layer_scores(layers: Sequence[Layer], images: Array) -> Array:
     """Every layer's score, [N, layers], without early exit."""
-
-    def scores_of(signal: Array) -> Array:
-        scores = []
-        for layer in layers:
-            signal = layer(signal)
-            scores.append(score(signal))
-        return jnp.stack(scores)
-
-    return for_each(scores_of, images)
+    return for_each(lambda image: scores_of(layers, image), images)
 
 
 def for_each(function: Callable[[Array], Any], images: Array) -> Any:
-    """`vmap`, a few images at a time, since their patches are nine times their size."""
-    return jax.lax.map(function, images, batch_size=min(len(images), chunk_size()))
-
-
-def chunk_size() -> int:
-    return 10 if jax.default_backend() == "cpu" else 250
+    """`vmap`, a few images at a time, so that what lies between the layers stays small."""
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(function, images)
+    at_once = max(1, 250 * 32 * 32 // (images.shape[1] * images.shape[2]))
+    return jax.lax.map(function, images, batch_size=min(len(images), at_once))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from qes.detector import Detection
+from qes.boundaries import Detection
 
 
 class Quality(NamedTuple):

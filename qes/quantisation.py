@@ -5,29 +5,60 @@ import jax.numpy as jnp
 from jax import Array
 
 MIN_BITS, MAX_BITS = 2, 16
+Bits = Array | int  # It may be traced, so that all widths share one compilation.
 
 
-def quantise_weights(weights: Array, bits: int) -> Array:
-    """Signed and symmetric, with one scale for each output channel (the last axis)."""
+def weight_step(weights: Array, bits: Bits) -> Array:
+    """Signed and symmetric, with one step for each output channel (the last axis)."""
     largest = jnp.abs(weights).max(axis=tuple(range(weights.ndim - 1)))
-    return _to_grid(weights, largest, _levels(bits) // 2)
+    return _step(largest, levels(bits) // 2)
 
 
-def quantise_activations(values: Array, ceiling: Array | float, bits: int) -> Array:
+def activation_step(ceiling: Array | float, bits: Bits) -> Array:
+    return _step(ceiling, levels(bits))
+
+
+def quantise_weights(weights: Array, bits: Bits) -> Array:
+    return _to_grid(weights, weight_step(weights, bits))
+
+
+def quantise_activations(values: Array, ceiling: Array | float, bits: Bits) -> Array:
     """Unsigned, from 0 to a fixed `ceiling`, so that no image affects another."""
     inside = (values >= 0) & (values <= ceiling)  # Unlike clip, keeps the whole gradient at a tie.
     clipped = jnp.where(inside, values, jnp.clip(values, 0, ceiling))
-    return _to_grid(clipped, ceiling, _levels(bits))
+    return _to_grid(clipped, activation_step(ceiling, bits))
 
 
-def _levels(bits: int) -> int:
-    if not MIN_BITS <= bits <= MAX_BITS:
+def quantise_keeping_sums(kernel: Array, bits: Bits) -> Array:
+    """Onto the grid of `quantise_weights`, each tap of [k, k, I, O] passing its error to the next.
+
+    A filter that ignores flat colour then still does. With each weight rounded by itself, the
+    picture's brightness leaks in, and at 8 bits that outweighs a small perturbation.
+    """
+    step = weight_step(kernel, bits)
+    taps = (kernel / step).reshape(-1, *kernel.shape[2:])
+    whole = jnp.diff(jnp.round(jnp.cumsum(taps, axis=0)), axis=0, prepend=0)
+    # The largest weight fixes the grid, so no rounding error may move it.
+    most = levels(bits) // 2
+    whole = jnp.where(jnp.abs(taps) > most - 0.5, jnp.round(taps), jnp.clip(whole, -most, most))
+    return _straight_through(kernel, whole.reshape(kernel.shape) * step)
+
+
+def levels(bits: Bits) -> Bits:
+    """The largest unsigned integer."""
+    if isinstance(bits, int) and not MIN_BITS <= bits <= MAX_BITS:
         raise ValueError(f"bits must be between {MIN_BITS} and {MAX_BITS}, not {bits}")
-    return 2**bits - 1
+    return (1 << bits) - 1
 
 
-def _to_grid(values: Array, largest: Array | float, levels: int) -> Array:
-    step = jnp.where(largest > 0, largest, 1.0) / levels
-    rounded = jnp.round(values / step) * step
-    # In this order the straight-through sum is exactly the grid value.
+def _step(largest: Array | float, count: Bits) -> Array:
+    return jnp.where(largest > 0, largest, 1.0) / count
+
+
+def _to_grid(values: Array, step: Array) -> Array:
+    return _straight_through(values, jnp.round(values / step) * step)
+
+
+def _straight_through(values: Array, rounded: Array) -> Array:
+    # In this order the sum is exactly the grid value.
     return jax.lax.stop_gradient(rounded) + (values - jax.lax.stop_gradient(values))

@@ -1,4 +1,4 @@
-"""Layer-wise training (RobustEdge's Algorithm 1), in whitened coordinates.
+"""Our layer-wise training: the order of RobustEdge's Algorithm 1, in whitened coordinates.
 
 Neighbouring pixels are so alike that the covariance of patches has a condition number near 1e5,
 and what tells a perturbation from a picture lies along its smallest directions. Plain SGD needs
@@ -16,102 +16,142 @@ import optax
 from jax import Array
 
 from qes.architecture import Architecture
-from qes.layers import Layer, for_each, patches, score
-from qes.quantisation import quantise_activations
+from qes.convolution import patches
+from qes.layers import Layer, for_each, forward
+from qes.quantisation import Bits, levels, quantise_activations, quantise_keeping_sums
 
-_IMAGES_FOR_WHITENING = 256
+PAPER_TARGETS = (0.9, 1.3, 2.0)
+NATURAL_TARGET = 0.1
+
+_IMAGES_FOR_WHITENING = 128
 _VARIANCE_FLOOR = 1e-5  # Relative to the largest, so that dead directions are not blown up.
+_SHARPNESS = 40  # Log-odds across the whole range of a saturating score.
+_STEPS_OF_FIRST_LAYER, _STEPS_OF_LATER_LAYERS = 1200, 250
 
 
 class Schedule(NamedTuple):
     """How one layer is trained. Its targets are the paper's lambdas."""
 
     adversarial_target: Array | float
-    natural_target: Array | float = 0.1
+    natural_target: Array | float = NATURAL_TARGET
     steps: Array | int = 400
     learning_rate: Array | float = 0.03
 
 
-PAPER_TARGETS = (0.9, 1.3, 2.0)
+class _Parameters(NamedTuple):
+    weights: Array  # On whitened patches.
+    bias: Array
+    head: Array | None
+    threshold: Array  # Of the logistic loss. Boundaries replace it afterwards.
+
+
+def for_depth(by_layer: Sequence, depth: int) -> list:
+    """The paper's settings for three layers, cut short or with the last repeated."""
+    return [by_layer[min(index, len(by_layer) - 1)] for index in range(depth)]
+
+
+def default_schedules(depth: int, first_target: Array | float = PAPER_TARGETS[0]) -> list[Schedule]:
+    """Later layers keep the paper's distance from the first one's target."""
+    targets = for_depth([first_target + t - PAPER_TARGETS[0] for t in PAPER_TARGETS], depth)
+    steps = for_depth([_STEPS_OF_FIRST_LAYER, _STEPS_OF_LATER_LAYERS], depth)
+    return [Schedule(target, steps=count) for target, count in zip(targets, steps, strict=True)]
 
 
 def train(
     key: Array,
     architecture: Architecture,
-    bits: int,
+    bits: Bits,
     natural: Array,
     adversarial: Array,
     schedules: Sequence[Schedule] | None = None,
+    saturate: bool = True,
 ) -> tuple[Layer, ...]:
-    """Every layer in turn, from images [N, H, W, C]. Layers past the third keep its target."""
-    if schedules is None:
-        targets = PAPER_TARGETS + PAPER_TARGETS[-1:] * len(architecture.layers)
-        schedules = [Schedule(target) for target in targets[: len(architecture.layers)]]
+    """Every layer in turn, from images [N, H, W, C]. `vmap` it over keys, bits or schedules.
+
+    With `saturate`, a magnitude counts only up to the sum of the layer's two targets, so that a
+    few strong edges cannot outweigh faint noise everywhere, and the loss is logistic. Without it,
+    the score is the paper's, and the loss is each image's squared distance from its target.
+    """
+    levels(bits)
+    depth = len(architecture.layers)
     layers: tuple[Layer, ...] = ()
-    for (_, outputs), schedule in zip(architecture.layers, schedules, strict=True):
-        layer_key = jax.random.fold_in(key, len(layers))
-        shape = (architecture.kernel, outputs)
-        layers += (train_layer(layer_key, layers, shape, bits, natural, adversarial, schedule),)
+    schedules = default_schedules(depth) if schedules is None else schedules
+    for index, schedule in zip(range(depth), schedules, strict=True):
+        layer_key, data = jax.random.fold_in(key, index), (natural, adversarial)
+        shape = architecture._replace(channels=architecture.channels[index : index + 2])
+        layers += (train_layer(layer_key, layers, shape, bits, *data, schedule, saturate),)
     return layers
 
 
-@jax.jit(static_argnames=("shape", "bits", "batch_size"))
+@jax.jit(static_argnames=("shape", "saturate", "batch_size"))
 def train_layer(
     key: Array,
     frozen: Sequence[Layer],
-    shape: tuple[int, int],
-    bits: int,
+    shape: Architecture,
+    bits: Bits,
     natural: Array,
     adversarial: Array,
     schedule: Schedule,
+    saturate: bool = True,
     batch_size: int = 16,
 ) -> Layer:
-    """The next layer after `frozen`, with `shape` its kernel size and output channels."""
+    """The next layer after `frozen`. `shape` describes it alone."""
     chex.assert_rank([natural, adversarial], 4)
-    size, outputs = shape
+    size, outputs = shape.kernel, shape.channels[-1]
     sample_key, start_key, batch_key = jax.random.split(key, 3)
-
-    def inputs_of(signal: Array) -> Array:
-        for layer in frozen:
-            signal = layer(signal)
-        return signal
+    targets = jnp.array([[schedule.natural_target], [schedule.adversarial_target]])
+    limit = targets.sum() if saturate else jnp.array(jnp.inf)
 
     def batch(key: Array, count: int) -> Array:
         """[2, count, H, W, C]. Images that come in pairs stay paired, which steadies the loss."""
         position = jax.random.uniform(key, (count,))
         return jnp.stack([x[(position * len(x)).astype(int)] for x in (natural, adversarial)])
 
-    sample = for_each(inputs_of, jnp.concatenate(batch(sample_key, _IMAGES_FOR_WHITENING // 2)))
-    ceiling = jnp.maximum(sample.max(), 0) if frozen else jnp.ones(())
+    sample = forward(frozen, jnp.concatenate(batch(sample_key, _IMAGES_FOR_WHITENING // 2)))
+    ceiling = input_ceiling(frozen, sample)
 
     def patches_of(inputs: Array) -> Array:
-        return patches(quantise_activations(inputs, ceiling, bits), size)
+        return patches(quantise_activations(inputs, ceiling, bits), size, shape.padded)
 
     mean, whitening = _whitening(*for_each(lambda x: _moments(patches_of(x)), sample))
 
-    def fold(params: tuple[Array, Array]) -> Layer:
-        kernel = jnp.matmul(whitening, params[0], precision="highest")
-        bias = params[1] - jnp.matmul(mean, kernel, precision="highest")
-        return Layer(kernel.reshape(size, size, -1, outputs), bias, ceiling, bits)
+    def fold(params: _Parameters) -> Layer:
+        kernel = jnp.matmul(whitening, params.weights, precision="highest")
+        kernel = quantise_keeping_sums(kernel.reshape(size, size, -1, outputs), bits)
+        bias = params.bias - jnp.matmul(mean, kernel.reshape(-1, outputs), precision="highest")
+        return Layer(kernel, bias, ceiling, bits, limit, params.head, shape.padded)
 
-    def loss(params: tuple[Array, Array], windows: Array) -> Array:
-        targets = jnp.array([[schedule.natural_target], [schedule.adversarial_target]])
-        # For each image, where the paper averages scores over the batch first: this also asks the
-        # scores of one kind to lie close together.
-        return jnp.mean((score(fold(params).respond(windows)) - targets) ** 2)
+    def loss(params: _Parameters, windows: Array) -> Array:
+        layer = fold(params)
+        scores = layer.score(layer.respond(windows))
+        if not saturate:
+            return jnp.mean((scores - targets) ** 2)
+        log_odds = _SHARPNESS * (scores / limit - params.threshold)
+        return optax.sigmoid_binary_cross_entropy(log_odds, jnp.array([[0.0], [1.0]])).mean()
 
     def update(step: Array, carry: tuple) -> tuple:
         params, state = carry
-        windows = patches_of(inputs_of(batch(jax.random.fold_in(batch_key, step), batch_size)))
-        direction, state = adam.update(jax.grad(loss)(params, windows), state)
+        images = batch(jax.random.fold_in(batch_key, step), batch_size)
+        gradient = jax.grad(loss)(params, patches_of(forward(frozen, images)))
+        direction, state = adam.update(gradient, state)
         rate = schedule.learning_rate * (1 - step / schedule.steps)
         return jax.tree.map(lambda p, d: p - rate * d, params, direction), state
 
     adam = optax.scale_by_adam()
-    weights = jax.random.normal(start_key, (len(mean), outputs)) / (2 * len(mean) ** 0.5)
-    params = (weights, jnp.zeros(outputs))
+    params = _Parameters(
+        weights=jax.random.normal(start_key, (len(mean), outputs)) / (2 * len(mean) ** 0.5),
+        bias=jnp.zeros(outputs),
+        # Half of a head's channels start out measuring the picture's own texture, to subtract it.
+        head=jnp.resize(jnp.array([1.0, -1.0]), outputs) if shape.head else None,
+        threshold=jnp.array(0.0 if shape.head else 0.5),
+    )
     params, _ = jax.lax.fori_loop(0, schedule.steps, update, (params, adam.init(params)))
     return fold(params)
+
+
+def input_ceiling(frozen: Sequence[Layer], inputs: Array) -> Array:
+    """The range of the next layer's quantiser, from a sample of its inputs."""
+    return jnp.clip(inputs.max(), 0, frozen[-1].limit) if frozen else jnp.ones(())
 
 
 def _moments(windows: Array) -> tuple[Array, Array]:
@@ -126,4 +166,5 @@ def _whitening(means: Array, covariances: Array) -> tuple[Array, Array]:
     mean, between_images = _moments(means)
     variances, axes = jnp.linalg.eigh(covariances.mean(axis=0) + between_images)
     floor = _VARIANCE_FLOOR * variances[-1] + 1e-12
-    return mean, (axes / jnp.sqrt(jnp.maximum(variances, 0) + floor)) @ axes.T
+    scaled = axes / jnp.sqrt(jnp.maximum(variances, 0) + floor)
+    return mean, jnp.matmul(scaled, axes.T, precision="highest")

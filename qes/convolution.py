@@ -1,0 +1,47 @@
+"""Convolutions with few channels, in the forms that XLA runs fastest."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_OUTPUTS_AT_FULL_SPEED = 32
+
+
+def patches(inputs: Array, size: int, padded: bool = True) -> Array:
+    """[..., H, W, C] to the window round each output pixel, [..., H', W', size * size * C]."""
+    reach = size // 2 * padded
+    inputs = jnp.pad(inputs, [(0, 0)] * (inputs.ndim - 3) + [(reach, reach)] * 2 + [(0, 0)])
+    height, width = (side - size + 1 for side in inputs.shape[-3:-1])
+    offsets = [(top, left) for top in range(size) for left in range(size)]
+    return jnp.concatenate([inputs[..., y : y + height, x : x + width, :] for y, x in offsets], -1)
+
+
+def convolve(inputs: Array, kernel: Array, padded: bool = True) -> Array:
+    """[..., H, W, C] with an HWIO kernel, at stride 1.
+
+    XLA takes as long over 8 output channels as over 32. So a few neighbouring pixels are treated
+    as one, with all their channels, under a kernel that holds a shifted copy for each.
+    """
+    size, _, channels, filters = kernel.shape
+    *batch, height, width, _ = inputs.shape
+    reach, group = size // 2 * padded, min(4, max(1, _OUTPUTS_AT_FULL_SPEED // filters))
+    output_width = width + 2 * reach - size + 1
+    span, columns = -(-(group + size - 1) // group), -(-output_width // group)
+    right = (columns + span - 1) * group - width - reach
+    rows = jnp.pad(
+        inputs.reshape(-1, height, width * channels),
+        [(0, 0), (reach, reach), (reach * channels, right * channels)],
+    )
+    shifted = [
+        jnp.pad(kernel, [(0, 0), (shift, span * group - size - shift), (0, 0), (0, 0)])
+        for shift in range(group)
+    ]
+    outputs = jax.lax.conv_general_dilated(
+        rows.reshape(*rows.shape[:2], -1, group * channels),
+        jnp.concatenate(shifted, -1).reshape(size, span, group * channels, -1),
+        (1, 1),
+        "VALID",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        precision="highest",
+    )
+    return outputs.reshape(*batch, -1, columns * group, filters)[..., :output_width, :]
