@@ -11,6 +11,11 @@ _SLACK = 1e-4  # In levels: 8/255 times 255 must count as 8, however it was roun
 
 
 class Ball(Protocol):
+    @property
+    def radius(self) -> Array | float: ...
+
+    def norm(self, delta: Array) -> Array: ...
+
     def project(self, delta: Array) -> Array:
         """The nearest perturbation inside the ball."""
 
@@ -26,6 +31,9 @@ class Ball(Protocol):
 
 class LinfBall(NamedTuple):
     radius: Array | float
+
+    def norm(self, delta: Array) -> Array:
+        return jnp.abs(delta).max()
 
     def project(self, delta: Array) -> Array:
         return jnp.clip(delta, jnp.negative(self.radius), self.radius)
@@ -44,12 +52,15 @@ class LinfBall(NamedTuple):
 class L2Ball(NamedTuple):
     radius: Array | float
 
+    def norm(self, delta: Array) -> Array:
+        return jnp.linalg.vector_norm(delta)
+
     def project(self, delta: Array) -> Array:
-        outside = jnp.linalg.vector_norm(delta) > self.radius
+        outside = self.norm(delta) > self.radius
         return jnp.where(outside, self.radius * self.steepest(delta), delta)
 
     def steepest(self, gradient: Array) -> Array:
-        norm = jnp.linalg.vector_norm(gradient)
+        norm = self.norm(gradient)
         return gradient / jnp.where(norm > 0, norm, 1.0)
 
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
@@ -58,8 +69,13 @@ class L2Ball(NamedTuple):
         return self.radius * jax.random.uniform(length_key) ** (1 / direction.size) * direction
 
     def snap(self, delta: Array) -> Array:
-        # Toward zero, because rounding to the nearest level could leave the ball.
-        return jnp.sign(delta) * jnp.floor(jnp.abs(delta) * _LEVELS + _SLACK) / _LEVELS
+        # The nearest level could leave the ball, so take the least bias toward zero that does not.
+        def rounded(offset: Array) -> Array:
+            return jnp.sign(delta) * jnp.floor(jnp.abs(delta) * _LEVELS + offset) / _LEVELS
+
+        offsets = jnp.linspace(_SLACK, 0.5, 8)
+        inside = jax.vmap(lambda offset: self.norm(rounded(offset)))(offsets) <= self.radius
+        return rounded(jnp.max(offsets, where=inside, initial=_SLACK))
 
 
 def project(ball: Ball, clean: Array, delta: Array) -> Array:

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import logsumexp
 
+from attacks.trees import STATIC
+
 
 def _without_top(logits: Array) -> Array:
     """`logits` with the largest masked out. Of several equal ones only the first goes."""
@@ -69,7 +71,7 @@ GATES = tuple(_RULES)
 class Gate:
     """One of GATES as deployed. Its methods map uncalibrated logits [..., C] to [...]."""
 
-    name: str = dataclasses.field(metadata={"static": True})
+    name: str = dataclasses.field(metadata=STATIC)
     threshold: Array | float
     temperature: Array | float = 1.0
 

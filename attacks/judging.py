@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from attacks.gates import Gate
-from attacks.objectives import Model, as_pytree
+from attacks.objectives import Model
+from attacks.trees import as_pytree
 
 
 class Pipeline(NamedTuple):

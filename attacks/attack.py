@@ -1,0 +1,73 @@
+"""What an attack is made of."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from attacks.balls import Ball
+from attacks.objectives import Objective
+from attacks.searches.protocol import Search
+from attacks.trees import STATIC
+
+Stop = Literal["first_success", "best_step", "last_step", "closest"]
+Aim = Callable[[Array, Array | None], Any]
+"""(clean image, label) to the objective's labels, stacked: there is a run for each in turn."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Attack:
+    """An objective, a ball and a search. Numbers are traced, so a new budget compiles nothing.
+
+    Attributes:
+      stop: `first_success` returns the first image that meets the goal, or else the best one.
+        The others spend every step. `best_step` and `last_step` return the best or the last
+        image, and `closest` the nearest one that meets the goal, or else the clean one.
+      eight_bit: query and return only images a whole number of 8-bit levels from the clean one,
+        so that no success is lost on saving.
+      restarts: the most runs. A further one is made only while the goal is unmet.
+      check_clean: query the clean image first, and return it if it meets the goal.
+      most_distance: the budget of a search that must roam outside it, in the ball's norm.
+    """
+
+    objective: Objective
+    ball: Ball
+    search: Search
+    steps: ArrayLike
+    stop: Stop = dataclasses.field(metadata=STATIC)
+    eight_bit: ArrayLike = True
+    restarts: int = dataclasses.field(default=1, metadata=STATIC)
+    aim: Aim | None = None
+    check_clean: bool = dataclasses.field(default=False, metadata=STATIC)
+    most_distance: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.stop not in get_args(Stop):
+            raise ValueError(f"unknown stop {self.stop!r}; choose from {', '.join(get_args(Stop))}")
+        if self.stop == "closest" and self.most_distance is None:
+            raise ValueError("the stop `closest` needs a most_distance, which may be infinite")
+        if self.restarts > 1 and self.stop == "last_step":
+            raise ValueError("restarts need a stop that sees whether the goal is met")
+
+    def on_grid(self, delta: Array) -> Array:
+        """`delta` as it is queried and returned."""
+        return jnp.where(self.eight_bit, self.ball.snap(delta), delta)
+
+    def perturb(self, clean: Array, delta: Array) -> Array:
+        """The image for `delta`. Snapping and clipping pass the gradient straight on."""
+        fixed = jax.lax.stop_gradient(delta)
+        return jnp.clip(clean + self.on_grid(fixed), 0, 1) + (delta - fixed)
+
+
+Chain = tuple[Attack, ...]
+"""Attacks in turn, each on the images that those before it failed on."""
+
+
+class Attacked(NamedTuple):
+    images: Array  # [N, H, W, C]
+    queries: Array  # [N]: evaluations of the objective, the starting point's included.

@@ -1,0 +1,112 @@
+"""Preprocessing defences. They act on the user's pixels, before the model normalises them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from attacks import jpeg
+from attacks.trees import as_pytree
+
+Transform = Callable[[Array, Array], Array]
+"""(key, image [H, W, C]) to an image of the same shape."""
+
+
+def bpda(transform: Transform) -> Transform:
+    """`transform` with the identity's gradient (Athalye et al., 2018), as rounding has none."""
+    return Partial(_bpda, as_pytree(transform))
+
+
+def recompress(quality: Array | int) -> Transform:
+    """Saves as JPEG and opens again."""
+    return bpda(Partial(_recompress, quality))
+
+
+def reduce_depth(bits: Array | int) -> Transform:
+    """Rounds each channel to 2^bits levels."""
+    return bpda(Partial(_reduce_depth, bits))
+
+
+def add_noise(deviation: Array | float) -> Transform:
+    return Partial(_add_noise, deviation)
+
+
+def median_filter() -> Transform:
+    """3x3, with the border repeated. It has a gradient of its own."""
+    return Partial(_median_filter)
+
+
+def resize_and_pad(least_scale: Array | float = 0.9) -> Transform:
+    """Shrinks by a random whole number of pixels, and places the result at random on black."""
+    return Partial(_resize_and_pad, least_scale)
+
+
+def in_turn(*transforms: Transform) -> Transform:
+    return Partial(_in_turn, tuple(map(as_pytree, transforms)))
+
+
+def _bpda(transform: Transform, key: Array, image: Array) -> Array:
+    fixed = jax.lax.stop_gradient(image)
+    return transform(key, fixed) + (image - fixed)
+
+
+def _recompress(quality: Array, key: Array, image: Array) -> Array:
+    return jpeg.round_trip(jnp.round(image * 255).astype(int), quality).astype(image.dtype) / 255
+
+
+def _reduce_depth(bits: Array, key: Array, image: Array) -> Array:
+    levels = 2**bits - 1
+    return jnp.round(image * levels) / levels
+
+
+def _add_noise(deviation: Array, key: Array, image: Array) -> Array:
+    return jnp.clip(image + deviation * jax.random.normal(key, image.shape, image.dtype), 0, 1)
+
+
+def _median_filter(key: Array, image: Array) -> Array:
+    def ordered(a: Array, b: Array, c: Array) -> tuple[Array, Array, Array]:
+        low, high = jnp.minimum(a, b), jnp.maximum(a, b)
+        return jnp.minimum(low, c), jnp.clip(c, low, high), jnp.maximum(high, c)
+
+    # With each column in order, the median is that of three candidates. A sort is far slower.
+    padded = jnp.pad(image, ((1, 1), (1, 1), (0, 0)), mode="edge")
+    low, middle, high = (
+        ordered(x[:, :-2], x[:, 1:-1], x[:, 2:])
+        for x in ordered(padded[:-2], padded[1:-1], padded[2:])
+    )
+    return ordered(low[2], middle[1], high[0])[1]
+
+
+def _resize_and_pad(least_scale: Array, key: Array, image: Array) -> Array:
+    draws, sides = jax.random.uniform(key, (3,)), jnp.array(image.shape[:2])
+    least = jnp.floor(least_scale * sides)
+    size = jnp.maximum(least + jnp.floor(draws[0] * (sides - least)), 1)
+    corner = jnp.floor(draws[1:] * (sides - size + 1))
+    return jax.image.scale_and_translate(
+        image, image.shape, (0, 1), size / sides, corner, "linear", antialias=False
+    )
+
+
+def _in_turn(transforms: tuple[Transform, ...], key: Array, image: Array) -> Array:
+    for index, transform in enumerate(transforms):
+        image = transform(jax.random.fold_in(key, index), image)
+    return image
+
+
+class Defence(NamedTuple):
+    transform: Transform
+    random: bool = False  # An attacker must then average over its draws.
+
+
+DEFENCES = {
+    **{f"jpeg_{quality}": Defence(recompress(quality)) for quality in (90, 75, 50)},
+    **{f"bits_{bits}": Defence(reduce_depth(bits)) for bits in (7, 6, 5)},
+    **{f"noise_{levels}": Defence(add_noise(levels / 255), True) for levels in (0.5, 1, 2)},
+    "median": Defence(median_filter()),
+    "resize_pad": Defence(resize_and_pad(), True),
+    "squeeze": Defence(in_turn(reduce_depth(5), median_filter())),
+}
+"""GateDrain's twelve settings."""

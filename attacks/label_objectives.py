@@ -1,0 +1,104 @@
+"""Objectives whose goal is a wrong prediction, and the aims that some of them need."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from attacks.attack import Aim
+from attacks.objectives import Model, Objective, Progress, need_classes, of_logits, others
+from attacks.trees import as_pytree
+
+MOST_RIVALS = 9
+
+
+def cross_entropy(model: Model, targeted: bool = False) -> Objective:
+    """The loss of the label. If `targeted`, the label is the class to reach and its loss falls."""
+    return of_logits(_toward_label if targeted else _cross_entropy, model)
+
+
+def logit_margin(model: Model, confidence: Array | float = 0.0) -> Objective:
+    """Carlini and Wagner's: by how much more than `confidence` the best other class leads."""
+    return of_logits(_logit_margin, model, confidence)
+
+
+def logit_ratio(model: Model) -> Objective:
+    """APGD's DLR loss: the margin over the spread of the top three, so that scale cancels."""
+    return of_logits(_logit_ratio, model)
+
+
+def rival_margin(model: Model) -> Objective:
+    """A rival's lead over the label, with the aim `rivals`. Any wrong prediction is the goal."""
+    return of_logits(_rival_margin, model)
+
+
+def rival_ratio(model: Model) -> Objective:
+    """Targeted DLR: `rival_margin` over the spread of the top four."""
+    return of_logits(_rival_ratio, model)
+
+
+def divergence(model: Model) -> Objective:
+    """TRADES' KL divergence from the clean prediction, with the aim `clean_prediction`."""
+    return of_logits(_divergence, model)
+
+
+def rivals(model: Model) -> Aim:
+    """The label, or else the prediction, paired with each of the nine likeliest other classes."""
+    return Partial(_rivals, as_pytree(model))
+
+
+def clean_prediction(model: Model) -> Aim:
+    """The label, or else the prediction, paired with the clean probabilities."""
+    return Partial(_clean_prediction, as_pytree(model))
+
+
+def _cross_entropy(logits: Array, label: Array) -> Progress:
+    # The log-odds against the label rise with the cross-entropy, and keep their gradient when
+    # the label's probability rounds to 1.
+    odds = jax.nn.logsumexp(others(logits, label)) - logits[label]
+    return Progress(odds, logits.argmax() != label)
+
+
+def _toward_label(logits: Array, label: Array) -> Progress:
+    odds, missed = _cross_entropy(logits, label)
+    return Progress(-odds, ~missed)
+
+
+def _logit_margin(confidence: Array | float, logits: Array, label: Array) -> Progress:
+    lead = others(logits, label).max() - logits[label] - confidence
+    return Progress(lead, lead > 0)
+
+
+def _logit_ratio(logits: Array, label: Array) -> Progress:
+    need_classes("the DLR loss", 3, logits)
+    (lead, reached), (top, _) = _logit_margin(0, logits, label), jax.lax.top_k(logits, 3)
+    return Progress(lead / (top[0] - top[2] + 1e-12), reached)
+
+
+def _rival_margin(logits: Array, aim: tuple[Array, Array]) -> Progress:
+    label, rival = aim
+    return Progress(logits[rival] - logits[label], logits.argmax() != label)
+
+
+def _rival_ratio(logits: Array, aim: tuple[Array, Array]) -> Progress:
+    need_classes("the targeted DLR loss", 4, logits)
+    (lead, reached), (top, _) = _rival_margin(logits, aim), jax.lax.top_k(logits, 4)
+    return Progress(lead / (top[0] - (top[2] + top[3]) / 2 + 1e-12), reached)
+
+
+def _divergence(logits: Array, aim: tuple[Array, Array]) -> Progress:
+    label, clean = aim
+    value = jnp.sum(jax.scipy.special.xlogy(clean, clean) - clean * jax.nn.log_softmax(logits))
+    return Progress(value, logits.argmax() != label)
+
+
+def _rivals(model: Model, clean: Array, label: Array | None) -> tuple[Array, Array]:
+    logits = model(clean[None])[0]
+    label = logits.argmax() if label is None else label
+    _, classes = jax.lax.top_k(others(logits, label), min(MOST_RIVALS, len(logits) - 1))
+    return jnp.full_like(classes, label), classes
+
+
+def _clean_prediction(model: Model, clean: Array, label: Array | None) -> tuple[Array, Array]:
+    logits = model(clean[None])
+    return logits.argmax(axis=1) if label is None else label[None], jax.nn.softmax(logits)

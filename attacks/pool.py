@@ -1,0 +1,132 @@
+"""One attack over many images as one compiled loop.
+
+A fixed pool of slots is stepped together. An image that has finished is retired at once and its
+slot takes the next one, so shapes never change and easy images cost only the queries they need.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from attacks.attack import Attack
+from attacks.objectives import Progress
+from attacks.searches.protocol import SearchState
+from attacks.trees import select
+
+_DISTANCE_SLACK = 1e-6
+
+
+class Found(NamedTuple):
+    """For each place in the queue."""
+
+    deltas: Array
+    queries: Array
+    reached: Array
+
+
+class _Trial(NamedTuple):
+    """One slot of the pool."""
+
+    place: Array  # In the queue.
+    queries: Array
+    kept_delta: Array
+    kept: Progress
+    run: Array  # Counts restarts.
+    taken: Array  # Queries in this run.
+    state: SearchState
+
+
+@jax.jit(static_argnames="size")
+def run_pool(
+    attack: Attack, key: Array, images: Array, aims: Any, queue: Array, size: int
+) -> Found:
+    """Attacks the rows of `images` in `queue`, which is filled up with rows past their end.
+
+    `aims` holds each image's labels, [N, aims, ...]. An image's random draws follow from its row.
+    """
+    waiting, zero = jnp.sum(queue < len(images)), jnp.zeros((), int)
+    aim_count = next((leaf.shape[1] for leaf in jax.tree.leaves(aims)), 1)
+
+    def keys_of(row: Array, queries: ArrayLike) -> Array:
+        return jax.random.split(jax.random.fold_in(jax.random.fold_in(key, row), queries), 3)
+
+    def start(place: Array, queries: Array) -> SearchState:
+        row = queue[place]
+        return attack.search.start(keys_of(row, queries)[0], attack.ball, images[row])
+
+    def new_trial(place: Array, state: SearchState) -> _Trial:
+        nothing_yet = Progress(jnp.array(-jnp.inf, images.dtype), jnp.array(False))
+        return _Trial(place, zero, jnp.zeros_like(state.delta), nothing_yet, zero, zero, state)
+
+    def step(trial: _Trial) -> tuple[_Trial, Array]:
+        row = queue[trial.place]
+        _, search_key, objective_key = keys_of(row, trial.queries)
+        clean, label = images[row], jax.tree.map(lambda x: x[row, trial.run % aim_count], aims)
+
+        def query(delta: Array) -> Progress:
+            return attack.objective(objective_key, attack.perturb(clean, delta), label)
+
+        stepped = attack.search.step(search_key, query, attack.ball, clean, trial.state)
+        return _record(attack, trial, *stepped)
+
+    def renew(trial: _Trial, ended: Array, finished: Array, next_place: Array) -> _Trial:
+        state = start(*select(finished, (next_place, zero), (trial.place, trial.queries)))
+        restarted = trial._replace(run=trial.run + 1, taken=zero, state=state)
+        return select(ended, select(finished, new_trial(next_place, state), restarted), trial)
+
+    def step_pool(carry: tuple[_Trial, Array, Found]) -> tuple[_Trial, Array, Found]:
+        pool, started, found = carry
+        pool, ended = jax.vmap(step)(pool)
+        ended &= pool.place < waiting
+        finished = ended & (pool.kept.reached | (pool.run + 1 >= attack.restarts * aim_count))
+        places = jnp.where(finished, pool.place, len(queue))
+        found = jax.tree.map(
+            lambda whole, part: whole.at[places].set(part, mode="drop"),
+            found,
+            Found(pool.kept_delta, pool.queries, pool.kept.reached),
+        )
+        pool = jax.lax.cond(
+            ended.any(),
+            lambda: jax.vmap(renew)(pool, ended, finished, started + jnp.cumsum(finished) - 1),
+            lambda: pool,
+        )
+        return pool, started + finished.sum(), found
+
+    first = jax.vmap(lambda place: new_trial(place, start(place, zero)))(jnp.arange(size))
+    deltas = jnp.zeros((len(queue), *images.shape[1:]), images.dtype)
+    nothing = Found(deltas, jnp.zeros(len(queue), int), jnp.zeros(len(queue), bool))
+    return jax.lax.while_loop(
+        lambda carry: jnp.any(carry[0].place < waiting),
+        step_pool,
+        (first, jnp.array(size), nothing),
+    )[2]
+
+
+def _record(
+    attack: Attack, before: _Trial, state: SearchState, seen: Progress
+) -> tuple[_Trial, Array]:
+    """The trial after a query that answered `seen`, and whether its run has now ended."""
+    queried = before.state.delta
+    trial = before._replace(queries=before.queries + 1, taken=before.taken + 1, state=state)
+    if attack.stop == "last_step":
+        kept_delta = jnp.where(trial.taken <= attack.steps, state.delta, queried)
+        return trial._replace(kept_delta=kept_delta), (
+            trial.taken >= attack.steps
+        ) | state.exhausted
+    ended, allowed = (trial.taken > attack.steps) | state.exhausted, jnp.array(True)
+    if attack.most_distance is not None:
+        distance = attack.ball.norm(attack.on_grid(queried))
+        allowed = distance <= attack.most_distance + _DISTANCE_SLACK
+        if attack.stop == "closest":
+            allowed, seen = allowed & seen.reached, seen._replace(value=-distance)
+    # Meeting the goal outranks any value: a sign step can overshoot it.
+    better = allowed & jnp.where(
+        seen.reached == trial.kept.reached, seen.value > trial.kept.value, seen.reached
+    )
+    kept_delta, kept = select(better, (queried, seen), (trial.kept_delta, trial.kept))
+    if attack.stop == "first_success":
+        ended |= kept.reached
+    return trial._replace(kept_delta=kept_delta, kept=kept), ended

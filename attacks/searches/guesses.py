@@ -1,0 +1,34 @@
+"""A search for an attacker who learns nothing from a failure."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from attacks.balls import Ball, project
+from attacks.objectives import Progress
+from attacks.searches.protocol import Query, SearchState
+from attacks.trees import STATIC
+
+
+def random_signs(key: Array, clean: Array) -> Array:
+    return jax.random.rademacher(key, clean.shape, clean.dtype)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Guesses:
+    """The clean image, and then independent draws of `pattern(key, clean)` at full strength."""
+
+    pattern: Callable[[Array, Array], Array] = dataclasses.field(metadata=STATIC)
+
+    def start(self, key: Array, ball: Ball, clean: Array) -> SearchState:
+        return SearchState(jnp.zeros_like(clean), None)
+
+    def step(
+        self, key: Array, query: Query, ball: Ball, clean: Array, state: SearchState
+    ) -> tuple[SearchState, Progress]:
+        guess = ball.radius * ball.steepest(self.pattern(key, clean))
+        return SearchState(project(ball, clean, guess), None), query(state.delta)

@@ -1,0 +1,55 @@
+"""Objectives made from other objectives: through a defence, averaged, or on varied inputs."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from attacks.defences import Transform
+from attacks.objectives import Objective, Progress
+from attacks.trees import as_pytree
+
+
+def through(transform: Transform, objective: Objective) -> Objective:
+    """`objective` of the transformed image: what an attacker who knows the defence climbs."""
+    return Partial(_through, as_pytree(transform), as_pytree(objective))
+
+
+def averaged(objective: Objective, samples: int) -> Objective:
+    """EOT (Athalye et al., 2018): the mean over fresh draws, all of which must meet the goal."""
+    return Partial(_Averaged(samples), as_pytree(objective))
+
+
+def varied(objective: Objective, transform: Transform, share: Array | float = 1.0) -> Objective:
+    """Climbs on a transformed image at a `share` of the steps. The goal stays the plain image's."""
+    return Partial(_varied, as_pytree(objective), as_pytree(transform), share)
+
+
+def _through(
+    transform: Transform, objective: Objective, key: Array, image: Array, label: Any
+) -> Progress:
+    transform_key, objective_key = jax.random.split(key)
+    return objective(objective_key, transform(transform_key, image), label)
+
+
+class _Averaged(NamedTuple):
+    samples: int
+
+    def __call__(self, objective: Objective, key: Array, image: Array, label: Any) -> Progress:
+        keys = jax.random.split(key, self.samples)
+        values, reached = jax.vmap(objective, (0, None, None))(keys, image, label)
+        return Progress(values.mean(), reached.all())
+
+
+def _varied(
+    objective: Objective, transform: Transform, share: Array, key: Array, image: Array, label: Any
+) -> Progress:
+    choice_key, transform_key, objective_key = jax.random.split(key, 3)
+    seen = jnp.where(
+        jax.random.bernoulli(choice_key, share), transform(transform_key, image), image
+    )
+    # Under `last_step` nothing reads the goal, and the compiler drops its forward pass.
+    reached = objective(objective_key, jax.lax.stop_gradient(image), label).reached
+    return Progress(objective(objective_key, seen, label).value, reached)
