@@ -1,6 +1,7 @@
 """The demo, public data sets and users' folders, each as training, validation and test splits."""
 
 from experiments.datasets.dataset import Batch, Dataset, Images, Split
+from experiments.datasets.folder import Folder, read_folder
 from experiments.datasets.framing import INTERPOLATIONS, Framing
 from experiments.datasets.sources import DataConfig, load
 
@@ -9,8 +10,10 @@ __all__ = [
     "Batch",
     "DataConfig",
     "Dataset",
+    "Folder",
     "Framing",
     "Images",
     "Split",
     "load",
+    "read_folder",
 ]

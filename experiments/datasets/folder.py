@@ -2,17 +2,40 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from experiments import terminal
 from experiments.datasets.dataset import Dataset, Split, partition
 from experiments.datasets.framing import Framing
-from experiments.datasets.image_files import SUFFIXES, ImageFiles, opened
+from experiments.datasets.image_files import SUFFIXES, ImageFiles, opened, shown_size
 
 MAX_IMAGES = 2_000_000
 MAX_SIDE = 1024
 BYTES_KEPT_IN_MEMORY = 2**29  # A folder that decodes to more is read from disk as it is needed.
+
+
+class Folder(NamedTuple):
+    """All of a folder's images, unsplit, and read as they are needed."""
+
+    names: list[Path]  # Relative to the folder.
+    class_names: tuple[str, ...]
+    images: ImageFiles
+    labels: np.ndarray
+
+
+def read_folder(folder: Path, framing: Framing | None) -> Folder:
+    """Pictures of one size keep their own pixels. Others are brought to `framing`."""
+    paths, _ = _find(folder)
+    class_names, labels = _labels(folder, paths)
+    size, *others = {shown_size(folder / path) for path in terminal.track(paths, "Scanning")}
+    if not others and max(size) <= MAX_SIDE:
+        framing = None
+    elif framing is None:
+        raise ValueError(f"the images in {folder} need resizing: give the side as --image_size")
+    files = ImageFiles(np.array([folder / path for path in paths]), framing, size)
+    return Folder(paths, class_names, files, labels)
 
 
 def load_folder(folder: Path, framing: Framing | None, split_seed: int) -> Dataset:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from experiments.datasets.framing import Framing
 
@@ -16,14 +16,15 @@ SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".
 
 @dataclasses.dataclass(frozen=True)
 class ImageFiles:
-    """Stands in for a uint8 array [N, side, side, 3] that is indexed by arrays of rows."""
+    """Stands in for a uint8 array [N, H, W, 3] that is indexed by arrays of rows."""
 
     paths: np.ndarray
-    framing: Framing
+    framing: Framing | None
+    size: tuple[int, int] = (0, 0)  # Without a framing, the height and width that all have.
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self), self.framing.image_size, self.framing.image_size, 3
+        return len(self), *((self.framing.image_size,) * 2 if self.framing else self.size), 3
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -37,7 +38,7 @@ class ImageFiles:
         return images
 
 
-def read_image(path: Path, framing: Framing) -> np.ndarray:
+def read_image(path: Path, framing: Framing | None) -> np.ndarray:
     """The picture that a viewer shows, framed."""
     with opened(path) as file:
         image = ImageOps.exif_transpose(file)
@@ -47,7 +48,15 @@ def read_image(path: Path, framing: Framing) -> np.ndarray:
         raise ValueError(f"{path} has 32-bit pixels of unknown range; save it with 8 or 16 bits")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(framing.picture(image.convert("RGB")))
+    image = image.convert("RGB")
+    return np.asarray(framing.picture(image) if framing else image)
+
+
+def shown_size(path: Path) -> tuple[int, int]:
+    """The height and width that a viewer shows."""
+    with opened(path) as image:
+        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return image.size if on_its_side else (image.height, image.width)
 
 
 @contextlib.contextmanager
