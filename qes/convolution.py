@@ -17,14 +17,16 @@ def patches(inputs: Array, size: int, padded: bool = True) -> Array:
 
 
 def convolve(inputs: Array, kernel: Array, padded: bool = True) -> Array:
-    """[..., H, W, C] with an HWIO kernel, at stride 1.
+    """[..., H, W, C] with an HWIO kernel of odd size, at stride 1."""
+    return _convolve(inputs, kernel, len(kernel) // 2 * padded)
 
-    XLA takes as long over 8 output channels as over 32. So a few neighbouring pixels are treated
-    as one, with all their channels, under a kernel that holds a shifted copy for each.
-    """
+
+def _grouped(inputs: Array, kernel: Array, reach: int) -> Array:
+    """XLA takes as long over 8 output channels as over 32. So a few neighbouring pixels are
+    treated as one, with all their channels, under a kernel that holds a shifted copy for each."""
     size, _, channels, filters = kernel.shape
     *batch, height, width, _ = inputs.shape
-    reach, group = size // 2 * padded, min(4, max(1, _OUTPUTS_AT_FULL_SPEED // filters))
+    group = min(4, max(1, _OUTPUTS_AT_FULL_SPEED // filters))
     output_width = width + 2 * reach - size + 1
     span, columns = -(-(group + size - 1) // group), -(-output_width // group)
     right = (columns + span - 1) * group - width - reach
@@ -45,3 +47,15 @@ def convolve(inputs: Array, kernel: Array, padded: bool = True) -> Array:
         precision="highest",
     )
     return outputs.reshape(*batch, -1, columns * group, filters)[..., :output_width, :]
+
+
+def _backward(reach: int, operands: tuple[Array, Array], gradient: Array) -> tuple:
+    """The inputs' gradient as another convolution: in a loop, XLA's own is ten times slower."""
+    inputs, kernel = operands
+    by_kernel = jax.linear_transpose(lambda k: _grouped(inputs, k, reach), kernel)
+    flipped = kernel[::-1, ::-1].swapaxes(2, 3)
+    return _grouped(gradient, flipped, len(kernel) - 1 - reach), *by_kernel(gradient)
+
+
+_convolve = jax.custom_vjp(_grouped, nondiff_argnums=(2,))
+_convolve.defvjp(lambda x, k, reach: (_grouped(x, k, reach), (x, k)), _backward)

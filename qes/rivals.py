@@ -1,0 +1,167 @@
+"""The detectors that RobustEdge compares itself with. All but DetectX need the classifier."""
+
+import functools
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.tree_util import Partial
+
+from qes.architecture import Architecture
+from qes.convolution import convolve
+from qes.layers import Layer, scores_of
+from qes.training import Schedule, train
+
+Scorer = Partial
+"""Images [N, H, W, C] to scores [N] that are higher for adversarial ones."""
+
+_PAIRS_IN_A_BATCH = 16
+_IMAGES_FOR_STATISTICS = 64
+_SEARCH_SIDE, _PATCH_SIDE, _STRENGTH = 13, 3, 2 / 255  # Xu et al.'s non-local means for CIFAR-10.
+
+
+class Metzen(nn.Module):
+    """Metzen et al. (2017): a binary CNN on a hidden layer."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for index, (inputs, outputs) in enumerate(pairwise((x.shape[-1], 96, 192, 192))):
+            kernel = self.param(f"kernel{index}", nn.initializers.he_normal(), (3, 3, inputs, outputs))
+            x = nn.relu(nn.LayerNorm()(convolve(x, kernel)))
+            if index < 2 and x.shape[1] > 4:
+                x = nn.avg_pool(x, (2, 2), (2, 2))
+        return nn.Dense(1)(x.mean(axis=(1, 2)))[:, 0]
+
+
+class Sterneck(nn.Module):
+    """Sterneck et al. (2021): a small binary head, for the `most_sensitive` layer."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        window = (max(1, x.shape[1] // 4), max(1, x.shape[2] // 4))
+        pooled = nn.avg_pool(x, window, window).reshape(len(x), -1)
+        return nn.Dense(1)(nn.relu(nn.Dense(128)(pooled)))[:, 0]
+
+
+def most_sensitive(natural: Sequence[Array], adversarial: Sequence[Array]) -> Array:
+    """The index of the layer whose activations the attack moves most, relative to their size."""
+    moved = [jnp.sum((a - n) ** 2) / jnp.sum(n**2) for n, a in zip(natural, adversarial, strict=True)]
+    return jnp.stack(moved).argmax()
+
+
+def train_on_features(
+    key: Array,
+    network: nn.Module,
+    features: Partial,
+    natural: Array,
+    adversarial: Array,
+    steps: int,
+) -> Scorer:
+    """Fits `network` to tell pairs of images apart by their `features`, a hidden layer's output."""
+    start_key, batch_key = jax.random.split(key)
+    params, scale = _start(start_key, network, features, natural[:_IMAGES_FOR_STATISTICS])
+    state = optax.scale_by_adam().init(params)
+    for step in range(steps):
+        step_key, rate = jax.random.fold_in(batch_key, step), 1e-3 * (1 - step / steps)
+        params, state = _update(
+            step_key, network, features, scale, params, state, natural, adversarial, rate
+        )
+    return Partial(functools.partial(_scores, network), features, scale, params)
+
+
+def feature_squeezing(model: Partial) -> Scorer:
+    """Xu et al. (2018): the largest L1 gap between predictions on an image and on squeezed ones."""
+    return Partial(_largest_gap, model)
+
+
+def detectx(key: Array, first_layer: Architecture, natural: Array, adversarial: Array) -> Scorer:
+    """Moitra and Panda (2021): a classifier's first convolution, retrained to separate the kinds by
+    its mean magnitude. It gets our whitening, without which it would need far longer."""
+    layers = train(key, first_layer, 16, natural, adversarial, [Schedule(0.6)], saturate=False)
+    return Partial(_only_score, layers)
+
+
+def squeezed(images: Array) -> list[Array]:
+    """To 5 bits, by a 2x2 median, and by non-local means. Each has the identity's gradient."""
+    fixed = jax.lax.stop_gradient(images)
+    copies = (jnp.round(fixed * 31) / 31, _median_of_four(fixed), _non_local_means(fixed))
+    return [copy + (images - fixed) for copy in copies]
+
+
+def _scores(network: nn.Module, features: Partial, scale: Array, params: Any, x: Array) -> Array:
+    return jnp.asarray(network.apply(params, features(x) / scale))
+
+
+@jax.jit(static_argnames="network")
+def _start(key: Array, network: nn.Module, features: Partial, images: Array) -> tuple[Any, Array]:
+    sample = features(images)
+    deviations = sample.std(axis=(0, 1, 2))
+    return network.init(key, sample), deviations + 0.1 * deviations.mean()
+
+
+@jax.jit(static_argnames="network")
+def _update(
+    key: Array,
+    network: nn.Module,
+    features: Partial,
+    scale: Array,
+    params: Any,
+    state: optax.OptState,
+    natural: Array,
+    adversarial: Array,
+    rate: float,
+) -> tuple[Any, optax.OptState]:
+    rows = jax.random.randint(key, (_PAIRS_IN_A_BATCH,), 0, len(natural))
+    images = jnp.concatenate([natural[rows], adversarial[rows]])
+    kinds = jnp.arange(len(images)) >= len(rows)
+
+    def loss(params: Any) -> Array:
+        log_odds = _scores(network, features, scale, params, images)
+        return optax.sigmoid_binary_cross_entropy(log_odds, kinds).mean()
+
+    direction, state = optax.scale_by_adam().update(jax.grad(loss)(params), state)
+    return optax.tree.add_scale(params, -rate, direction), state
+
+
+def _only_score(layers: Sequence[Layer], images: Array) -> Array:
+    return scores_of(layers, images)[:, 0]
+
+
+def _largest_gap(model: Partial, images: Array) -> Array:
+    logits = model(jnp.concatenate([images, *squeezed(images)]))
+    predictions = jax.nn.softmax(logits).reshape(4, len(images), -1)
+    return jnp.abs(predictions[1:] - predictions[0]).sum(axis=-1).max(axis=0)
+
+
+def _median_of_four(images: Array) -> Array:
+    """As SciPy's filter takes it: the third smallest of a pixel and those above and to its left."""
+    padded = jnp.pad(images, ((0, 0), (1, 0), (1, 0), (0, 0)), mode="edge")
+    high, low = (pick(padded[:, :-1], padded[:, 1:]) for pick in (jnp.maximum, jnp.minimum))
+    lesser_high = jnp.minimum(high[:, :, :-1], high[:, :, 1:])
+    return jnp.maximum(lesser_high, jnp.maximum(low[:, :, :-1], low[:, :, 1:]))
+
+
+def _non_local_means(images: Array) -> Array:
+    """Each pixel becomes a mean of those nearby, weighted by how alike their surroundings are."""
+    _, height, width, _ = images.shape
+    halo, reach = _PATCH_SIDE // 2, _SEARCH_SIDE // 2
+    margins = ((0, 0), (0, 0), (halo + reach,) * 2, (halo + reach,) * 2)
+    padded = jnp.pad(images.transpose(3, 0, 1, 2), margins, mode="reflect")
+    own = padded[..., reach:-reach, reach:-reach]
+
+    def add_neighbour(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        other = jax.lax.dynamic_slice(padded, (0, 0, *divmod(index, _SEARCH_SIDE)), own.shape)
+        gaps = sum((a - b) ** 2 for a, b in zip(own, other, strict=True)) / len(own)
+        rows = sum(gaps[:, y : y + height] for y in range(_PATCH_SIDE))
+        distance = sum(rows[:, :, x : x + width] for x in range(_PATCH_SIDE)) / _PATCH_SIDE**2
+        weight = jnp.exp(-jnp.minimum(distance / _STRENGTH**2, 30))
+        return sums[0] + weight * other[..., halo:-halo, halo:-halo], sums[1] + weight
+
+    blank = jnp.zeros_like(own[..., halo:-halo, halo:-halo])
+    total, weights = jax.lax.fori_loop(0, _SEARCH_SIDE**2, add_neighbour, (blank, blank[0]))
+    return (total / weights).transpose(1, 2, 3, 0)

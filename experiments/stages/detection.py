@@ -1,17 +1,74 @@
-"""Trains a QES detector and tries it on submitted images."""
+"""Trains a QES detector on 8-bit images, and tries it on others."""
 
-import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
+import attacks
 import qes
-from experiments.batching import map_batches, to_float
+from experiments import detectors, terminal
+from experiments.batching import map_batches, to_float, to_uint8
+from experiments.datasets import Batch, Images
 from experiments.storage.results import Row, row
 
-_TRAINING_SIDE = 32
+TRAINING_BUDGETS = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
+TRAINING_SIDE = 32
 _MOST_CROPS_OF_AN_IMAGE = 10
+_PIXELS_IN_A_CALL = 250 * 32 * 32
+_BATCHES_PER_ATTACK_CALL = 10
+
+
+def attacked(attack: attacks.Attack | attacks.Chain, batch: Batch, seed: int) -> np.ndarray:
+    """The 8-bit images that `attack` makes."""
+    keys = iter(jax.random.split(jax.random.key(seed), len(batch.images)))
+
+    def run(images: jax.Array, labels: jax.Array) -> np.ndarray:
+        return to_uint8(attacks.run(attack, next(keys), images, labels).images)
+
+    return map_batches(
+        run, *batch, description="Attacking", batches_at_once=_BATCHES_PER_ATTACK_CALL
+    )
+
+
+def attacked_for_training(
+    model: attacks.Model, batch: Batch, seed: int, budgets: Sequence[float] = TRAINING_BUDGETS
+) -> np.ndarray:
+    """PGD, with the budgets dealt to the images in turn."""
+    images = batch.images.copy()
+    for index, budget in enumerate(budgets[: len(images)]):
+        share = Batch(*(part[index :: len(budgets)] for part in batch))
+        images[index :: len(budgets)] = attacked(attacks.pgd(model, budget), share, seed + index)
+    return images
+
+
+def evade(
+    detector: qes.Detector,
+    goal: attacks.Objective,
+    batch: Batch,
+    epsilon: float,
+    steps: int,
+    seed: int,
+) -> np.ndarray:
+    """The images of an attacker that knows `detector`."""
+    suspicion = Partial(qes.suspicion, detector)
+    return attacked(detectors.aware_attack(goal, suspicion, epsilon, steps), batch, seed)
+
+
+def training_pairs(natural: np.ndarray, adversarial: np.ndarray, seed: int) -> list[jax.Array]:
+    """A score is a mean over positions, so crops of a large image are enough to train on."""
+    count, height, width, _ = natural.shape
+    side = min(TRAINING_SIDE, height, width)
+    each = min((height // side) * (width // side), _MOST_CROPS_OF_AN_IMAGE)
+    room = (height - side + 1, width - side + 1)
+    corners = np.random.default_rng(seed).integers(room, size=(count * each, 2))
+    windows = [np.s_[n // each, y : y + side, x : x + side] for n, (y, x) in enumerate(corners)]
+    return [jnp.asarray(to_float(np.stack([x[w] for w in windows]))) for x in (natural, adversarial)]
 
 
 def train_detector(
@@ -21,18 +78,33 @@ def train_detector(
     adversarial: np.ndarray,
     for_boundaries: np.ndarray,
     seed: int,
+    false_positive_rate: float | None = None,
 ) -> qes.Detector:
     """From pairs of 8-bit images, with boundaries set on other natural ones."""
-    clean, attacked = (jnp.asarray(to_float(_crops(x, seed))) for x in (natural, adversarial))
-    layers = qes.train(jax.random.key(seed), architecture, bits, clean, attacked)
-    score = functools.partial(qes.layer_scores, layers)
-    scores = map_batches(score, for_boundaries, description="Setting boundaries")
-    return qes.Detector(layers, qes.fit_boundaries(scores))
+    pairs = training_pairs(natural, adversarial, seed)
+    layers = qes.train(jax.random.key(seed), architecture, bits, *pairs)
+    return with_boundaries(layers, for_boundaries, false_positive_rate)
 
 
-def detect(detector: qes.Detector, images: np.ndarray) -> qes.Detection:
-    run = functools.partial(qes.detect, detector)
-    return map_batches(run, images, description="Detecting", batches_at_once=4)
+def with_boundaries(
+    layers: Sequence[qes.Layer],
+    natural: Images,
+    false_positive_rate: float | None = None,
+    percentiles: Sequence[float] = qes.PAPER_PERCENTILES,
+) -> qes.Detector:
+    """They are fitted to the rate if there is one, and otherwise at K, L and U."""
+    scores = layer_scores(layers, natural)
+    if false_positive_rate is None:
+        return qes.Detector(tuple(layers), qes.fit_boundaries(scores, *map(float, percentiles)))
+    return qes.Detector(tuple(layers), qes.fit_to_rate(scores, false_positive_rate))
+
+
+def layer_scores(layers: Sequence[qes.Layer], images: Images) -> np.ndarray:
+    return _on_all_cores(Partial(qes.layer_scores, tuple(layers)), images, "Scoring")
+
+
+def detect(detector: qes.Detector, images: Images) -> qes.Detection:
+    return _on_all_cores(Partial(qes.detect, detector), images, "Detecting")
 
 
 def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) -> Row:
@@ -44,13 +116,24 @@ def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) 
     )
 
 
-def _crops(images: np.ndarray, seed: int) -> np.ndarray:
-    """A score is a mean over positions, so crops of a large image are enough to train on."""
-    side = min(_TRAINING_SIDE, images.shape[1])
-    each = min((images.shape[1] // side) ** 2, _MOST_CROPS_OF_AN_IMAGE)
-    corners = np.random.default_rng(seed).integers(
-        images.shape[1] - side + 1, size=(len(images) * each, 2)
-    )
-    return np.stack(
-        [images[n // each, y : y + side, x : x + side] for n, (y, x) in enumerate(corners)]
-    )
+def _on_all_cores(function: Callable, images: Images, description: str) -> Any:
+    """`map_batches` for a loop over single images, which XLA would keep on one core."""
+    count, height, width, _ = images.shape
+    size = min(count, max(1, _PIXELS_IN_A_CALL // (height * width)))
+
+    def run(start: int) -> Any:
+        rows = np.arange(start, start + size) % count
+        return jax.device_get(_on_floats(function, images[rows]))
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        running = [threads.submit(run, start) for start in range(0, count, size)]
+        try:
+            parts = [each.result() for each in terminal.track(running, description)]
+        finally:
+            threads.shutdown(cancel_futures=True)
+    return jax.tree.map(lambda *each: np.concatenate(each)[:count], *parts)
+
+
+@jax.jit
+def _on_floats(function: Callable, images: jax.Array) -> Any:
+    return function(images / 255)

@@ -1,0 +1,32 @@
+"""What ordinarily happens to a photograph, and should not be taken for an attack."""
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+
+def ordinary_edits(images: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+    """8-bit `images` after each edit, by its name."""
+    noise = np.random.default_rng(seed).standard_normal(images.shape, np.float32)
+
+    def noisy(levels: np.ndarray) -> np.ndarray:
+        return np.clip(np.round(images + levels), 0, 255).astype(np.uint8)
+
+    def each(edit: Callable[[Image.Image], Image.Image]) -> np.ndarray:
+        return np.stack([np.asarray(edit(Image.fromarray(image))) for image in images])
+
+    return {
+        "grey_noise_2": noisy(2 * noise[..., :1]),
+        "colour_noise_2": noisy(2 * noise),
+        "sharpened": each(lambda image: image.filter(ImageFilter.UnsharpMask(1, 100, 0))),
+        "jpeg_90": each(lambda image: _recompressed(image, 90)),
+        "jpeg_75": each(lambda image: _recompressed(image, 75)),
+    }
+
+
+def _recompressed(image: Image.Image, quality: int) -> Image.Image:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=quality)
+    return Image.open(buffer)

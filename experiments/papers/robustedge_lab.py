@@ -1,0 +1,179 @@
+"""The images, victims and detectors of RobustEdge's experiments. Each is made once and kept."""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import attacks
+import qes
+from experiments import __version__, classifiers, datasets, detectors, terminal
+from experiments.batching import to_float, to_uint8
+from experiments.papers.robustedge_settings import NOISE_DEVIATION, SCALES, THREATS
+from experiments.papers.study import Config
+from experiments.papers.victims import trained_once
+from experiments.stages import detection
+from experiments.storage import cache
+
+IMAGES_FOR_BOUNDARIES = 1000
+AWARE_EPSILON = 8 / 255
+
+
+class Design(NamedTuple):
+    """How a detector is trained."""
+
+    data: str
+    shape: str = "d1"
+    bits: int = 16
+    victim: str | None = None  # Whose attacks it learns from. By default the main one's.
+    share: float = 1.0  # Of the training images.
+    method: str = "fast"  # Or `unsaturated`, or `published`.
+    budgets: tuple[float, ...] = detection.TRAINING_BUDGETS
+
+
+class Flows(NamedTuple):
+    """What a detector does with natural and with attacked images."""
+
+    natural_exits: np.ndarray
+    natural_pass: float
+    adversarial_exits: np.ndarray
+    adversarial_pass: float
+    roc_auc: float
+    balanced_accuracy: float
+
+
+class Lab:
+    def __init__(self, config: Config) -> None:
+        self.config, self.seed, self.scale = config, config.seed, SCALES[config.scale]
+        self.dataset = functools.cache(lambda data: datasets.load(self._source(data)))
+        self._victim = functools.cache(self._load_victim)
+
+    def victim(self, data: str, name: str | None = None) -> classifiers.Classifier:
+        return self._victim(data, name or next(iter(self.scale.victims[data])))
+
+    def test(self, data: str, count: int | None = None) -> datasets.Batch:
+        """A smaller sample is the start of a larger one."""
+        return self.dataset(data).test.sample(count or self.scale.test_images, self.seed)
+
+    def natural(self, data: str) -> np.ndarray:
+        return self.test(data).images
+
+    def for_boundaries(self, data: str, count: int = IMAGES_FOR_BOUNDARIES) -> np.ndarray:
+        return self.dataset(data).validation.sample(count, self.seed).images
+
+    def attacked(self, data: str, attack: str, victim: str | None = None) -> np.ndarray:
+        """The first test images under one of THREATS."""
+        threat, target = THREATS[attack], self.victim(data, victim)
+        batch = self.test(data, self.scale.test_images_if_costly if threat.costly else None)
+        settings = self.scale.search if attack == "carlini_wagner_full" else {}
+
+        def make() -> np.ndarray:
+            terminal.say(f"  {threat.title} on {data}, {target.weights.network.architecture}")
+            if threat.recipe is not None:
+                return detection.attacked(threat.recipe(target.model, **settings), batch, self.seed)
+            key, images = jax.random.key(self.seed), to_float(batch.images)
+            return to_uint8(attacks.gaussian_noise(key, images, NOISE_DEVIATION))
+
+        return self.kept((attack, repr(settings), batch, fingerprint(target)), make)
+
+    def predictions(self, data: str, images: np.ndarray) -> np.ndarray:
+        """The main victim's."""
+        victim = self.victim(data)
+        identity = ("predictions", images, fingerprint(victim))
+        return self.kept(identity, lambda: victim.logits(images).argmax(axis=1))
+
+    def training_images(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
+        """Natural images, and their attacked versions."""
+        split, victim = self.dataset(design.data).train, self.victim(design.data, design.victim)
+        batch = split.sample(self.scale.training_pixels // split.images.shape[1] ** 2, self.seed)
+        adversarial = self.kept(
+            ("training", design.budgets, batch, fingerprint(victim)),
+            lambda: detection.attacked_for_training(victim.model, batch, self.seed, design.budgets),
+        )
+        count = round(design.share * len(adversarial))
+        return batch.images[:count], adversarial[:count]
+
+    def trained(self, design: Design) -> qes.Detector:
+        """With the paper's boundaries."""
+        images, held_out = self.training_images(design), self.for_boundaries(design.data)
+        epochs = self.scale.published_epochs if design.method == "published" else 0
+        identity = (design.shape, design.bits, design.method, epochs, images, held_out)
+        path = self._path(identity)
+        if not path.exists():
+            terminal.say(f"  Training {design.shape} at {design.bits} bits on {design.data}")
+            layers = self._train(design, detection.training_pairs(*images, self.seed))
+            detector = detection.with_boundaries(layers, held_out)
+            stored = detectors.Stored(detector, held_out.shape[1], design._asdict(), [])
+            cache.write(path, detectors.to_bytes(stored))
+        return detectors.load(path).detector
+
+    def detector(self, data: str, shape: str = "d1", bits: int = 16) -> qes.Detector:
+        return self.trained(Design(data, shape, bits))
+
+    def evading(self, data: str, suspicion: detectors.Suspicion) -> np.ndarray:
+        """The test images as an attacker makes them who knows the detector and the main victim."""
+        victim, batch, steps = self.victim(data), self.test(data), self.scale.aware_steps
+        goal = attacks.cross_entropy(victim.model)
+        attack = detectors.aware_attack(goal, suspicion, AWARE_EPSILON, steps)
+        identity = ("aware", steps, jax.tree.leaves(suspicion), batch, fingerprint(victim))
+        return self.kept(identity, lambda: detection.attacked(attack, batch, self.seed))
+
+    def flows(
+        self,
+        data: str,
+        attack: str,
+        shape: str = "d1",
+        bits: int = 16,
+        percentiles: Sequence[float] = qes.PAPER_PERCENTILES,
+    ) -> Flows:
+        layers = self.detector(data, shape, bits).layers
+        detector = detection.with_boundaries(layers, self.for_boundaries(data), None, percentiles)
+        natural, adversarial = (
+            detection.detect(detector, images)
+            for images in (self.natural(data), self.attacked(data, attack))
+        )
+        quality = qes.quality(natural, adversarial)
+        return Flows(
+            np.asarray(qes.exit_fractions(natural, len(layers))),
+            1 - float(quality.false_positive_rate),
+            np.asarray(qes.exit_fractions(adversarial, len(layers))),
+            1 - float(quality.true_positive_rate),
+            float(quality.roc_auc),
+            float(quality.balanced_accuracy),
+        )
+
+    def kept(self, identity: Any, compute: Callable[[], Any]) -> np.ndarray:
+        """The array that `compute` returns, or returned before. `identity` determines it."""
+        path = self._path(identity)
+        if not path.exists():
+            cache.write_arrays(path, {"array": compute()})
+        return cache.read_arrays(path)["array"]
+
+    def _path(self, identity: Any) -> Path:
+        return cache.path_for("robustedge", (__version__, self.seed, identity))
+
+    def _source(self, data: str) -> datasets.DataConfig:
+        return datasets.DataConfig(dataset=data, data_dir=self.config.data_dir)
+
+    def _load_victim(self, data: str, name: str) -> classifiers.Classifier:
+        recipe, dataset = self.scale.victims[data][name], self.dataset(data)
+        if isinstance(recipe, str):
+            return classifiers.reordered(classifiers.load(recipe), dataset.class_names)
+        return trained_once(self._source(data), dataset, **recipe)
+
+    def _train(self, design: Design, pairs: list[jax.Array]) -> tuple[qes.Layer, ...]:
+        given = (jax.random.key(self.seed), detectors.architecture(design.shape), design.bits)
+        if design.method != "published":
+            return qes.train(*given, *pairs, saturate=design.method == "fast")
+        settings = qes.Published(self.scale.published_epochs)
+        if design.data == "tiny_imagenet":
+            settings = settings._replace(learning_rates=(0.003, 0.002, 0.002))
+        return qes.train_as_published(*given, *pairs, settings)
+
+
+def fingerprint(victim: classifiers.Classifier) -> np.ndarray:
+    """Its last layer, which differs between any two trained models."""
+    return victim.weights.variables["params"]["head"]["kernel"]

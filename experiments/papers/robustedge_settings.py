@@ -1,0 +1,108 @@
+"""RobustEdge's victims, attacks and sample sizes, at each scale."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import attacks
+
+DATA_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "tiny_imagenet": "Tiny ImageNet"}
+
+
+class Scale(NamedTuple):
+    # For each data set, the paper's networks, the main one first, and what stands for each: the
+    # flags of `train_classifier`, or a shipped model's name.
+    victims: dict[str, dict[str, dict[str, Any] | str]]
+    training_pixels: int  # Of the natural images that detectors learn from.
+    test_images: int
+    test_images_if_costly: int
+    published_epochs: int
+    rival_steps: int
+    aware_steps: int
+    search: dict[str, Any]  # Of Carlini and Wagner's attack at full strength.
+    seeds: int  # Of the study of lambda.
+
+
+def _fine_tuned(name: str, image_size: int, epochs: int) -> dict[str, Any]:
+    return {"model": f"timm/{name}", "image_size": image_size, "epochs": epochs, "label_smoothing": 0.1}
+
+
+def _from_scratch(*names: str) -> dict[str, dict[str, Any] | str]:
+    return {name: {"model": name, "epochs": 100} for name in names}
+
+
+SCALES = {
+    "cpu": Scale(
+        victims={
+            "cifar10": {"vgg19": {"model": "cifar100-edge", "epochs": 12, "learning_rate": 0.005}},
+            "cifar100": {"vgg19": "cifar100-edge", "resnet18": "cifar100-cloud"},
+            "tiny_imagenet": {
+                "resnet18": _fine_tuned("resnet18.a1_in1k", 64, 3),
+                "mobilenetv2": _fine_tuned("mobilenetv2_100.ra_in1k", 64, 3),
+                "vgg16": _fine_tuned("mobilenetv3_small_100.lamb_in1k", 96, 4),
+            },
+        },
+        training_pixels=4000 * 32 * 32,
+        test_images=1000,
+        test_images_if_costly=250,
+        published_epochs=10,
+        rival_steps=500,
+        aware_steps=20,
+        search={"steps": 100, "descents": 5, "first_weight": 0.1},
+        seeds=2,
+    ),
+    "paper": Scale(
+        victims={
+            "cifar10": _from_scratch("vgg19"),
+            "cifar100": _from_scratch("vgg19", "resnet18"),
+            "tiny_imagenet": _from_scratch("resnet18", "mobilenetv2", "vgg16"),
+        },
+        training_pixels=100_000 * 64 * 64,
+        test_images=10_000,
+        test_images_if_costly=10_000,
+        published_epochs=500,
+        rival_steps=20_000,
+        aware_steps=200,
+        search={},
+        seeds=5,
+    ),
+}
+
+
+class Threat(NamedTuple):
+    title: str
+    recipe: Callable[..., attacks.Attack | attacks.Chain] | None  # Of a model. Noise has none.
+    costly: bool = False
+
+
+def _at(recipe: Callable, levels: float, **settings: Any) -> Callable:
+    return functools.partial(recipe, epsilon=levels / 255, **settings)
+
+
+NOISE_DEVIATION = 0.1
+# As the authors ran them, which for some is far weaker than the attacks' own papers.
+THREATS = {
+    "fgsm": Threat("FGSM", _at(attacks.fgsm, 8)),
+    "ffgsm": Threat("FFGSM", _at(attacks.ffgsm, 8)),
+    "bim": Threat("BIM", _at(attacks.bim, 8)),
+    **{f"pgd{n}": Threat(f"PGD {n}/255", _at(attacks.pgd, n)) for n in (1, 2, 4, 8, 16)},
+    "pgd_l2": Threat("PGD-L2", functools.partial(attacks.pgd_l2, epsilon=5.0, steps=50, step_size=0.5)),
+    "tpgd": Threat("TPGD", _at(attacks.tpgd, 8)),
+    "mi_fgsm": Threat("MI-FGSM", _at(attacks.mi_fgsm, 8, decay=0.1)),
+    "di_fgsm": Threat("DI-FGSM", _at(attacks.di_fgsm, 8)),
+    "noise": Threat("Gaussian noise", None),
+    "apgd": Threat("APGD", _at(attacks.apgd, 8, steps=2)),
+    "carlini_wagner": Threat(
+        "C&W",
+        functools.partial(
+            attacks.carlini_wagner, steps=100, descents=1, first_weight=100.0, learning_rate=0.1
+        ),
+        costly=True,
+    ),
+    "square": Threat("Square", functools.partial(attacks.square, epsilon=0.3, steps=10), True),
+    "auto_attack": Threat("AutoAttack", _at(attacks.auto_attack, 16), costly=True),
+    "mi_fgsm_full": Threat("MI-FGSM, full", _at(attacks.mi_fgsm, 8)),
+    "carlini_wagner_full": Threat("C&W, full", attacks.carlini_wagner, costly=True),
+    "square_full": Threat("Square, full", _at(attacks.square, 8), costly=True),
+    "auto_attack_full": Threat("AutoAttack, full", _at(attacks.auto_attack, 8), costly=True),
+}
