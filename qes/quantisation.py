@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 MIN_BITS, MAX_BITS = 2, 16
+BIT_WIDTHS = (4, 6, 8, 12, 16)  # Those that the paper studies.
 Bits = Array | int  # It may be traced, so that all widths share one compilation.
 
 

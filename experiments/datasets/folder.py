@@ -27,7 +27,7 @@ class Folder(NamedTuple):
 
 def read_folder(folder: Path, framing: Framing | None) -> Folder:
     """Pictures of one size keep their own pixels. Others are brought to `framing`."""
-    paths, _ = _find(folder)
+    paths, _ = find_images(folder)
     class_names, labels = _labels(folder, paths)
     size, *others = {shown_size(folder / path) for path in terminal.track(paths, "Scanning")}
     if not others and max(size) <= MAX_SIDE:
@@ -40,7 +40,7 @@ def read_folder(folder: Path, framing: Framing | None) -> Folder:
 
 def load_folder(folder: Path, framing: Framing | None, split_seed: int) -> Dataset:
     """Square images of one size that `framing` would not shrink keep their own pixels."""
-    paths, skipped = _find(folder)
+    paths, skipped = find_images(folder)
     class_names, labels = _labels(folder, paths)
     sizes: set[tuple[int, int]] = set()
 
@@ -68,7 +68,7 @@ def load_folder(folder: Path, framing: Framing | None, split_seed: int) -> Datas
     )
 
 
-def _find(folder: Path) -> tuple[list[Path], int]:
+def find_images(folder: Path) -> tuple[list[Path], int]:
     """The images' relative paths, and how many other files there are."""
     if not folder.is_dir():
         raise FileNotFoundError(f"--images must be a folder, and {folder} is not one")

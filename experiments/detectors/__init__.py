@@ -1,11 +1,12 @@
 """Trained detectors: their files, their export, and the attackers that know them."""
 
-from experiments.detectors.edits import ordinary_edits
+from experiments.detectors.edits import EDIT_TITLES, ordinary_edits
 from experiments.detectors.evasion import TACTICS, Suspicion, aware_attack, evading
 from experiments.detectors.naming import architecture, untrained_shape
 from experiments.detectors.stored import FILE_NAME, SHIPPED, Stored, load, to_bytes
 
 __all__ = [
+    "EDIT_TITLES",
     "FILE_NAME",
     "SHIPPED",
     "TACTICS",

@@ -6,9 +6,17 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageFilter
 
+EDIT_TITLES = {
+    "grey_noise_2": "Grey noise of 2/255",
+    "colour_noise_2": "Colour noise of 2/255",
+    "sharpened": "Sharpened",
+    "jpeg_90": "JPEG at 90",
+    "jpeg_75": "JPEG at 75",
+}
+
 
 def ordinary_edits(images: np.ndarray, seed: int) -> dict[str, np.ndarray]:
-    """8-bit `images` after each edit, by its name."""
+    """8-bit `images` after each of EDIT_TITLES."""
     noise = np.random.default_rng(seed).standard_normal(images.shape, np.float32)
 
     def noisy(levels: np.ndarray) -> np.ndarray:

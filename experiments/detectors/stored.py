@@ -11,6 +11,7 @@ import safetensors
 import safetensors.numpy
 
 import qes
+from experiments.datasets import Framing
 from experiments.storage.results import Row
 
 FORMAT = 1
@@ -22,6 +23,7 @@ _CARD = "offgate_detector"
 class Stored(NamedTuple):
     detector: qes.Detector
     image_size: int  # The side of the natural images that set its boundaries.
+    framing: Framing | None  # How those were resized on reading, if they were.
     origin: dict[str, Any]  # How it was made.
     figures: list[Row]  # What `train_detector` measured, a row for each kind of image.
 
@@ -56,7 +58,8 @@ def load(source: str | os.PathLike) -> Stored:
         if card["format"] > FORMAT:
             raise ValueError(f"its format {card['format']} needs a newer offgate")
         detector = _assemble(card["detector"], safetensors.numpy.load_file(path))
-        return Stored(detector, *(card[name] for name in Stored._fields[1:]))
+        framing = card["framing"] and Framing(*card["framing"])
+        return Stored(detector, card["image_size"], framing, card["origin"], card["figures"])
     except (KeyError, TypeError, IndexError):
         raise ValueError(f"{path} was not written by offgate train_detector") from None
     except (safetensors.SafetensorError, ValueError) as error:

@@ -1,6 +1,7 @@
 """The images, victims and detectors of RobustEdge's experiments. Each is made once and kept."""
 
 import functools
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from experiments.papers.study import Config
 from experiments.papers.victims import trained_once
 from experiments.stages import detection
 from experiments.storage import cache
+from experiments.storage.results import Row
 
 IMAGES_FOR_BOUNDARIES = 1000
 AWARE_EPSILON = 8 / 255
@@ -79,9 +81,8 @@ class Lab:
 
         return self.kept((attack, repr(settings), batch, fingerprint(target)), make)
 
-    def predictions(self, data: str, images: np.ndarray) -> np.ndarray:
-        """The main victim's."""
-        victim = self.victim(data)
+    def predictions(self, data: str, images: np.ndarray, name: str | None = None) -> np.ndarray:
+        victim = self.victim(data, name)
         identity = ("predictions", images, fingerprint(victim))
         return self.kept(identity, lambda: victim.logits(images).argmax(axis=1))
 
@@ -106,7 +107,7 @@ class Lab:
             terminal.say(f"  Training {design.shape} at {design.bits} bits on {design.data}")
             layers = self._train(design, detection.training_pairs(*images, self.seed))
             detector = detection.with_boundaries(layers, held_out)
-            stored = detectors.Stored(detector, held_out.shape[1], design._asdict(), [])
+            stored = detectors.Stored(detector, held_out.shape[1], None, design._asdict(), [])
             cache.write(path, detectors.to_bytes(stored))
         return detectors.load(path).detector
 
@@ -151,6 +152,18 @@ class Lab:
         if not path.exists():
             cache.write_arrays(path, {"array": compute()})
         return cache.read_arrays(path)["array"]
+
+    def kept_row(self, identity: Any, compute: Callable[[], Row]) -> Row:
+        encoded = self.kept(identity, lambda: np.frombuffer(json.dumps(compute()).encode(), np.uint8))
+        return json.loads(encoded.tobytes())
+
+    def kept_tree(self, identity: Any, compute: Callable[[], Any]) -> Any:
+        """`kept` for a pytree, from a function that JAX can trace."""
+        path, structure = self._path(identity), jax.tree.structure(jax.eval_shape(compute))
+        if not path.exists():
+            cache.write_arrays(path, {str(n): x for n, x in enumerate(jax.tree.leaves(compute()))})
+        arrays = cache.read_arrays(path)
+        return structure.unflatten(arrays[str(n)] for n in range(len(arrays)))
 
     def _path(self, identity: Any) -> Path:
         return cache.path_for("robustedge", (__version__, self.seed, identity))

@@ -21,6 +21,7 @@ class Scale(NamedTuple):
     aware_steps: int
     search: dict[str, Any]  # Of Carlini and Wagner's attack at full strength.
     seeds: int  # Of the study of lambda.
+    description: str
 
 
 def _fine_tuned(name: str, image_size: int, epochs: int) -> dict[str, Any]:
@@ -50,6 +51,13 @@ SCALES = {
         aware_steps=20,
         search={"steps": 100, "descents": 5, "first_weight": 0.1},
         seeds=2,
+        description=(
+            "Reduced for a CPU: small or briefly fine-tuned victims, not VGG19 and ResNet18 from "
+            "scratch; 4,000 training images (1,000 of Tiny ImageNet), not all; 1,000 test images "
+            "(250 for C&W, Square and AutoAttack), not 10,000; 10 epochs of Algorithm 1, not 500; "
+            "5 descents of 100 steps for the full C&W, not 9 of 1,000; 20 steps for each tactic of "
+            "the aware attacker, not 200; 500 steps for the rivals; and 2 seeds for lambda."
+        ),
     ),
     "paper": Scale(
         victims={
@@ -65,6 +73,7 @@ SCALES = {
         aware_steps=200,
         search={},
         seeds=5,
+        description="The paper's networks, trained from scratch, and all the images.",
     ),
 }
 

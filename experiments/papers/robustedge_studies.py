@@ -1,0 +1,149 @@
+"""RobustEdge's smaller studies. Its text gives their conclusions, but not the plotted values."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import qes
+from experiments.papers.robustedge_lab import Design, Lab
+from experiments.papers.robustedge_settings import DATA_TITLES
+from experiments.papers.robustedge_trial import AWARE_COLUMN, Trial, attack_columns
+from experiments.papers.section import Section
+from experiments.reports.tables import Column
+from experiments.stages import detection
+from experiments.storage.results import Row, row
+
+_MIXED = ("fgsm", "pgd4", "pgd8", "carlini_wagner", "square", "auto_attack", "noise")
+_BUDGETS = ("pgd1", "pgd2", "pgd4", "pgd8")
+_AUC = "changed_roc_auc"
+_IMAGES_FOR_TRANSFER = 200
+_FIRST_TARGETS = (0.3, 0.6, 0.9, 1.2, 1.5)
+_FALSE_POSITIVES = Column("False positives", "false_positive_rate", ".1%")
+_PAPERS_METRIC = Column("Paper's metric, PGD 4/255", "pgd4_balanced_accuracy", ".3f")
+
+
+def limited_data(lab: Lab) -> Section:
+    rows = []
+    for share in (0.1, 0.4, 0.6, 1.0):
+        design = Design("tiny_imagenet", share=share)
+        images = len(lab.training_images(design)[0])
+        figures = _figures(lab, design.data, lab.trained(design), _MIXED)
+        rows.append({"share": share, "train_images": images} | figures)
+    columns = (Column("Share", "share", ".0%"), Column("Images", "train_images", ","))
+    note = "Tiny ImageNet, ROC AUC on changed images. The paper finds 40% of its data enough."
+    return Section("Figure 7: limited data", note, rows, (*columns, *_columns(_MIXED)))
+
+
+def transfer(lab: Lab) -> Section:
+    rows = []
+    for source, target in itertools.product(("tiny_imagenet", "cifar100"), DATA_TITLES):
+        if source != target:
+            natural = lab.for_boundaries(target, _IMAGES_FOR_TRANSFER)
+            detector = detection.with_boundaries(lab.detector(source).layers, natural)
+            rows.append({"source": source, "data": target} | _figures(lab, target, detector, _MIXED))
+    columns = (Column("Trained on", "source"), Column("Tested on", "data"), *_columns(_MIXED))
+    note = (
+        "ROC AUC on changed images, with boundaries refitted on 200 natural ones. The paper finds "
+        "that all transfer well (above 0.9 for gradient attacks) but CIFAR-100 to Tiny ImageNet."
+    )
+    return Section("Figure 8: transfer between data sets", note, rows, columns)
+
+
+def architectures(lab: Lab) -> Section:
+    rows = []
+    for shape in ("d1", "d2", "d3", "3,8", "3,8,16", "3,8,16,32,32", "lite"):
+        detector = lab.detector("cifar100", shape, 8 if shape == "lite" else 16)
+        size = row(detector=shape, macs=sum(detector.architecture.macs(32)))
+        rows.append(size | _figures(lab, "cifar100", detector, _BUDGETS))
+    columns = (Column("Detector", "detector"), Column("MACs", "macs", ","), *_columns(_BUDGETS))
+    note = "CIFAR-100, ROC AUC. The paper finds d1 the best, and little gain past three layers."
+    return Section("Figure 9: width and depth", note, rows, columns)
+
+
+def percentiles(lab: Lab) -> Section:
+    layers, rows = lab.detector("cifar100").layers, []
+    scores = detection.layer_scores(layers, lab.for_boundaries("cifar100"))
+    settings = [(k, below, 5) for k in (85, 92, 95) for below in (5, 30)]
+    settings += [(92, 10, 5), (92, 20, 5), (92, 40, 5), (92, 30, 2), (92, 30, 8)]
+    for setting in sorted(settings):
+        detector = qes.Detector(layers, qes.fit_boundaries(scores, *map(float, setting)))
+        figures = _figures(lab, "cifar100", detector, _BUDGETS)
+        rows.append(dict(zip("KLU", setting, strict=True)) | figures)
+    depth = Column("Layers run, natural", "natural_layers", ".2f")
+    columns = (*(Column(name, name) for name in "KLU"), depth, *_columns(_BUDGETS))
+    note = "CIFAR-100, ROC AUC. The paper chooses 92, 30 and 5, and finds an L under 30 poor."
+    return Section("Figure 10: K, L and U", note, rows, columns)
+
+
+def targets(lab: Lab) -> Section:
+    data, seeds = "cifar100", lab.scale.seeds
+    trained, rows = _trained_for_each_target(lab, data), []
+    for index, target in enumerate(_FIRST_TARGETS):
+        models = [jax.tree.map(lambda x, at=(index, n): x[at], trained) for n in range(seeds)]
+        detectors = [detection.with_boundaries(m, lab.for_boundaries(data)) for m in models]
+        aucs = [Trial.of(lab, data, each).quality("pgd4")["roc_auc"] for each in detectors]
+        spread = row(lowest_roc_auc=min(aucs), mean_roc_auc=np.mean(aucs), highest_roc_auc=max(aucs))
+        rows.append({"target": target} | spread | Trial.of(lab, data, detectors[0]).aware_error())
+    columns = (
+        Column("First layer's target", "target"),
+        *(Column(n.capitalize(), f"{n}_roc_auc", ".3f") for n in ("lowest", "mean", "highest")),
+        AWARE_COLUMN,
+    )
+    note = (
+        f"CIFAR-100, ROC AUC under PGD at 4/255 over {seeds} seeds, with the paper's score and "
+        "whitened training; under saturation a target only sets the scale. The paper finds 0.9 best."
+    )
+    return Section("Figure 11: the adversarial target, lambda", note, rows, columns)
+
+
+def methods(lab: Lab) -> Section:
+    one_budget = Design("cifar100", budgets=(8 / 255,))
+    designs = {
+        f"Algorithm 1, {lab.scale.published_epochs} epochs": one_budget._replace(method="published"),
+        "Whitened": one_budget._replace(method="unsaturated"),
+        "Whitened and saturating": one_budget,
+        "The same on four budgets: our default": Design("cifar100"),
+    }
+    rows = [
+        {"method": title} | _figures(lab, design.data, lab.trained(design), _BUDGETS)
+        for title, design in designs.items()
+    ]
+    note = "CIFAR-100, d1 at 16 bits, ROC AUC. All but the last learn from PGD at 8/255 alone."
+    columns = (Column("Training", "method"), *_columns(_BUDGETS))
+    return Section("From Algorithm 1 to our training", note, rows, columns)
+
+
+def _trained_for_each_target(lab: Lab, data: str) -> tuple[qes.Layer, ...]:
+    """Layers whose leaves are [targets, seeds, ...]."""
+    images = lab.training_images(Design(data, budgets=(8 / 255,)))
+    pairs = detection.training_pairs(*images, lab.seed)
+
+    def train(target: jax.Array, key: jax.Array) -> tuple[qes.Layer, ...]:
+        schedules = qes.default_schedules(3, target)
+        return qes.train(key, qes.ARCHITECTURES["d1"], 16, *pairs, schedules, saturate=False)
+
+    def train_all() -> tuple[qes.Layer, ...]:
+        keys = jax.random.split(jax.random.key(lab.seed), lab.scale.seeds)
+        return jax.vmap(jax.vmap(train, (None, 0)), (0, None))(jnp.array(_FIRST_TARGETS), keys)
+
+    return lab.kept_tree((_FIRST_TARGETS, lab.scale.seeds, images), train_all)
+
+
+def _figures(lab: Lab, data: str, detector: qes.Detector, attacks: tuple[str, ...]) -> Row:
+    trial = Trial.of(lab, data, detector)
+    return row(
+        trial.by_attack(_AUC, *attacks),
+        trial.by_attack("balanced_accuracy", "pgd4"),
+        trial.aware_error(),
+        false_positive_rate=trial.natural.adversarial.mean(),
+        natural_layers=trial.natural.exit_layer.mean(),
+    )
+
+
+def _columns(attacks: tuple[str, ...]) -> list[Column]:
+    return [_FALSE_POSITIVES, *attack_columns(_AUC, *attacks), _PAPERS_METRIC, AWARE_COLUMN]
+
+
+EXPERIMENTS = (limited_data, transfer, architectures, percentiles, targets, methods)

@@ -1,0 +1,237 @@
+"""Train a detector and set its boundaries, or refit a trained one's to a new source of images.
+
+Example: offgate train_detector --detector=d1 --dataset=cifar100 --data_dir=DIR    (about a minute)
+Refit:   offgate train_detector --detector=cifar100-lite --images=DIR
+"""
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import simple_parsing
+
+import attacks
+import qes
+from experiments import classifiers, command, datasets, detectors, terminal
+from experiments.checks import bounded, check_choice, parse_channels, parse_epsilon
+from experiments.reports.tables import Column, table
+from experiments.stages import detection
+from experiments.storage.results import Result, Row, row
+
+_SURROGATE = "cifar100-edge"
+_TRAINING_PIXELS, _TEST_PIXELS, _BOUNDARY_PIXELS = (n * 32 * 32 for n in (4000, 1000, 200_000))
+_MOST_FOR_BOUNDARIES = 5000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(datasets.DataConfig, command.Config):
+    """Flags of offgate train_detector."""
+
+    detector: str = "d1"
+    """To train: d1, d2, d3, lite, or channels such as 3,8,16. To refit only the boundaries:
+    cifar100-d1, cifar100-lite, or what this command wrote."""
+    bits: int | None = None
+    """Width of weights and activations: 4, 6, 8, 12 or 16. By default 16, and 8 for lite."""
+    model: Any = simple_parsing.field(default=None, type=str, metavar="str")
+    """The classifier whose attacks it learns from and is tested on. By default cifar100-edge."""
+    mean: str | None = None
+    """For an ONNX model: the mean to subtract from pixels in [0, 1], as R,G,B."""
+    std: str | None = None
+    """The deviation to divide by."""
+    epsilon: str | float = "8/255"
+    """The largest budget. The fast method also learns from its half, quarter and eighth."""
+    method: str = "fast"
+    """fast, or published for the paper's Algorithm 1."""
+    epochs: int = bounded(500, 1, 100_000)
+    """For each layer, under --method=published."""
+    false_positive_rate: float = bounded(0.05, 0.001, 0.5)
+    """Share of natural images that it may flag, over all its exits."""
+    percentiles: str | None = None
+    """The paper's K,L,U instead of a rate, such as 92,30,5."""
+    train_images: int | None = bounded(None, 5, 100_000)
+    """Most images to learn from: by default 4,000, and as few as 400 large ones."""
+    boundary_images: int | None = bounded(None, 5, 100_000)
+    """Most images for the boundaries: by default 5,000, and as few as 200 large ones."""
+    test_images: int | None = bounded(None, 5, 100_000)
+    """Most images to test on: by default 1,000, and as few as 100 large ones."""
+    aware_steps: int = bounded(20, 1, 100_000)
+    """Most steps of each of the three tactics of the attacker that knows the detector."""
+
+
+@command.command
+def run(config: Config) -> Result:
+    budgets, percentiles = _budgets(config), _percentiles(config.percentiles)
+    shape, earlier = _starting_point(config)
+    victim, dataset = _subject(config)
+    side = dataset.test.images.shape[1]
+
+    def sample(split: datasets.Split, asked: int | None, pixels: int) -> datasets.Batch:
+        """With the clean predictions as the labels to attack."""
+        count = asked or max(pixels // side**2, pixels // 32**2 // 10)
+        images = split.sample(count, config.seed).images
+        return datasets.Batch(images, victim.logits(images).argmax(axis=1))
+
+    if earlier is None:
+        training = sample(dataset.train, config.train_images, _TRAINING_PIXELS)
+        layers, origin = _train(config, shape, victim, training, budgets)
+        origin["data"] = dataset.name
+    else:
+        layers, origin = earlier.detector.layers, earlier.origin
+    held_out = _for_boundaries(config, dataset, refit=earlier is not None)
+    terminal.say(f"Setting the boundaries on {len(held_out):,} natural images")
+    rate = None if config.percentiles else config.false_positive_rate
+    detector = detection.with_boundaries(layers, held_out, rate, percentiles)
+    origin |= row(
+        boundary_data=dataset.name,
+        boundary_images=len(held_out),
+        requested_false_positive_rate=rate,
+        percentiles=config.percentiles,
+    )
+
+    test = sample(dataset.test, config.test_images, _TEST_PIXELS)
+    terminal.say(f"Testing on {len(test.images):,} other images")
+    figures = _test(config, detector, victim, test, budgets)
+    stored = detectors.Stored(detector, side, dataset.framing, origin, figures)
+    design = row(bits=detector.bits, parameters=shape.parameters, macs=sum(shape.macs(side)))
+    return Result(
+        [each | origin | design for each in figures],
+        [table(figures, *_COLUMNS), _READING],
+        {detectors.FILE_NAME: detectors.to_bytes(stored)},
+    )
+
+
+_COLUMNS = (
+    Column("Images", "title"),
+    Column("Flagged", "flagged", ".1%"),
+    Column("ROC AUC", "roc_auc", ".4f"),
+    Column("Caught at 5% false positives", "tpr_at_5_fpr", ".1%"),
+    Column("Passed with a changed label", "evaded", ".1%"),
+)
+_READING = "The last line is what to expect from an attacker who has the detector's weights."
+
+
+def _budgets(config: Config) -> list[float]:
+    check_choice("--method", config.method, ("fast", "published"))
+    levels = int(parse_epsilon(config.epsilon) * 255 + 1e-4)
+    if not levels:
+        raise ValueError(f"--epsilon={config.epsilon} is under 1/255: no 8-bit image can change")
+    return sorted({max(1, levels >> halvings) / 255 for halvings in range(4)})
+
+
+def _percentiles(text: str | None) -> tuple[float, ...]:
+    percentiles = qes.PAPER_PERCENTILES if text is None else ()
+    try:
+        middle, below, above = percentiles = percentiles or tuple(map(float, str(text).split(",")))
+        if 0 <= middle - below < middle + above <= 100 and min(below, above) >= 0:
+            return percentiles
+    except ValueError:
+        pass
+    raise ValueError(
+        f"--percentiles must be K,L,U with K-L and K+U from 0 to 100, like 92,30,5, not {text!r}"
+    )
+
+
+def _starting_point(config: Config) -> tuple[qes.Architecture, detectors.Stored | None]:
+    shape = detectors.architecture(config.detector)
+    if config.bits is not None:
+        check_choice("--bits", config.bits, qes.BIT_WIDTHS)
+    if shape.head and config.method == "published":
+        raise ValueError("--method=published cannot train lite's head")
+    if detectors.untrained_shape(config.detector):
+        return shape, None
+    earlier = detectors.load(config.detector)
+    if config.bits not in (None, earlier.detector.bits):
+        raise ValueError(
+            f"{config.detector} was trained at {earlier.detector.bits} bits; for --bits="
+            f"{config.bits}, train a new one with a shape such as --detector=d1"
+        )
+    return shape, earlier
+
+
+def _subject(config: Config) -> tuple[classifiers.Classifier, datasets.Dataset]:
+    asked = datasets.Framing(config.image_size) if config.image_size else None
+    mean, std = (parse_channels(f"--{n}", getattr(config, n)) for n in ("mean", "std"))
+    if std and min(std) <= 0:
+        raise ValueError("--std must be above 0")
+    victim = classifiers.load(config.model or _SURROGATE, classifiers.Hints(mean, std, asked))
+    dataset = datasets.load(config, asked or victim.preprocessing.framing)
+    terminal.say(f"Using {dataset.description}")
+    if config.model is None and dataset.name != "cifar100":
+        terminal.say(f"Attacks are made on {_SURROGATE}; give your own classifier as --model")
+    # A picture that was cut to its centre on reading must not be cut again.
+    return classifiers.resized(victim) if dataset.framing else victim, dataset
+
+
+def _train(
+    config: Config,
+    shape: qes.Architecture,
+    victim: classifiers.Classifier,
+    batch: datasets.Batch,
+    budgets: list[float],
+) -> tuple[tuple[qes.Layer, ...], Row]:
+    fast, bits = config.method == "fast", config.bits or (8 if shape.head else 16)
+    terminal.say(f"Attacking {len(batch.images):,} training images")
+    adversarial = detection.attacked_for_training(
+        victim.model, batch, config.seed, budgets if fast else budgets[-1:]
+    )
+    terminal.say(f"Training {config.detector} at {bits} bits")
+    began, pairs = time.perf_counter(), detection.training_pairs(batch.images, adversarial, config.seed)
+    given = (jax.random.key(config.seed), shape, bits, *pairs)
+    layers = qes.train(*given) if fast else qes.train_as_published(*given, qes.Published(config.epochs))
+    jax.block_until_ready(layers)
+    return layers, row(
+        detector=config.detector,
+        method=config.method,
+        model=Path(config.model or _SURROGATE).name if not callable(config.model) else "a function",
+        train_images=len(batch.images),
+        seed=config.seed,
+        training_s=time.perf_counter() - began,
+    )
+
+
+def _for_boundaries(config: Config, dataset: datasets.Dataset, refit: bool) -> np.ndarray:
+    """From the validation split. A refit trains nothing, so it tops up from the training split."""
+    usual = min(_MOST_FOR_BOUNDARIES, _BOUNDARY_PIXELS // dataset.test.images.shape[1] ** 2)
+    wanted = config.boundary_images or max(usual, 200)
+    images = dataset.validation.sample(wanted, config.seed).images
+    if not refit or len(images) == wanted:
+        return images
+    return np.concatenate([images, dataset.train.sample(wanted - len(images), config.seed).images])
+
+
+def _test(
+    config: Config,
+    detector: qes.Detector,
+    victim: classifiers.Classifier,
+    test: datasets.Batch,
+    budgets: list[float],
+) -> list[Row]:
+    natural = detection.detect(detector, test.images)
+
+    def judged(name: str, title: str, images: np.ndarray, epsilon: float | None = None) -> Row:
+        """Without a budget it is no attack, and only the false alarms count."""
+        reference = seen = detection.detect(detector, images)
+        evaded = None
+        if epsilon:
+            reference, changed = natural, victim.logits(images).argmax(axis=1) != test.labels
+            evaded = np.mean(changed & ~seen.adversarial)
+        figures = detection.detection_row(reference, seen, len(detector.layers))
+        return row(attack=name, title=title, epsilon=epsilon, images=len(images), evaded=evaded) | figures
+
+    rows = [judged("none", "Natural", test.images)]
+    for name, images in detectors.ordinary_edits(test.images, config.seed).items():
+        rows.append(judged(name, detectors.EDIT_TITLES[name], images))
+    for budget in budgets:
+        images = detection.attacked(attacks.pgd(victim.model, budget), test, config.seed)
+        rows.append(judged("pgd", f"PGD at {budget * 255:.0f}/255", images, budget))
+    goal, largest = attacks.cross_entropy(victim.model), budgets[-1]
+    images = detection.evade(detector, goal, test, largest, config.aware_steps, config.seed)
+    title = f"Detector-aware PGD at {largest * 255:.0f}/255"
+    return [*rows, judged("aware_pgd", title, images, largest)]
+
+
+if __name__ == "__main__":
+    command.launch(Config, run)
