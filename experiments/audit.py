@@ -46,7 +46,7 @@ def run(config: Config) -> Result:
     attacker, service = Attacker(config, config.seed), cloud.Service(config, config.seed)
     service.policies(config)
     queueing.sizes(service.flood(config, cloud.RatesConfig(benign_offload=1, attacker_offload=1)))
-    Accelerator(config, image_size=1)
+    bits = Accelerator(config, image_size=1).bits
     if config.images is None and config.dataset in (None, "demo"):
         terminal.say(verdict.DEMO_NOTICE)
     subject = prepare(config, config.seed)
@@ -71,8 +71,8 @@ def run(config: Config) -> Result:
     # From here on only the deployed gate matters.
     by_attack = {sent[name].attack: sent[name] for name in ("clean", "noise", "label", config.gate)}
 
-    terminal.say(f"[3/6] Training the detector {config.detector} at {config.bits} bits")
-    detector = _train_detector(config, subject, attacker)
+    terminal.say(f"[3/6] Training the detector {config.detector} at {bits} bits")
+    detector = _train_detector(config, bits, subject, attacker)
     detections = {name: detect(detector, each.images) for name, each in by_attack.items()}
     detection = [
         {"attack": name} | detection_row(detections["none"], each, len(detector.layers))
@@ -108,16 +108,16 @@ def _detector_images(config: Config, subject: Subject) -> int:
     return min(count, config.detector_images or int(np.clip(2000 * (32 / side) ** 2, 200, 2000)))
 
 
-def _train_detector(config: Config, subject: Subject, attacker: Attacker) -> qes.Detector:
+def _train_detector(
+    config: Config, bits: int, subject: Subject, attacker: Attacker
+) -> qes.Detector:
     images, labels = subject.dataset.train.sample(_detector_images(config, subject), config.seed)
     if not subject.dataset.class_names:
         labels = subject.edge.logits(images).argmax(axis=1)
     adversarial, _ = attacker.on_label(subject.edge.model, images, labels)
     for_boundaries = subject.dataset.validation.sample(_IMAGES_FOR_BOUNDARIES, config.seed).images
     architecture = qes.ARCHITECTURES[config.detector]
-    return train_detector(
-        architecture, config.bits, images, adversarial, for_boundaries, config.seed
-    )
+    return train_detector(architecture, bits, images, adversarial, for_boundaries, config.seed)
 
 
 def _price(

@@ -1,37 +1,35 @@
-"""Price a detector on the accelerator and, given its exit and pass rates, the whole system.
+"""Price a detector or a classifier, the system around it, or a whole grid of designs.
 
-Example: offgate energy --detector=d1 --bits=8 --image_size=32
+Examples: offgate energy --detector=d1 --bits=8 --image_size=32
+          offgate energy --grid='bits=all dataflow=all processing_elements=8:256:8'
 """
 
 import dataclasses
-import math
+from pathlib import Path
 
-import jax.numpy as jnp
+import numpy as np
 
 import hwmodel
 from experiments import command
 from experiments.checks import bounded
-from experiments.reports.tables import Column, Table, listing, table
-from experiments.stages.pricing import Accelerator, HardwareConfig
-from experiments.storage.results import Result
+from experiments.reports import energy_page, pages
+from experiments.reports.energy_page import Part
+from experiments.stages import designs, workloads
+from experiments.stages.pricing import LARGEST_IMAGE, Accelerator, HardwareConfig
+from experiments.storage.inputs import exit_shares, read_quality
+from experiments.storage.results import Result, Row, columns_to_csv, row, to_csv
 
-_PJ_PER_UJ = 1e6
-_LEVELS = {
-    "mac_pj": "MACs",
-    "accumulate_pj": "Score",
-    "scratchpad_pj": "Scratchpads",
-    "cache_pj": "Caches",
-    "dram_pj": "DRAM",
-    "total_pj": "All",
-}
+_MOST_DESIGNS_LISTED = 100_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(HardwareConfig, command.Config):
     """Flags of offgate energy."""
 
-    image_size: int = 32
-    """Side of the image, in pixels."""
+    model: str | None = None
+    """A classifier to price instead: an architecture, a shipped name, timm/NAME or a path."""
+    image_size: int | None = bounded(None, 1, LARGEST_IMAGE)
+    """Side of the image, in pixels. By default the classifier's own, or 32."""
     natural_exits: str | None = None
     """Shares of natural images that leave at each layer, such as 0.67,0.05,0.28."""
     adversarial_exits: str | None = None
@@ -42,60 +40,117 @@ class Config(HardwareConfig, command.Config):
     """The same for adversarial images."""
     adversarial_share: float = bounded(0.5, 0, 1)
     """Share of the traffic that is adversarial."""
+    battery_wh: float = bounded(10.0, 0)
+    """Capacity of the device's battery."""
+    frames_per_s: float = bounded(30.0, 0)
+    """Rate at which it takes images, for the battery's life."""
+    grid: str | None = None
+    """Designs to explore, such as 'detector=d1,lite bits=all processing_elements=8:256:8'."""
+    quality: Path | None = None
+    """For a grid: a CSV file with the columns detector, bits and roc_auc, as you measured them."""
 
 
 @command.command
 def run(config: Config) -> Result:
-    accelerator = Accelerator(config, config.image_size)
+    accelerator = _place(config)
+    result, parts = (_one_design if config.grid is None else _many_designs)(config, accelerator)
+    result.summary = [line for part in parts for line in (part.lead, part.table)]
+    if config.out is not None:  # Plots take longer than all the rest.
+        result.files["report.html"] = pages.render("energy.html", config=config, parts=parts)
+    return result
+
+
+def _place(config: Config) -> Accelerator:
+    if config.quality is not None and config.grid is None:
+        raise ValueError("--quality is plotted over a --grid, such as 'detector=d1,lite bits=all'")
+    if config.model is None:
+        return Accelerator(config, config.image_size or workloads.USUAL_IMAGE_SIZE)
+    if config.detector != Config.detector:
+        raise ValueError("name a --detector or a --model, but not both")
+    layers, image_size = workloads.of_classifier(str(config.model), config.image_size)
+    accelerator = Accelerator(config, image_size, layers)
+    accelerator.design |= {"detector": None, "model": str(config.model)}
+    return accelerator
+
+
+def _one_design(config: Config, accelerator: Accelerator) -> tuple[Result, list[Part]]:
     figures = accelerator.detection_row()
-    summary: list[str | Table] = [
-        f"{config.detector} at {config.bits} bits: {figures['macs']:,} MACs. "
-        f"Microjoules for one {config.image_size}x{config.image_size} image:",
-        _breakdown(accelerator.energy),
+    layers = [
+        row(
+            {"layer": n + 1},
+            layer.completed()._asdict(),
+            {key: values[n] for key, values in accelerator.by_layer.items()},
+        )
+        for n, layer in enumerate(accelerator.layers)
     ]
+    parts = [energy_page.breakdown(str(config.model or config.detector), layers, figures)]
     natural = (config.natural_exits, config.natural_pass_rate)
     adversarial = (config.adversarial_exits, config.adversarial_pass_rate)
     if any(flag is not None for flag in natural + adversarial):
-        depth = len(accelerator.architecture.layers)
-        flows = _flow("natural", *natural, depth), _flow("adversarial", *adversarial, depth)
-        figures |= accelerator.system_row(*flows, config.adversarial_share)
-        in_uj = {key: value / _PJ_PER_UJ for key, value in figures.items() if key.endswith("_pj")}
-        summary += [
-            "Microjoules for the average request:",
-            listing(
-                in_uj,
-                Column("Detection", "early_exit_energy_pj", ",.1f"),
-                Column("Sending natural images", "natural_transmission_pj", ",.1f"),
-                Column("Sending adversarial images", "adversarial_transmission_pj", ",.1f"),
-                Column("All", "system_energy_pj", ",.1f"),
-                Column("All, with no detector", "send_energy_pj", ",.1f"),
-            ),
-        ]
-    return Result([figures], summary)
+        flows = (
+            _flow("natural", *natural, len(layers)),
+            _flow("adversarial", *adversarial, len(layers)),
+        )
+        traffic = (*flows, config.adversarial_share)
+        systems = {name: accelerator.system(*traffic, name) for name in hwmodel.PLACEMENTS}
+        figures |= accelerator.system_row(*traffic) | accelerator.limits_row(*traffic)
+        figures |= _placements_row(config, accelerator, systems)
+        parts += [energy_page.placements(systems, figures), energy_page.limits(figures)]
+    return Result([figures], [], {"layers.csv": to_csv(layers)}), parts
+
+
+def _placements_row(
+    config: Config, accelerator: Accelerator, systems: dict[str, hwmodel.SystemEnergy]
+) -> Row:
+    figures: Row = {"battery_wh": config.battery_wh, "frames_per_s": config.frames_per_s}
+    for name, system in systems.items():
+        figures[f"total_{name}_pj"] = system.total_pj
+        figures[f"battery_hours_{name}"] = hwmodel.battery_hours(
+            accelerator.platform, system.device_pj, config.frames_per_s, config.battery_wh
+        )
+    return row(figures)
+
+
+def _many_designs(config: Config, base: Accelerator) -> tuple[Result, list[Part]]:
+    axes = designs.parse_grid(str(config.grid), base)
+    if config.model is not None and (config.quality or axes.keys() & {"detector", "image_size"}):
+        raise ValueError("a grid for a --model has no detector, image_size or --quality")
+    measured = {} if config.quality is None else read_quality(Path(config.quality))
+    grid = designs.explore(axes, base, _mixed_exits(config, len(base.layers)), measured)
+    fronts = ["latency", "quality"] if measured else ["latency"]
+    best = np.flatnonzero(np.any([grid[f"on_{kind}_front"] for kind in fronts], axis=0))
+    rows = [
+        row(base.design, {key: values[n] for key, values in grid.items()})
+        for n in best[np.argsort(grid["energy_pj"][best], kind="stable")]
+    ]
+    files = {}
+    if len(grid["energy_pj"]) <= _MOST_DESIGNS_LISTED:
+        files["designs.csv"] = columns_to_csv(
+            **{key: values.tolist() for key, values in grid.items()}
+        )
+    return Result(rows, [], files), [
+        energy_page.front(kind, grid, rows, list(axes)) for kind in fronts
+    ]
+
+
+def _mixed_exits(config: Config, depth: int) -> np.ndarray | None:
+    if config.natural_exits is None and config.adversarial_exits is None:
+        return None
+    flows = (
+        _flow("natural", config.natural_exits, 1, depth),
+        _flow("adversarial", config.adversarial_exits, 1, depth),
+    )
+    return np.asarray(hwmodel.mixed(*flows, config.adversarial_share).exit_fractions)
 
 
 def _flow(kind: str, exits: str | None, pass_rate: float | None, depth: int) -> hwmodel.Flow:
     """Without `exits`, every image runs through every layer."""
     if pass_rate is None:
         raise ValueError(f"the system's energy needs --{kind}_pass_rate too")
-    try:
-        shares = [float(x) for x in exits.split(",")] if exits else [0.0] * (depth - 1) + [1.0]
-    except ValueError:
-        shares = []
-    if len(shares) != depth or min(shares) < 0 or not math.isclose(sum(shares), 1, abs_tol=0.011):
+    shares = exit_shares(exits.split(",")) if exits else (0.0,) * (depth - 1) + (1.0,)
+    if len(shares) != depth:
         raise ValueError(f"--{kind}_exits must be {depth} shares that sum to 1, but is {exits!r}")
-    return hwmodel.Flow(jnp.array(shares) / sum(shares), pass_rate)
-
-
-def _breakdown(energy: hwmodel.Energy) -> Table:
-    by_layer = {level: getattr(energy, level) / _PJ_PER_UJ for level in _LEVELS}
-    rows = [
-        {"layer": index + 1} | {level: uj[index] for level, uj in by_layer.items()}
-        for index in range(len(energy.mac_pj))
-    ]
-    rows.append({"layer": "All"} | {level: uj.sum() for level, uj in by_layer.items()})
-    columns = [Column(heading, level, ",.3f") for level, heading in _LEVELS.items()]
-    return table(rows, Column("Layer", "layer"), *columns)
+    return hwmodel.Flow(np.array(shares), pass_rate)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Operations and memory accesses for one image, in closed form.
+"""Operations, memory accesses and cycles for one image, with what spills.
 
-Counts are floats, so they never overflow. They are exact up to 2^24 in float32, good to seven
+Counts are floats, so they never overflow. They are exact up to 2^24 in float32, good to six
 digits above that, and exact under `jax.enable_x64`.
 """
 
@@ -12,94 +12,143 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from hwmodel.dataflows import DATAFLOWS, Tiling
-from hwmodel.platforms import Platform
-from hwmodel.workload import Convolution
+from hwmodel.dataflows import DATAFLOWS, Dataflow, Mapping, loops, pieces, quotient
+from hwmodel.platforms import Platform, check_bits, check_platform
+from hwmodel.traffic import step_of, traffic
+from hwmodel.workload import Convolution, Size, stacked
 
-SCRATCHPAD_ACCESSES_PER_MAC = 4  # A weight, an input, and a partial sum out and back.
+MEMORIES = ("scratchpad", "cache", "dram")
 
 
 class Counts(NamedTuple):
-    """Each [..., layers]. An access moves one value; partial sums are as wide as operands."""
+    """Each [..., layers]. An access moves one operand; a wider partial sum counts for more."""
 
     macs: Array
-    accumulates: Array  # Additions of an output's magnitude to the layer's score.
+    accumulates: Array  # One for each output: to the layer's score, or of a bias.
     scratchpad: Array
     cache: Array
     dram: Array
+    hops: Array  # Moves from one element to another.
+    cycles: Array  # Of the slowest among the array, the caches and DRAM.
 
 
-class Transfers(NamedTuple):
-    """Values that pass between the caches and the array."""
+class _Place(NamedTuple):
+    """Where a layer stands in its network."""
 
-    weights: Array
-    inputs: Array
-    sums: Array
+    is_first: Array
+    is_last: Array
+    earlier_weights: Array
 
 
-def transfers(layer: Convolution, tiling: Tiling) -> Transfers:
-    """A value is sent once to all the elements that need it. Padding moves like any input."""
-    filter_tiles = _tiles(layer.filters, tiling.filters)
-    channel_tiles = _tiles(layer.channels, tiling.channels)
-    row_tiles, column_tiles = _tiles(layer.height, tiling.rows), _tiles(layer.width, tiling.columns)
-    halo = layer.kernel - 1
-    pixels_read = (layer.height + halo * row_tiles) * (layer.width + halo * column_tiles)
-    outputs = jnp.asarray(layer.height * layer.width * layer.filters)
-    return Transfers(
-        weights=_weights(layer) * (row_tiles * column_tiles if tiling.outputs_stay else 1),
-        inputs=pixels_read * layer.channels * filter_tiles,
-        sums=outputs * (1 if tiling.outputs_stay else 2 * channel_tiles - 1),
-    )
+def count(
+    layers: Sequence[Convolution], bits: ArrayLike, platform: Platform, dataflow: str | Dataflow
+) -> Counts:
+    """The counts of layers that run one after another, under a named dataflow or your own."""
+    return count_stack(*checked(layers, bits, platform, dataflow))
+
+
+def checked(
+    layers: Sequence[Convolution], bits: ArrayLike, platform: Platform, dataflow: str | Dataflow
+) -> tuple[Convolution, ArrayLike, Platform, Dataflow]:
+    """The arguments of `count_stack`."""
+    if not callable(dataflow) and dataflow not in DATAFLOWS:
+        raise ValueError(f"unknown dataflow {dataflow!r}; choose from {', '.join(DATAFLOWS)}")
+    check_bits(bits)
+    check_platform(platform)
+    return stacked(layers), bits, platform, dataflow if callable(dataflow) else DATAFLOWS[dataflow]
 
 
 @jax.jit(static_argnames="dataflow")
-def count(
-    layers: Sequence[Convolution], bits: ArrayLike, platform: Platform, dataflow: str
+def count_stack(
+    stack: Convolution, bits: ArrayLike, platform: Platform, dataflow: Dataflow
 ) -> Counts:
-    """The counts of layers that run one after another.
+    stack, width, platform = jax.tree.map(lambda x: jnp.asarray(x, float), (stack, bits, platform))
+    weights = jax.vmap(lambda layer: layer.weights)(stack)
+    index = jnp.arange(len(weights))
+    places = _Place(index == 0, index == len(index) - 1, jnp.cumsum(weights, axis=0) - weights)
 
-    Weights that fit their cache came from DRAM before the first image, and cost it nothing. A
-    layer's output shares the activation cache with its input. Whatever does not fit lives in DRAM.
-    """
-    if dataflow not in DATAFLOWS:
-        raise ValueError(f"unknown dataflow {dataflow!r}; choose from {', '.join(DATAFLOWS)}")
-    layers, platform = jax.tree.map(lambda x: jnp.asarray(x, float), (layers, platform))
+    def one(layer: Convolution, place: _Place) -> Counts:
+        return Counts(*jnp.broadcast_arrays(*_count(layer, place, width, platform, dataflow)))
 
-    def values_in(size_bytes: ArrayLike) -> Array:
-        return jnp.floor_divide(size_bytes * 8, bits)
-
-    elements = jnp.asarray(platform.processing_elements)
-    weight_room = values_in(platform.weight_cache_bytes)
-    inputs = layers[0].height * layers[0].width * layers[0].channels
-    cached_inputs = jnp.minimum(inputs, values_in(platform.input_cache_bytes))
-    rows = []
-    for index, layer in enumerate(layers):
-        tiling = DATAFLOWS[dataflow](layer, elements, values_in(platform.scratchpad_bytes))
-        moved, weights = transfers(layer, tiling), _weights(layer)
-        outputs = jnp.asarray(layer.height * layer.width * layer.filters)
-        macs = layer.height * layer.width * weights
-
-        cached_weights = jnp.minimum(weights, weight_room)
-        weight_room -= cached_weights
-        kept = outputs * (index < len(layers) - 1)  # The last layer's only feed its score.
-        output_room = values_in(platform.activation_cache_bytes) - cached_inputs * (index > 0)
-        cached_outputs = jnp.minimum(kept, output_room)
-        dram = (
-            cached_inputs * (index == 0)
-            + (inputs - cached_inputs) * _tiles(layer.filters, tiling.filters)
-            + (weights - cached_weights) * (moved.weights / weights)
-            + (kept - cached_outputs)
-        )
-        through_array = moved.weights + moved.inputs + moved.sums
-        scratchpad = SCRATCHPAD_ACCESSES_PER_MAC * macs + through_array
-        rows.append(Counts(macs, outputs, scratchpad, through_array + dram, dram))
-        inputs, cached_inputs = outputs, cached_outputs
-    return jax.tree.map(lambda *by_layer: jnp.stack(jnp.broadcast_arrays(*by_layer), -1), *rows)
+    return jax.vmap(one, out_axes=-1)(stack, places)
 
 
-def _weights(layer: Convolution) -> Array:
-    return jnp.asarray(layer.kernel * layer.kernel * layer.channels * layer.filters)
+def mapping_for(
+    layer: Convolution, bits: ArrayLike, platform: Platform, dataflow: Dataflow
+) -> Mapping:
+    """How `count` places a layer on the array."""
+    elements, room = (
+        jnp.asarray(platform.processing_elements),
+        _room(platform.scratchpad_bytes, bits),
+    )
+    return dataflow(layer.completed(), elements, room, _sum_size(platform, bits))
 
 
-def _tiles(extent: ArrayLike, tile: ArrayLike) -> Array:
-    return jnp.floor_divide(extent + tile - 1, tile)
+def _count(
+    layer: Convolution, place: _Place, bits: Array, platform: Platform, dataflow: Dataflow
+) -> Counts:
+    mapping, sum_size = mapping_for(layer, bits, platform, dataflow), _sum_size(platform, bits)
+    caches, elements, busy_cycles = traffic(layer, mapping)
+    outputs = jnp.asarray(layer.height * layer.width * layer.filters)
+    waiting = 2 * caches.sums_back * sum_size
+    sent = caches.weights + caches.inputs + waiting + outputs
+    received = (
+        elements.weights + elements.inputs + (elements.sums_out + elements.sums_back) * sum_size
+    )
+    hops = (
+        elements.weights
+        - caches.weights
+        + (elements.inputs - caches.inputs)
+        + (elements.sums_out - caches.sums_out) * sum_size
+    )
+
+    # A MAC reads a weight, an input and a sum, and writes the sum. Past a scratchpad is a cache.
+    each, scratchpad_room = mapping.each, _room(platform.scratchpad_bytes, bits)
+    window = each.channels * each.kernel_rows * layer.kernel_width
+    held = each.groups * (each.filters * (window + each.rows * sum_size) + each.rows * window)
+    operands = (2 + 2 * sum_size) * layer.macs
+    overflow = _spilled(operands, held, scratchpad_room)
+
+    # A layer's input has half of the activation cache, and its output the other half.
+    half, weight_room = (
+        _room(platform.activation_cache_bytes / 2, bits),
+        _room(platform.weight_cache_bytes, bits),
+    )
+    inputs = layer.input_pixels * layer.channels
+    input_room = jnp.where(place.is_first, _room(platform.input_cache_bytes, bits), half)
+    step, whole = step_of(mapping), loops(layer)
+    open_filters = jnp.minimum(step.groups, whole.groups) * jnp.minimum(step.filters, whole.filters)
+    dram = (
+        place.is_first * jnp.minimum(inputs, input_room)
+        + _spilled(caches.inputs, inputs, input_room)
+        + _spilled(caches.weights, layer.weights, weight_room - place.earlier_weights)
+        + _spilled(waiting, layer.height * layer.width, quotient(half, open_filters * sum_size))
+        + ~place.is_last * jnp.maximum(outputs - half, 0)  # The last layer's only feed its score.
+    )
+
+    # The table has an entry for each value. It lies in the nearest memory that holds it whole.
+    lookups, entries = layer.lookups * outputs, jnp.round(2**bits)
+    far_lookups = lookups * (entries > scratchpad_room)
+    dram += far_lookups * (entries > weight_room)
+    cache = sent + overflow + dram + far_lookups * (entries <= weight_room)
+    transfer_cycles = jnp.maximum(
+        pieces(cache * bits, platform.cache_bits_per_cycle),
+        pieces(dram * bits, platform.dram_bits_per_cycle),
+    )
+    scratchpad = operands - overflow + received + (lookups - far_lookups)
+    cycles = jnp.maximum(busy_cycles + layer.head_macs, transfer_cycles)
+    return Counts(layer.macs, outputs, scratchpad, cache, dram, hops, cycles)
+
+
+def _room(size_bytes: ArrayLike, bits: ArrayLike) -> Array:
+    """In operands."""
+    return quotient(jnp.asarray(size_bytes, float) * 8, bits)
+
+
+def _sum_size(platform: Platform, bits: ArrayLike) -> Array:
+    return 1 + jnp.divide(platform.guard_bits, bits)
+
+
+def _spilled(accesses: ArrayLike, size: Size, room: Size) -> Array:
+    """Those of the accesses to something that fall on the part for which there is no room."""
+    return jnp.round(accesses * (jnp.clip(size - room, 0, size) / size))

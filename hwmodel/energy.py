@@ -1,5 +1,6 @@
-"""Joules: of one detection (RobustEdge's Equation 5), and of the system (its 3 and 4)."""
+"""Joules and milliseconds for one image in each layer: RobustEdge's Equation 5 and Table V."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -7,83 +8,98 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from hwmodel.counts import Counts
-from hwmodel.platforms import WORD_BITS, Platform, price_at
+from hwmodel.counts import Counts, checked, count_stack
+from hwmodel.dataflows import Dataflow
+from hwmodel.platforms import WORD_BITS, Board, Platform, check_bits, check_platform, price_at
+from hwmodel.workload import Convolution, stacked
 
+PJ_PER_UJ = 1e6  # Volts times milliamps times milliseconds are microjoules.
 PJ_PER_MJ = 1e9
 
 
 class Energy(NamedTuple):
-    """For one image, each [..., layers]."""
+    """Each [..., layers]."""
 
     mac_pj: Array
     accumulate_pj: Array
     scratchpad_pj: Array
     cache_pj: Array
     dram_pj: Array
+    hop_pj: Array
 
     @property
     def total_pj(self) -> Array:
-        return self.mac_pj + self.accumulate_pj + self.scratchpad_pj + self.cache_pj + self.dram_pj
+        return sum(self[1:], self[0])
 
 
-class Flow(NamedTuple):
-    """What the detector does with one kind of image."""
+class Cost(NamedTuple):
+    """Each [..., layers]."""
 
-    exit_fractions: Array  # [..., layers]
-    pass_rate: ArrayLike  # The share that it lets through.
+    energy_pj: Array
+    latency_ms: Array
 
 
-class SystemEnergy(NamedTuple):
-    """For the average image of the traffic."""
+def price(counts: Counts, bits: ArrayLike, platform: Platform) -> Energy:
+    """Under `jit`, where it cannot be refused, a width that is not in BIT_WIDTHS gives NaN."""
+    check_bits(bits)
+    check_platform(platform)
+    return _price(counts, bits, platform)
 
-    detection_pj: Array
-    natural_transmission_pj: Array
-    adversarial_transmission_pj: Array
 
-    @property
-    def total_pj(self) -> Array:
-        return self.detection_pj + self.natural_transmission_pj + self.adversarial_transmission_pj
+def latency_ms(counts: Counts, platform: Platform) -> Array:
+    return counts.cycles / (1000 * _for_layers(platform.clock_mhz))
+
+
+def cost(
+    layers: Sequence[Convolution],
+    bits: ArrayLike = 16,
+    platform: Platform | Board = Platform(),  # noqa: B008
+    dataflow: str | Dataflow = "row_stationary",
+) -> Cost:
+    """Counts and prices in one pass. A board's cost depends on neither bits nor dataflow."""
+    if isinstance(platform, Platform):
+        return _on_accelerator(*checked(layers, bits, platform, dataflow))
+    check_platform(platform)
+    return _on_board(stacked(layers), platform)
+
+
+def with_early_exit(by_layer: ArrayLike, exit_fractions: ArrayLike) -> Array:
+    """The mean of an energy or a time, when these shares of the images leave at each layer."""
+    return jnp.sum(jnp.cumsum(by_layer, axis=-1) * exit_fractions, axis=-1)
 
 
 @jax.jit
-def price(counts: Counts, bits: ArrayLike, platform: Platform) -> Energy:
-    """A width that is not among BIT_WIDTHS has no price, and gives NaN."""
-    words = bits / WORD_BITS
-    prices_pj = (
-        price_at(platform.mac_pj, bits),
-        price_at(platform.accumulate_pj, bits),
-        platform.scratchpad_pj * words,
-        platform.cache_pj * words,
-        platform.dram_pj * words,
-    )
+def _price(counts: Counts, bits: ArrayLike, platform: Platform) -> Energy:
+    words = jnp.divide(bits, WORD_BITS)[..., None]
     return Energy(
-        *(n * jnp.asarray(pj)[..., None] for n, pj in zip(counts, prices_pj, strict=True))
+        counts.macs * price_at(platform.mac_pj, bits)[..., None],
+        counts.accumulates * price_at(platform.accumulate_pj, bits)[..., None],
+        counts.scratchpad * words * _for_layers(platform.scratchpad_pj),
+        counts.cache * words * _for_layers(platform.cache_pj),
+        counts.dram * words * _for_layers(platform.dram_pj),
+        counts.hops * words * _for_layers(platform.hop_pj),
     )
 
 
-def with_early_exit_pj(energy: Energy, exit_fractions: Array) -> Array:
-    """The mean cost of a detection when these shares of the images leave at each layer."""
-    return jnp.sum(jnp.cumsum(energy.total_pj, axis=-1) * exit_fractions, axis=-1)
+@jax.jit(static_argnames="dataflow")
+def _on_accelerator(
+    stack: Convolution, bits: ArrayLike, platform: Platform, dataflow: Dataflow
+) -> Cost:
+    counts = count_stack(stack, bits, platform, dataflow)
+    energy_pj = _price(counts, bits, platform).total_pj
+    return Cost(*jnp.broadcast_arrays(energy_pj, latency_ms(counts, platform)))
 
 
-def transmission_pj(platform: Platform, image_size: ArrayLike) -> Array:
-    """Table I doubles the price from 32 to 64 pixels, so it is taken to grow with the side."""
-    return jnp.asarray(platform.transmit_mj * PJ_PER_MJ * image_size / 32)
+@jax.jit
+def _on_board(stack: Convolution, board: Board) -> Cost:
+    """Between the timed layers a line; below them the first time; above them the last rate."""
+    macs = jax.vmap(lambda layer: layer.macs, out_axes=-1)(stack)
+    timed = jnp.asarray(board.layer_macs, float)
+    time_ms = jnp.interp(macs, timed, jnp.asarray(board.layer_ms, float))
+    time_ms *= jnp.maximum(macs / timed[-1], 1)
+    energy_pj = _for_layers(board.supply_v * board.compute_ma) * time_ms * PJ_PER_UJ
+    return Cost(*jnp.broadcast_arrays(energy_pj, time_ms))
 
 
-def system_energy(
-    energy: Energy,
-    send_pj: ArrayLike,
-    natural: Flow,
-    adversarial: Flow,
-    adversarial_share: ArrayLike,
-) -> SystemEnergy:
-    """Every image is inspected, and those that pass are sent."""
-    natural_share = 1 - adversarial_share
-    return SystemEnergy(
-        natural_share * with_early_exit_pj(energy, natural.exit_fractions)
-        + adversarial_share * with_early_exit_pj(energy, adversarial.exit_fractions),
-        jnp.asarray(natural_share * natural.pass_rate * send_pj),
-        jnp.asarray(adversarial_share * adversarial.pass_rate * send_pj),
-    )
+def _for_layers(value: ArrayLike) -> Array:
+    return jnp.asarray(value)[..., None]

@@ -48,7 +48,8 @@ def test_calibrate_gives_edgeboosts_published_figures(data_dir):
 def test_a_command_writes_its_folder_and_never_replaces_one_unasked(tmp_path):
     assert offgate(tmp_path, "energy", "--bits=8").returncode == 0
     (folder,) = (tmp_path / "results").iterdir()
-    assert sorted(path.name for path in folder.iterdir()) == ["results.csv", "results.json"]
+    written = {path.name for path in folder.iterdir()}
+    assert written == {"layers.csv", "report.html", "results.csv", "results.json"}
     document = json.loads((folder / "results.json").read_text())
     assert (document["format"], document["command"], document["config"]["bits"]) == (1, "energy", 8)
     (line,) = csv.DictReader((folder / "results.csv").read_text().splitlines())
@@ -57,7 +58,7 @@ def test_a_command_writes_its_folder_and_never_replaces_one_unasked(tmp_path):
         energy.run(energy.Config(out=folder))
     assert json.loads((folder / "results.json").read_text()) == document
     energy.run(energy.Config(out=folder, overwrite=True))
-    assert json.loads((folder / "results.json").read_text())["config"]["bits"] == 16
+    assert json.loads((folder / "results.json").read_text())["rows"][0]["bits"] == 16
 
 
 def test_a_clash_found_on_saving_loses_neither_file(tmp_path):

@@ -1,78 +1,160 @@
-"""What a detector costs on the accelerator, and what it saves the radio."""
+"""What a detector costs on a platform, and what it saves the radio."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 
 import jax
+import numpy as np
 
 import hwmodel
 import qes
 from experiments.checks import check_choice, check_range
+from experiments.stages import workloads
 from experiments.storage.inputs import read_platform
 from experiments.storage.results import Row, row
+
+LARGEST_IMAGE = 16384
+_USUAL_BITS = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class HardwareConfig:
     detector: str = "d1"
-    """The detector's shape: d1, d2 or d3."""
-    bits: int = 16
-    """Width of its weights and activations: 4, 6, 8, 12 or 16."""
+    """d1, d2, d3, lite, channels such as 3,8,16, a shipped detector or a trained one's path."""
+    bits: int | None = None
+    """Width of its weights and activations: 4, 6, 8, 12 or 16. By default its own, or 16."""
     dataflow: str = "row_stationary"
     """row_stationary, output_stationary or weight_stationary."""
     platform: str = "robustedge"
-    """The paper's 45 nm accelerator, or a TOML file of your own sizes and prices."""
+    """robustedge (the paper's 45 nm accelerator), raspberry_pi_4, or a TOML file of your own."""
+
+
+def shape_and_bits(detector: str) -> tuple[qes.Architecture, int]:
+    check_choice("--detector", detector, qes.ARCHITECTURES)
+    return qes.ARCHITECTURES[detector], _USUAL_BITS
+
+
+def dataflow_named(flag: str, text: str) -> str:
+    check_choice(flag, text.replace("-", "_"), hwmodel.DATAFLOWS)
+    return text.replace("-", "_")
 
 
 class Accelerator:
-    """A detector placed on a platform. It computes in 64 bits, so that counts are exact."""
+    """A detector, or other `layers`, on a platform. Counts are made in 64 bits, and are exact."""
 
-    def __init__(self, config: HardwareConfig, image_size: int) -> None:
-        dataflow = config.dataflow.replace("-", "_")
-        check_choice("--detector", config.detector, qes.ARCHITECTURES)
-        check_choice("--bits", config.bits, hwmodel.BIT_WIDTHS)
-        check_choice("--dataflow", dataflow, hwmodel.DATAFLOWS)
-        check_range("--image_size", image_size, 1, 16384)
-        self.architecture = qes.ARCHITECTURES[config.detector]
+    def __init__(
+        self,
+        config: HardwareConfig,
+        image_size: int,
+        layers: Sequence[hwmodel.Convolution] | None = None,
+    ) -> None:
+        self.architecture, own_bits = shape_and_bits(str(config.detector))
+        self.bits = own_bits if config.bits is None else config.bits
+        check_choice("--bits", self.bits, hwmodel.BIT_WIDTHS)
+        check_range("--image_size", image_size, 1, LARGEST_IMAGE)
+        self.dataflow = dataflow_named("--dataflow", config.dataflow)
+        self.platform = read_platform(str(config.platform))
+        self.image_size, self._layers = image_size, layers
         self.design = row(
-            detector=config.detector, bits=config.bits, dataflow=dataflow, image_size=image_size
+            detector=config.detector, bits=self.bits, dataflow=self.dataflow, image_size=image_size
         )
-        platform = read_platform(str(config.platform))
-        layers = hwmodel.convolution_stack(
-            self.architecture.layers, self.architecture.kernel, image_size
-        )
+
+    @functools.cached_property
+    def layers(self) -> Sequence[hwmodel.Convolution]:
+        if self._layers is None:
+            return workloads.of_detector(self.architecture, self.image_size)
+        return self._layers
+
+    @functools.cached_property
+    def by_layer(self) -> dict[str, np.ndarray]:
+        """Every figure that adds up over layers, by its key in the rows. A board has few."""
         with jax.enable_x64():
-            counts = hwmodel.count(layers, config.bits, platform, dataflow)
-            energy = hwmodel.price(counts, config.bits, platform)
-            self.counts, self.energy = jax.device_get((counts, energy))
-            self.send_pj = float(hwmodel.transmission_pj(platform, image_size))
+            if isinstance(self.platform, hwmodel.Board):
+                total_pj, latency_ms = hwmodel.cost(self.layers, platform=self.platform)
+                figures = {"macs": np.array([layer.macs for layer in self.layers], np.int64)}
+            else:
+                counts = hwmodel.count(self.layers, self.bits, self.platform, self.dataflow)
+                energy = hwmodel.price(counts, self.bits, self.platform)
+                counts, energy = jax.device_get((counts, energy))
+                total_pj, latency_ms = energy.total_pj, hwmodel.latency_ms(counts, self.platform)
+                figures = {
+                    f"{name}_accesses" if name in hwmodel.MEMORIES else name: n.round().astype(int)
+                    for name, n in counts._asdict().items()
+                } | {name.replace("_pj", "_energy_pj"): pj for name, pj in energy._asdict().items()}
+            return jax.device_get(
+                figures | {"detection_energy_pj": total_pj, "latency_ms": latency_ms}
+            )
+
+    @functools.cached_property
+    def radio(self) -> hwmodel.Radio:
+        with jax.enable_x64():
+            return jax.device_get(hwmodel.radio(self.platform, self.image_size))
+
+    @property
+    def layer_pj(self) -> np.ndarray:
+        return self.by_layer["detection_energy_pj"]
+
+    @property
+    def send_pj(self) -> float:
+        return float(self.radio.send_pj)
 
     def detection_row(self) -> Row:
         """For one image that runs through every layer."""
-        counts = {name: int(by_layer.sum()) for name, by_layer in self.counts._asdict().items()}
         return row(
             self.design,
-            {"macs": counts.pop("macs"), "accumulates": counts.pop("accumulates")},
-            {f"{level}_accesses": total for level, total in counts.items()},
-            {
-                name.replace("_pj", "_energy_pj"): by_layer.sum()
-                for name, by_layer in self.energy._asdict().items()
-            },
-            {f"layer_{n}_energy_pj": pj for n, pj in enumerate(self.energy.total_pj, start=1)},
-            detection_energy_pj=self.energy.total_pj.sum(),
+            {"macs": None, "mac_energy_pj": None},
+            {key: values.sum() for key, values in self.by_layer.items()},
+            {f"layer_{n}_energy_pj": pj for n, pj in enumerate(self.layer_pj, start=1)},
             send_energy_pj=self.send_pj,
+            send_ms=self.radio.send_ms,
         )
+
+    def system(
+        self,
+        natural: hwmodel.Flow,
+        adversarial: hwmodel.Flow,
+        adversarial_share: float,
+        placement: str = "edge",
+    ) -> hwmodel.SystemEnergy:
+        with jax.enable_x64():
+            return jax.device_get(
+                hwmodel.system_energy(
+                    self.layer_pj, self.send_pj, natural, adversarial, adversarial_share, placement
+                )
+            )
 
     def system_row(
         self, natural: hwmodel.Flow, adversarial: hwmodel.Flow, adversarial_share: float
     ) -> Row:
         """For the average request, with early exit. A flow's pass rate is the share sent on."""
-        system = hwmodel.system_energy(
-            self.energy, self.send_pj, natural, adversarial, adversarial_share
-        )
+        system = self.system(natural, adversarial, adversarial_share)
+        exits = hwmodel.mixed(natural, adversarial, adversarial_share).exit_fractions
         return row(
             adversarial_share=adversarial_share,
             early_exit_energy_pj=system.detection_pj,
+            early_exit_latency_ms=hwmodel.with_early_exit(self.by_layer["latency_ms"], exits),
             natural_transmission_pj=system.natural_transmission_pj,
             adversarial_transmission_pj=system.adversarial_transmission_pj,
             system_energy_pj=system.total_pj,
+        )
+
+    def limits_row(
+        self, natural: hwmodel.Flow, adversarial: hwmodel.Flow, adversarial_share: float
+    ) -> Row:
+        """When the detector pays for itself, and how fast frames may come."""
+        traffic, layer_ms = (
+            hwmodel.mixed(natural, adversarial, adversarial_share),
+            self.by_layer["latency_ms"],
+        )
+        mean_ms = hwmodel.with_early_exit(layer_ms, traffic.exit_fractions)
+        return row(
+            break_even_share=hwmodel.break_even_share(
+                self.layer_pj, self.send_pj, natural, adversarial
+            ),
+            queue_images=int(self.radio.places),
+            lossless_frames_per_s=hwmodel.bearable_frames_per_s(self.radio, layer_ms.sum()),
+            bearable_frames_per_s=hwmodel.bearable_frames_per_s(
+                self.radio, mean_ms, traffic.pass_rate
+            ),
         )

@@ -1,12 +1,13 @@
 """Convolution and pooling of NHWC images, in the forms that XLA runs fastest."""
 
-from experiments.classifiers.convolution.dispatch import convolve
+from experiments.classifiers.convolution.dispatch import as_written, convolve
 from experiments.classifiers.convolution.pooling import max_pool
 from experiments.classifiers.convolution.windows import Padding, Pair, same_padding
 
 __all__ = [
     "Padding",
     "Pair",
+    "as_written",
     "convolve",
     "max_pool",
     "same_padding",

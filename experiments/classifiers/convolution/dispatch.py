@@ -7,6 +7,9 @@ from experiments.classifiers.convolution.dense import dense, lax_conv
 from experiments.classifiers.convolution.depthwise import depthwise
 from experiments.classifiers.convolution.windows import NO_PADDING, Padding, Pair, pad
 
+# Within `with as_written(True)`, a jaxpr shows each convolution as one, for pricing.
+as_written = jax.make_user_context(False)
+
 
 def convolve(
     images: Array,
@@ -16,7 +19,7 @@ def convolve(
     dilation: Pair = (1, 1),
 ) -> Array:
     """`kernel` is HWIO. With fewer input channels than the images have, it is grouped."""
-    if jax.default_backend() == "cpu" and dilation == (1, 1):
+    if jax.default_backend() == "cpu" and dilation == (1, 1) and not as_written.value:
         if kernel.shape[:3] == (1, 1, images.shape[-1]):
             return pad(images, padding)[:, :: stride[0], :: stride[1]] @ kernel[0, 0]
         if kernel.shape[:3] == images.shape[1:] and padding == NO_PADDING:  # A dense layer.

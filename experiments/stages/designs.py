@@ -1,0 +1,132 @@
+"""A grid of designs: read from a flag, priced at once, and reduced to its Pareto fronts."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+import hwmodel
+from experiments.checks import check_range
+from experiments.stages import workloads
+from experiments.stages.pricing import LARGEST_IMAGE, Accelerator, dataflow_named, shape_and_bits
+from experiments.storage.inputs import Measured
+
+MOST_DESIGNS = 5_000_000
+Axes = dict[str, Any]  # Each name's values.
+Designs = dict[str, np.ndarray]  # Columns.
+_NAMED = ("detector", "dataflow")  # Each choice is its own computation. The rest broadcast.
+_EXAMPLE = "'bits=4,8,16 processing_elements=8:256:8 dataflow=all'"
+
+
+def parse_grid(text: str, base: Accelerator) -> Axes:
+    """`name=a,b,c` or `name=first:last:step`, between spaces."""
+    fields = [name for name in base.platform._fields if name not in hwmodel.LISTS]
+    known = (*_NAMED, "bits", "image_size", *fields)
+    axes: Axes = {}
+    for part in text.replace(";", " ").split() or [text]:
+        name, _, values = part.partition("=")
+        if not values or name in axes:
+            raise ValueError(f"--grid must look like {_EXAMPLE}, each name once, but has {part!r}")
+        if name not in known:
+            raise ValueError(f"--grid cannot vary {name!r}; choose from {', '.join(known)}")
+        axes[name] = _names(name, values) if name in _NAMED else _numbers(name, values)
+    _check_size(math.prod(map(len, axes.values())))
+    for size in axes.get("image_size", ()):
+        check_range("--grid's image_size", size, 1, LARGEST_IMAGE)
+    return axes
+
+
+def explore(
+    axes: Axes,
+    base: Accelerator,
+    exit_fractions: np.ndarray | None,
+    measured: Mapping[tuple[str, int], Measured],
+) -> Designs:
+    """Every design with its energy and latency. What `axes` leaves out is as in `base`."""
+    numeric = {name: values for name, values in axes.items() if name not in _NAMED}
+    mesh = dict(
+        zip(numeric, np.meshgrid(*numeric.values(), indexing="ij", sparse=True), strict=True)
+    )
+    platform = base.platform._replace(
+        **{n: v for n, v in mesh.items() if n in base.platform._fields}
+    )
+    blocks = []
+    for name, dataflow in itertools.product(*(axes.get(n, [base.design[n]]) for n in _NAMED)):
+        layers = base.layers
+        if "detector" in axes or "image_size" in axes:
+            image_size = mesh.get("image_size", base.image_size)
+            layers = workloads.of_detector(shape_and_bits(name)[0], image_size)
+        bits = mesh.get("bits", base.bits)
+        exits, roc_auc = _measurements(
+            name, np.asarray(bits), len(layers), exit_fractions, measured
+        )
+        with jax.enable_x64():
+            cost = hwmodel.cost(layers, bits, platform, dataflow)
+            energy_pj, latency_ms = (hwmodel.with_early_exit(by_layer, exits) for by_layer in cost)
+        block: Axes = {"detector": np.array(name, object), "dataflow": np.array(dataflow, object)}
+        block |= {"bits": bits, **mesh, "energy_pj": energy_pj, "latency_ms": latency_ms}
+        block |= {"roc_auc": roc_auc} if measured else {}
+        blocks.append(dict(zip(block, np.broadcast_arrays(*block.values()), strict=True)))
+    designs = {key: np.concatenate([block[key].ravel() for block in blocks]) for key in blocks[0]}
+    if measured and np.isnan(designs["roc_auc"]).all():
+        raise ValueError("--quality has no line for any detector and bit width of the grid")
+    with jax.enable_x64():
+        fronts = {"latency": designs["latency_ms"]} | (
+            {"quality": -designs["roc_auc"]} if measured else {}
+        )
+        return designs | {
+            f"on_{name}_front": np.asarray(hwmodel.pareto_front(designs["energy_pj"], other))
+            for name, other in fronts.items()
+        }
+
+
+def _measurements(
+    detector: str,
+    bits: np.ndarray,
+    depth: int,
+    exit_fractions: np.ndarray | None,
+    measured: Mapping[tuple[str, int], Measured],
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `bits`, the exits that were measured, or given, or else none; and the ROC AUC."""
+    usual = np.eye(depth)[-1] if exit_fractions is None else exit_fractions
+    found = [measured.get((detector, width), Measured(np.nan, ())) for width in bits.flat]
+    exits = [np.array(each.exit_fractions or usual) for each in found]
+    for shares in exits:
+        if len(shares) != depth:
+            raise ValueError(f"{detector} needs {depth} exit shares, but has {len(shares)}")
+    roc_auc = [each.roc_auc for each in found]
+    return np.reshape(exits, (*bits.shape, depth)), np.reshape(roc_auc, bits.shape)
+
+
+def _names(name: str, text: str) -> list[str]:
+    if name == "detector":
+        return list(dict.fromkeys(text.split(",")))
+    chosen = hwmodel.DATAFLOWS if text == "all" else text.split(",")
+    return list(dict.fromkeys(dataflow_named("--grid's dataflow", each) for each in chosen))
+
+
+def _numbers(name: str, text: str) -> np.ndarray:
+    if (name, text) == ("bits", "all"):
+        return np.array(hwmodel.BIT_WIDTHS)
+    try:
+        values = np.array(text.split(":" if ":" in text else ","), float)
+    except ValueError:
+        values = np.array([np.nan])
+    rises = len(values) == 3 and values[0] <= values[1] and values[2] > 0
+    if not np.isfinite(values).all() or (":" in text and not rises):
+        raise ValueError(f"--grid's {name} must be a,b,c or first:last:step, but is {text!r}")
+    if ":" in text:
+        first, last, step = values
+        count = np.floor((last - first) / step + 1e-9) + 1  # 0.3 / 0.1 is just under 3.
+        _check_size(count)
+        values = (first + step * np.arange(count)).round(12)
+    whole = np.all((values == values.round()) & (np.abs(values) < 2**53))
+    return np.unique(values.astype(int) if whole else values)
+
+
+def _check_size(designs: float) -> None:
+    if designs > MOST_DESIGNS:
+        raise ValueError(f"--grid has {designs:,.0f} designs, over the limit of {MOST_DESIGNS:,}")

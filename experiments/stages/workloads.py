@@ -1,0 +1,76 @@
+"""The layers that a detector or a classifier puts on the hardware."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+
+import hwmodel
+import qes
+
+if TYPE_CHECKING:
+    from experiments.classifiers import Classifier
+
+USUAL_IMAGE_SIZE = 32
+_UNTRAINED_CLASSES = 100
+
+
+def of_detector(architecture: qes.Architecture, image_size: int) -> list[hwmodel.Convolution]:
+    """`image_size` may be an array. A head's non-linearity is priced as a table look-up."""
+    sides = [image_size, *architecture.output_sides(image_size)]
+    if np.min(sides[-1]) < 1:
+        smallest = 1 + np.min(image_size) - np.min(sides[-1])
+        raise ValueError(f"--image_size must be at least {smallest} for this detector")
+    return [
+        hwmodel.Convolution(
+            sides[n + 1],
+            sides[n + 1],
+            channels,
+            filters,
+            architecture.kernel,
+            lookups=int(architecture.head),
+            head_macs=filters * architecture.head,
+            input_pixels=sides[n] ** 2,
+        )
+        for n, (channels, filters) in enumerate(architecture.layers)
+    ]
+
+
+def of_function(function: Callable, image_size: int) -> list[hwmodel.Convolution]:
+    """Of a function of images, which may be built on our classifiers."""
+    from experiments.classifiers.convolution import as_written
+
+    with as_written(True):
+        images = jax.ShapeDtypeStruct((1, image_size, image_size, 3), np.float32)
+        return hwmodel.trace(function, images)
+
+
+def of_classifier(source: str, image_size: int | None) -> tuple[list[hwmodel.Convolution], int]:
+    """Its layers and the image's side, which is by default its own. Resizing is left out."""
+    from experiments import classifiers, datasets
+
+    if source in classifiers.ARCHITECTURES and not Path(source).exists():
+        classifier = untrained(source, image_size or USUAL_IMAGE_SIZE)
+    else:
+        hints = classifiers.Hints(framing=datasets.Framing(image_size or 0))
+        classifier = classifiers.load(source, hints)
+    framing, graph = classifier.preprocessing.framing, classifier.backbone.func
+    size = image_size or (framing.image_size if framing else USUAL_IMAGE_SIZE)
+    # An ONNX graph may fix both.
+    if (fixed := getattr(graph, "image_size", 0)) not in (0, size):
+        raise ValueError(f"{source} takes only images of {fixed} pixels, not --image_size={size}")
+    if (batch := getattr(graph, "batch", 0)) > 1:
+        raise ValueError(f"{source} takes batches of {batch}; export it for 1, or for any number")
+    return of_function(classifier.backbone, size), size
+
+
+def untrained(name: str, image_size: int) -> "Classifier":
+    """A built-in architecture at full width, as `train_classifier` starts it for CIFAR-100."""
+    from experiments import classifiers, datasets
+
+    blank = datasets.Split(np.zeros((1, 1, 1, 3), np.uint8), np.zeros(1, np.int32))
+    names = tuple(map(str, range(_UNTRAINED_CLASSES)))
+    dataset = datasets.Dataset("blank", "", names, blank, blank, blank)
+    return classifiers.untrained(name, dataset, seed=0, image_size=image_size)

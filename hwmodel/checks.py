@@ -1,0 +1,32 @@
+"""Checks on concrete values. Traced ones cannot be seen, and pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+LARGEST_SIZE = 2**31 - 1
+
+
+def concrete(tree: Any) -> bool:
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def check(name: str, value: Any, valid: Callable[[np.ndarray], Any], rule: str) -> None:
+    """Raises a ValueError that names the first of the values that breaks the rule."""
+    if not concrete(value):
+        return
+    values = np.asarray(value)
+    if values.dtype.kind not in "iuf":
+        raise ValueError(f"{name} must be a number, but is {value!r}")
+    good = np.isfinite(values) & valid(values)
+    if not good.all():
+        raise ValueError(f"{name} {rule}, but is {values[~good].flat[0]:.12g}")
+
+
+def check_whole(name: str, value: Any, low: int = 1) -> None:
+    def valid(values: np.ndarray) -> np.ndarray:
+        return (values >= low) & (values <= LARGEST_SIZE) & (values == values.round())
+
+    check(name, value, valid, f"must be a whole number from {low} to {LARGEST_SIZE:,}")

@@ -1,0 +1,131 @@
+"""A detector and a radio together: RobustEdge's Equations 3 and 4, and what follows from them."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from hwmodel.checks import check, check_whole
+from hwmodel.dataflows import quotient
+from hwmodel.energy import PJ_PER_MJ, PJ_PER_UJ, with_early_exit
+from hwmodel.platforms import Board, Platform, check_platform
+
+PLACEMENTS = ("none", "cloud", "edge")
+_BYTES_PER_PIXEL = 3
+_PRICED_SIDE = 32
+
+
+class Flow(NamedTuple):
+    """What the detector does with one kind of image."""
+
+    exit_fractions: ArrayLike  # [..., layers]
+    pass_rate: ArrayLike  # The share that it lets through.
+
+
+class Radio(NamedTuple):
+    """For uncompressed 8-bit images of one size."""
+
+    send_pj: Array
+    send_ms: Array
+    places: Array  # Images that its queue holds, with the one being sent.
+
+
+class SystemEnergy(NamedTuple):
+    """For the average image of the traffic."""
+
+    detection_pj: Array  # On the device.
+    natural_transmission_pj: Array
+    adversarial_transmission_pj: Array
+    cloud_detection_pj: Array
+
+    @property
+    def device_pj(self) -> Array:
+        return self.detection_pj + self.natural_transmission_pj + self.adversarial_transmission_pj
+
+    @property
+    def total_pj(self) -> Array:
+        return self.device_pj + self.cloud_detection_pj
+
+
+def radio(platform: Platform | Board, image_size: ArrayLike) -> Radio:
+    check_platform(platform)
+    check_whole("image_size", image_size)
+    side = jnp.asarray(image_size, float)
+    image_bytes = _BYTES_PER_PIXEL * side**2
+    if isinstance(platform, Board):
+        send_ms = platform.transmit_ms * (side / _PRICED_SIDE) ** 2
+        send_pj = platform.supply_v * platform.wifi_ma * send_ms * PJ_PER_UJ
+    else:
+        send_ms = 8 * image_bytes / (1000 * platform.link_mbps)
+        # Table I doubles the price from 32 to 64 pixels, so it is taken to grow with the side.
+        send_pj = side / _PRICED_SIDE * platform.transmit_mj * PJ_PER_MJ
+    places = quotient(platform.wifi_queue_bytes, image_bytes)
+    return Radio(jnp.asarray(send_pj), jnp.asarray(send_ms), places)
+
+
+def mixed(natural: Flow, adversarial: Flow, adversarial_share: ArrayLike) -> Flow:
+    """The two kinds of image as one."""
+    share = jnp.asarray(adversarial_share)
+    return Flow(
+        (1 - share[..., None]) * natural.exit_fractions
+        + share[..., None] * adversarial.exit_fractions,
+        (1 - share) * natural.pass_rate + share * adversarial.pass_rate,
+    )
+
+
+def system_energy(
+    layer_pj: ArrayLike,
+    send_pj: ArrayLike,
+    natural: Flow,
+    adversarial: Flow,
+    adversarial_share: ArrayLike,
+    placement: str = "edge",
+) -> SystemEnergy:
+    """A detector on the edge sends only what it passes. Otherwise every image is sent."""
+    if placement not in PLACEMENTS:
+        raise ValueError(f"unknown placement {placement!r}; choose from {', '.join(PLACEMENTS)}")
+    check("adversarial_share", adversarial_share, lambda x: (x >= 0) & (x <= 1), "must be a share")
+    share, on_edge = jnp.asarray(adversarial_share), placement == "edge"
+    detection_pj = with_early_exit(layer_pj, mixed(natural, adversarial, share).exit_fractions)
+    return SystemEnergy(
+        detection_pj * on_edge,
+        (1 - share) * (natural.pass_rate if on_edge else 1) * send_pj,
+        share * (adversarial.pass_rate if on_edge else 1) * send_pj,
+        detection_pj * (placement == "cloud"),
+    )
+
+
+def break_even_share(
+    layer_pj: ArrayLike, send_pj: ArrayLike, natural: Flow, adversarial: Flow
+) -> Array:
+    """The adversarial share above which an edge detector pays for itself, or NaN if none does.
+
+    A natural image that it drops is a mistake, and does not count as a saving.
+    """
+    spent = with_early_exit(layer_pj, natural.exit_fractions)
+    blocked_pj = (1 - jnp.asarray(adversarial.pass_rate)) * send_pj
+    saved = blocked_pj - with_early_exit(layer_pj, adversarial.exit_fractions)
+    return jnp.where(saved > 0, spent / (spent + saved), jnp.nan)
+
+
+def battery_hours(
+    platform: Platform | Board, frame_pj: ArrayLike, frames_per_s: ArrayLike, battery_wh: ArrayLike
+) -> Array:
+    """With the platform's idle power drawn all the while."""
+    power_mw = platform.idle_mw + frame_pj / PJ_PER_MJ * frames_per_s
+    return 1000 * jnp.asarray(battery_wh) / power_mw
+
+
+def bearable_frames_per_s(
+    radio: Radio, detection_ms: ArrayLike, pass_rate: ArrayLike = 1.0, loss: ArrayLike = 1e-3
+) -> Array:
+    """The steady frame rate at which a full queue drops at most `loss` of the images that pass.
+
+    Each passes by chance. The rate follows from Kingman's bound on the backlog, so it errs low. If
+    all pass, none is lost at this rate. It is 0 if the queue cannot hold one image.
+    """
+    decay = -jnp.log(loss) / jnp.maximum(radio.places - 1, 1)
+    sends_per_frame = jnp.log1p(pass_rate * jnp.expm1(decay)) / decay
+    interval_ms = radio.send_ms * jnp.where(radio.places > 1, sends_per_frame, 1)
+    return jnp.where(radio.places > 0, 1000 / jnp.maximum(interval_ms, detection_ms), 0)

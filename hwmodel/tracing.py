@@ -1,0 +1,91 @@
+"""The workload of any JAX function, read from its jaxpr without running it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from hwmodel.workload import Convolution
+
+_Reader = Callable[[core.JaxprEqn, bool], list[Convolution]]
+
+
+def trace(function: Callable[[Any], Any], images: Any) -> list[Convolution]:
+    """The convolutions and matrix products between `images` and the result, in order.
+
+    `images` is an array or a `jax.ShapeDtypeStruct`, usually of one image: a layer that runs on
+    several is listed for each. Pooling, activations and other arithmetic are left out.
+    """
+    jaxpr = jax.make_jaxpr(function)(images).jaxpr
+    needed, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
+    return _layers(needed, [True] * len(needed.invars))
+
+
+def _layers(jaxpr: core.Jaxpr, from_images: Sequence[bool]) -> list[Convolution]:
+    """`from_images` marks the arguments that are activations. What touches none is done once."""
+    activations = {v for v, marked in zip(jaxpr.invars, from_images, strict=True) if marked}
+    layers = []
+    for equation in jaxpr.eqns:
+        marks = [isinstance(v, core.Var) and v in activations for v in equation.invars]
+        if any(marks):
+            activations.update(equation.outvars)
+            read = _READERS.get(equation.primitive.name)
+            layers += read(equation, marks[0]) if read else _inner_layers(equation, marks)
+    return layers
+
+
+def _inner_layers(equation: core.JaxprEqn, marks: list[bool]) -> list[Convolution]:
+    name, layers = equation.primitive.name, []
+    for inner in core.jaxprs_in_params(equation.params):
+        # Beyond its constants, any of a loop's arguments may come to depend on the images.
+        is_call = name not in ("scan", "while", "cond") and len(inner.invars) == len(marks)
+        known = marks if is_call else marks[: equation.params.get("num_consts", 0)]
+        layers += _layers(inner, known + [True] * (len(inner.invars) - len(known)))
+    if layers and name in ("while", "cond"):
+        raise ValueError(f"cannot price layers inside a {name}: the data decide how often they run")
+    return layers * equation.params["length"] if name == "scan" else layers
+
+
+def _convolution(equation: core.JaxprEqn, _: bool) -> list[Convolution]:
+    settings = equation.params
+    operands = (*equation.invars, *equation.outvars)
+    (batch, channels, *inputs), (filters, _, *kernel), (_, _, *outputs) = (
+        [_shape(operand)[axis] for axis in axes]
+        for operand, axes in zip(operands, settings["dimension_numbers"], strict=True)
+    )
+    strides = set(settings["window_strides"])
+    dilated = {*settings["lhs_dilation"], *settings["rhs_dilation"]} != {1}
+    if len(kernel) != 2 or len(strides) != 1 or dilated or settings["batch_group_count"] != 1:
+        raise ValueError("can price only 2-D convolutions with one stride and no dilation")
+    layer = Convolution(
+        outputs[0],
+        outputs[1],
+        channels,
+        filters,
+        kernel[0],
+        stride=strides.pop(),
+        groups=settings["feature_group_count"],
+        kernel_width=kernel[1],
+        input_pixels=math.prod(inputs),
+    )
+    return [layer] * batch
+
+
+def _product(equation: core.JaxprEqn, activations_first: bool) -> list[Convolution]:
+    """A 1x1 convolution over the rows of the activations."""
+    (summed, _), (batched, _) = equation.params["dimension_numbers"]
+    left, right = map(_shape, equation.invars)
+    channels, groups = (math.prod(left[axis] for axis in axes) for axes in (summed, batched))
+    free = [math.prod(shape) // (channels * groups) for shape in (left, right)]
+    rows, filters = free if activations_first else free[::-1]
+    return [Convolution(rows, 1, channels * groups, filters * groups, 1, groups=groups)]
+
+
+def _shape(variable: Any) -> tuple[int, ...]:
+    return variable.aval.shape
+
+
+_READERS: dict[str, _Reader] = {"conv_general_dilated": _convolution, "dot_general": _product}
