@@ -178,9 +178,14 @@ def _train(
         victim.model, batch, config.seed, budgets if fast else budgets[-1:]
     )
     terminal.say(f"Training {config.detector} at {bits} bits")
-    began, pairs = time.perf_counter(), detection.training_pairs(batch.images, adversarial, config.seed)
+    began, pairs = (
+        time.perf_counter(),
+        detection.training_pairs(batch.images, adversarial, config.seed),
+    )
     given = (jax.random.key(config.seed), shape, bits, *pairs)
-    layers = qes.train(*given) if fast else qes.train_as_published(*given, qes.Published(config.epochs))
+    layers = (
+        qes.train(*given) if fast else qes.train_as_published(*given, qes.Published(config.epochs))
+    )
     jax.block_until_ready(layers)
     return layers, row(
         detector=config.detector,
@@ -219,7 +224,10 @@ def _test(
             reference, changed = natural, victim.logits(images).argmax(axis=1) != test.labels
             evaded = np.mean(changed & ~seen.adversarial)
         figures = detection.detection_row(reference, seen, len(detector.layers))
-        return row(attack=name, title=title, epsilon=epsilon, images=len(images), evaded=evaded) | figures
+        return (
+            row(attack=name, title=title, epsilon=epsilon, images=len(images), evaded=evaded)
+            | figures
+        )
 
     rows = [judged("none", "Natural", test.images)]
     for name, images in detectors.ordinary_edits(test.images, config.seed).items():

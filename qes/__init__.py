@@ -14,7 +14,13 @@ from qes.detector import Detector, detect, suspicion
 from qes.layers import Layer, layer_scores
 from qes.metrics import Quality, exit_fractions, quality, roc_auc
 from qes.published import Published, train_as_published
-from qes.quantisation import BIT_WIDTHS, activation_step, quantise_activations, quantise_weights, weight_step
+from qes.quantisation import (
+    BIT_WIDTHS,
+    activation_step,
+    quantise_activations,
+    quantise_weights,
+    weight_step,
+)
 from qes.training import Schedule, default_schedules, train, train_layer
 
 __all__ = [

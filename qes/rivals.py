@@ -31,7 +31,9 @@ class Metzen(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for index, (inputs, outputs) in enumerate(pairwise((x.shape[-1], 96, 192, 192))):
-            kernel = self.param(f"kernel{index}", nn.initializers.he_normal(), (3, 3, inputs, outputs))
+            kernel = self.param(
+                f"kernel{index}", nn.initializers.he_normal(), (3, 3, inputs, outputs)
+            )
             x = nn.relu(nn.LayerNorm()(convolve(x, kernel)))
             if index < 2 and x.shape[1] > 4:
                 x = nn.avg_pool(x, (2, 2), (2, 2))
@@ -50,7 +52,9 @@ class Sterneck(nn.Module):
 
 def most_sensitive(natural: Sequence[Array], adversarial: Sequence[Array]) -> Array:
     """The index of the layer whose activations the attack moves most, relative to their size."""
-    moved = [jnp.sum((a - n) ** 2) / jnp.sum(n**2) for n, a in zip(natural, adversarial, strict=True)]
+    moved = [
+        jnp.sum((a - n) ** 2) / jnp.sum(n**2) for n, a in zip(natural, adversarial, strict=True)
+    ]
     return jnp.stack(moved).argmax()
 
 

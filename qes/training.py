@@ -25,8 +25,9 @@ NATURAL_TARGET = 0.1
 
 _IMAGES_FOR_WHITENING = 128
 _VARIANCE_FLOOR = 1e-5  # Relative to the largest, so that dead directions are not blown up.
-_SHARPNESS = 40  # Log-odds across the whole range of a saturating score.
-_STEPS_OF_FIRST_LAYER, _STEPS_OF_LATER_LAYERS = 1200, 250
+_SHARPNESS, _SHARPNESS_WITH_A_HEAD = 40, 100  # Log-odds across a saturating score's range.
+_AMPLIFICATION = 16
+_STEPS, _STEPS_WITH_A_HEAD = (1200, 250), (4000, 250)  # For the first layer, and each later one.
 
 
 class Schedule(NamedTuple):
@@ -50,10 +51,13 @@ def for_depth(by_layer: Sequence, depth: int) -> list:
     return [by_layer[min(index, len(by_layer) - 1)] for index in range(depth)]
 
 
-def default_schedules(depth: int, first_target: Array | float = PAPER_TARGETS[0]) -> list[Schedule]:
+def default_schedules(
+    architecture: Architecture, first_target: Array | float = PAPER_TARGETS[0]
+) -> list[Schedule]:
     """Later layers keep the paper's distance from the first one's target."""
+    depth = len(architecture.layers)
     targets = for_depth([first_target + t - PAPER_TARGETS[0] for t in PAPER_TARGETS], depth)
-    steps = for_depth([_STEPS_OF_FIRST_LAYER, _STEPS_OF_LATER_LAYERS], depth)
+    steps = for_depth(_STEPS_WITH_A_HEAD if architecture.head else _STEPS, depth)
     return [Schedule(target, steps=count) for target, count in zip(targets, steps, strict=True)]
 
 
@@ -75,7 +79,7 @@ def train(
     levels(bits)
     depth = len(architecture.layers)
     layers: tuple[Layer, ...] = ()
-    schedules = default_schedules(depth) if schedules is None else schedules
+    schedules = default_schedules(architecture) if schedules is None else schedules
     for index, schedule in zip(range(depth), schedules, strict=True):
         layer_key, data = jax.random.fold_in(key, index), (natural, adversarial)
         shape = architecture._replace(channels=architecture.channels[index : index + 2])
@@ -126,12 +130,15 @@ def train_layer(
         scores = layer.score(layer.respond(windows))
         if not saturate:
             return jnp.mean((scores - targets) ** 2)
-        log_odds = _SHARPNESS * (scores / limit - params.threshold)
+        sharpness = _SHARPNESS_WITH_A_HEAD if shape.head else _SHARPNESS
+        log_odds = sharpness * (scores / limit - params.threshold)
         return optax.sigmoid_binary_cross_entropy(log_odds, jnp.array([[0.0], [1.0]])).mean()
 
     def update(step: Array, carry: tuple) -> tuple:
         params, state = carry
         images = batch(jax.random.fold_in(batch_key, step), batch_size)
+        if shape.head:
+            images = _with_one_amplified(images)
         gradient = jax.grad(loss)(params, patches_of(forward(frozen, images)))
         direction, state = adam.update(gradient, state)
         rate = schedule.learning_rate * (1 - step / schedule.steps)
@@ -152,6 +159,12 @@ def train_layer(
 def input_ceiling(frozen: Sequence[Layer], inputs: Array) -> Array:
     """The range of the next layer's quantiser, from a sample of its inputs."""
     return jnp.clip(inputs.max(), 0, frozen[-1].limit) if frozen else jnp.ones(())
+
+
+def _with_one_amplified(pairs: Array) -> Array:
+    """A head also subtracts, so it must be shown that a huge perturbation is still one."""
+    natural, adversarial = pairs[:, 0]
+    return pairs.at[1, 0].set(jnp.clip(natural + _AMPLIFICATION * (adversarial - natural), 0, 1))
 
 
 def _moments(windows: Array) -> tuple[Array, Array]:

@@ -77,7 +77,9 @@ def _evading(
     slopes = jnp.stack([to_goal, -to_flag])
     slopes = jnp.where(tactic.grey, slopes.mean(axis=-1, keepdims=True), slopes)
 
-    joint = slopes[0] * ~(reached & (value > _SAFE_MARGIN)) + slopes[1] * (suspected > -_SAFE_MARGIN)
+    joint = slopes[0] * ~(reached & (value > _SAFE_MARGIN)) + slopes[1] * (
+        suspected > -_SAFE_MARGIN
+    )
     climbed, held = jnp.where(reached, slopes[::-1], slopes)
     orthogonal = climbed - held * jnp.vdot(climbed, held) / (jnp.vdot(held, held) + 1e-30)
     direction = jnp.where(tactic.orthogonal, orthogonal, joint)

@@ -14,7 +14,11 @@ def untrained_shape(text: str) -> qes.Architecture | None:
     if not re.fullmatch(r"\d+([,-]\d+)+", text):
         return qes.ARCHITECTURES.get(text)
     colours, *widths = map(int, re.split("[,-]", text))
-    if colours != 3 or len(widths) > MOST_LAYERS or not 0 < min(widths) <= max(widths) <= MOST_CHANNELS:
+    if (
+        colours != 3
+        or len(widths) > MOST_LAYERS
+        or not 0 < min(widths) <= max(widths) <= MOST_CHANNELS
+    ):
         raise ValueError(
             f"--detector={text} must be the image's 3 channels, then those of up to "
             f"{MOST_LAYERS} layers, each from 1 to {MOST_CHANNELS}"
@@ -26,4 +30,6 @@ def architecture(text: str) -> qes.Architecture:
     try:
         return untrained_shape(text) or stored.load(text).detector.architecture
     except FileNotFoundError as error:
-        raise ValueError(f"{error}, {', '.join(qes.ARCHITECTURES)}, nor channels like 3,8,16") from None
+        raise ValueError(
+            f"{error}, {', '.join(qes.ARCHITECTURES)}, nor channels like 3,8,16"
+        ) from None

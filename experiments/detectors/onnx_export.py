@@ -62,7 +62,9 @@ class _Graph:
 
     def finish(self, outputs: dict[str, int], inputs: Any = ()) -> onnx.GraphProto:
         scalars = [helper.make_tensor_value_info(name, kind, []) for name, kind in outputs.items()]
-        return helper.make_graph(self.nodes, self.new_name("graph"), inputs, scalars, self.constants)
+        return helper.make_graph(
+            self.nodes, self.new_name("graph"), inputs, scalars, self.constants
+        )
 
 
 def _from_layer(graph: _Graph, detector: qes.Detector, index: int, signal: str) -> list[str]:
@@ -73,7 +75,9 @@ def _from_layer(graph: _Graph, detector: qes.Detector, index: int, signal: str) 
     score = _score(graph, layer, outputs)
 
     def leave(graph: _Graph) -> list[str]:
-        distance = graph.add("Div", graph.add("Sub", score, middle), detector.boundaries.span[index])
+        distance = graph.add(
+            "Div", graph.add("Sub", score, middle), detector.boundaries.span[index]
+        )
         return [distance, graph.add("Identity", np.int64(index + 1))]
 
     if index == len(detector.layers) - 1:

@@ -82,7 +82,9 @@ def figure_6b(lab: Lab) -> Section:
         drawing.bars(axes, list(_TITLES.values()), lengths, drawing.PALETTE[:2], "{:.3f}")
         return drawing.svg(axes)
 
-    note = "CIFAR-100, ROC AUC under PGD at 8/255. The paper's text gives no values for this figure."
+    note = (
+        "CIFAR-100, ROC AUC under PGD at 8/255. The paper's text gives no values for this figure."
+    )
     return Section("Figure 6b: the rivals under a black-box attack", note, rows, columns, [plot])
 
 
@@ -105,7 +107,9 @@ def _figures(lab: Lab, data: str, name: str) -> Row:
 
 def _rival_trial(lab: Lab, data: str, name: str) -> Trial:
     images = lab.training_images(Design(data))
-    scorer = robustedge_rivals.trained(name, lab.victim(data), *images, lab.scale.rival_steps, lab.seed)
+    scorer = robustedge_rivals.trained(
+        name, lab.victim(data), *images, lab.scale.rival_steps, lab.seed
+    )
 
     def scores(images: np.ndarray) -> np.ndarray:
         return map_batches(functools.partial(_call, scorer), images, description="Scoring")[:, None]
@@ -130,7 +134,9 @@ def _suspicion(scorer: qes.rivals.Scorer, boundaries: qes.Boundaries, image: Arr
 
 def _sizes() -> dict[str, Row]:
     networks = robustedge_rivals.networks(workloads.untrained("vgg19", 32))
-    sizes = {n: (qes.ARCHITECTURES[n].parameters, sum(qes.ARCHITECTURES[n].macs(32))) for n in _OURS}
+    sizes = {
+        n: (qes.ARCHITECTURES[n].parameters, sum(qes.ARCHITECTURES[n].macs(32))) for n in _OURS
+    }
     for name, network in networks.items():
         layers = workloads.of_function(network, 32)
         sizes[name] = (sum(layer.weights for layer in layers), sum(layer.macs for layer in layers))

@@ -154,7 +154,9 @@ class Lab:
         return cache.read_arrays(path)["array"]
 
     def kept_row(self, identity: Any, compute: Callable[[], Row]) -> Row:
-        encoded = self.kept(identity, lambda: np.frombuffer(json.dumps(compute()).encode(), np.uint8))
+        encoded = self.kept(
+            identity, lambda: np.frombuffer(json.dumps(compute()).encode(), np.uint8)
+        )
         return json.loads(encoded.tobytes())
 
     def kept_tree(self, identity: Any, compute: Callable[[], Any]) -> Any:

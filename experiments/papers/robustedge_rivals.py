@@ -31,14 +31,21 @@ _IMAGES_FOR_SENSITIVITY = 64
 
 
 def trained(
-    name: str, victim: Classifier, natural: np.ndarray, adversarial: np.ndarray, steps: int, seed: int
+    name: str,
+    victim: Classifier,
+    natural: np.ndarray,
+    adversarial: np.ndarray,
+    steps: int,
+    seed: int,
 ) -> rivals.Scorer:
     """One of TITLES, from pairs of 8-bit images."""
     key = jax.random.key(seed)
     if name == "squeezing":
         return rivals.feature_squeezing(victim.model)
     if name == "detectx":
-        return rivals.detectx(key, _first_layer(victim), *training_pairs(natural, adversarial, seed))
+        return rivals.detectx(
+            key, _first_layer(victim), *training_pairs(natural, adversarial, seed)
+        )
     images = [jnp.asarray(to_float(kind)) for kind in (natural, adversarial)]
     maps = [jax.jit(_features(victim))(kind[:_IMAGES_FOR_SENSITIVITY]) for kind in images]
     if name == "sterneck":
@@ -56,7 +63,12 @@ def networks(classifier: Classifier) -> dict[str, Callable[[Array], Array]]:
     depth = len(jax.eval_shape(_features(classifier), blank))
     attached = {
         name: rivals.train_on_features(
-            key, head, _features(classifier, min(_LAYERS_IN_THE_PAPER[name], depth) - 1), blank, blank, 0
+            key,
+            head,
+            _features(classifier, min(_LAYERS_IN_THE_PAPER[name], depth) - 1),
+            blank,
+            blank,
+            0,
         )
         for name, head in _HEADS.items()
     }

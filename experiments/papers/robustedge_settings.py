@@ -25,7 +25,12 @@ class Scale(NamedTuple):
 
 
 def _fine_tuned(name: str, image_size: int, epochs: int) -> dict[str, Any]:
-    return {"model": f"timm/{name}", "image_size": image_size, "epochs": epochs, "label_smoothing": 0.1}
+    return {
+        "model": f"timm/{name}",
+        "image_size": image_size,
+        "epochs": epochs,
+        "label_smoothing": 0.1,
+    }
 
 
 def _from_scratch(*names: str) -> dict[str, dict[str, Any] | str]:
@@ -95,7 +100,9 @@ THREATS = {
     "ffgsm": Threat("FFGSM", _at(attacks.ffgsm, 8)),
     "bim": Threat("BIM", _at(attacks.bim, 8)),
     **{f"pgd{n}": Threat(f"PGD {n}/255", _at(attacks.pgd, n)) for n in (1, 2, 4, 8, 16)},
-    "pgd_l2": Threat("PGD-L2", functools.partial(attacks.pgd_l2, epsilon=5.0, steps=50, step_size=0.5)),
+    "pgd_l2": Threat(
+        "PGD-L2", functools.partial(attacks.pgd_l2, epsilon=5.0, steps=50, step_size=0.5)
+    ),
     "tpgd": Threat("TPGD", _at(attacks.tpgd, 8)),
     "mi_fgsm": Threat("MI-FGSM", _at(attacks.mi_fgsm, 8, decay=0.1)),
     "di_fgsm": Threat("DI-FGSM", _at(attacks.di_fgsm, 8)),

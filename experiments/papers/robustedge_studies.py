@@ -42,7 +42,9 @@ def transfer(lab: Lab) -> Section:
         if source != target:
             natural = lab.for_boundaries(target, _IMAGES_FOR_TRANSFER)
             detector = detection.with_boundaries(lab.detector(source).layers, natural)
-            rows.append({"source": source, "data": target} | _figures(lab, target, detector, _MIXED))
+            rows.append(
+                {"source": source, "data": target} | _figures(lab, target, detector, _MIXED)
+            )
     columns = (Column("Trained on", "source"), Column("Tested on", "data"), *_columns(_MIXED))
     note = (
         "ROC AUC on changed images, with boundaries refitted on 200 natural ones. The paper finds "
@@ -84,7 +86,9 @@ def targets(lab: Lab) -> Section:
         models = [jax.tree.map(lambda x, at=(index, n): x[at], trained) for n in range(seeds)]
         detectors = [detection.with_boundaries(m, lab.for_boundaries(data)) for m in models]
         aucs = [Trial.of(lab, data, each).quality("pgd4")["roc_auc"] for each in detectors]
-        spread = row(lowest_roc_auc=min(aucs), mean_roc_auc=np.mean(aucs), highest_roc_auc=max(aucs))
+        spread = row(
+            lowest_roc_auc=min(aucs), mean_roc_auc=np.mean(aucs), highest_roc_auc=max(aucs)
+        )
         rows.append({"target": target} | spread | Trial.of(lab, data, detectors[0]).aware_error())
     columns = (
         Column("First layer's target", "target"),
@@ -101,7 +105,9 @@ def targets(lab: Lab) -> Section:
 def methods(lab: Lab) -> Section:
     one_budget = Design("cifar100", budgets=(8 / 255,))
     designs = {
-        f"Algorithm 1, {lab.scale.published_epochs} epochs": one_budget._replace(method="published"),
+        f"Algorithm 1, {lab.scale.published_epochs} epochs": one_budget._replace(
+            method="published"
+        ),
         "Whitened": one_budget._replace(method="unsaturated"),
         "Whitened and saturating": one_budget,
         "The same on four budgets: our default": Design("cifar100"),
@@ -121,8 +127,9 @@ def _trained_for_each_target(lab: Lab, data: str) -> tuple[qes.Layer, ...]:
     pairs = detection.training_pairs(*images, lab.seed)
 
     def train(target: jax.Array, key: jax.Array) -> tuple[qes.Layer, ...]:
-        schedules = qes.default_schedules(3, target)
-        return qes.train(key, qes.ARCHITECTURES["d1"], 16, *pairs, schedules, saturate=False)
+        shape = qes.ARCHITECTURES["d1"]
+        schedules = qes.default_schedules(shape, target)
+        return qes.train(key, shape, 16, *pairs, schedules, saturate=False)
 
     def train_all() -> tuple[qes.Layer, ...]:
         keys = jax.random.split(jax.random.key(lab.seed), lab.scale.seeds)

@@ -105,7 +105,10 @@ def table_2(lab: Lab) -> Section:
     for data, bits in itertools.product(DATA_TITLES, (16, 12)):
         trial = Trial.of(lab, data, lab.detector(data, bits=bits))
         rows += [
-            {"bits": bits} | trial.quality(attack) | trial.errors(attack) | _paper(data, bits, attack)
+            {"bits": bits}
+            | trial.quality(attack)
+            | trial.errors(attack)
+            | _paper(data, bits, attack)
             for attack in (*THREATS, "aware")
         ]
     columns = (
@@ -208,13 +211,19 @@ def false_positives(lab: Lab) -> Section:
         for shape, bits in (("d1", 16), ("lite", 8)):
             layers = lab.detector(data, shape, bits).layers
             fitted, tested = (detection.layer_scores(layers, x) for x in (held_out, test))
-            figures = row(data=data, detector=shape, boundary_images=len(held_out), images=len(test))
+            figures = row(
+                data=data, detector=shape, boundary_images=len(held_out), images=len(test)
+            )
             for percent in (1, 5, 10):
                 boundaries = qes.fit_to_rate(fitted, percent / 100)
                 figures[f"asked_{percent}"] = qes.decide(boundaries, tested).adversarial.mean()
-            figures["at_percentiles"] = qes.decide(qes.fit_boundaries(fitted), tested).adversarial.mean()
+            figures["at_percentiles"] = qes.decide(
+                qes.fit_boundaries(fitted), tested
+            ).adversarial.mean()
             detector = qes.Detector(layers, qes.fit_to_rate(fitted, 0.05))
-            flagged = {n: detection.detect(detector, x).adversarial.mean() for n, x in edited.items()}
+            flagged = {
+                n: detection.detect(detector, x).adversarial.mean() for n, x in edited.items()
+            }
             rows.append(row(figures, flagged))
     columns = (
         _DATA,

@@ -68,7 +68,9 @@ def training_pairs(natural: np.ndarray, adversarial: np.ndarray, seed: int) -> l
     room = (height - side + 1, width - side + 1)
     corners = np.random.default_rng(seed).integers(room, size=(count * each, 2))
     windows = [np.s_[n // each, y : y + side, x : x + side] for n, (y, x) in enumerate(corners)]
-    return [jnp.asarray(to_float(np.stack([x[w] for w in windows]))) for x in (natural, adversarial)]
+    return [
+        jnp.asarray(to_float(np.stack([x[w] for w in windows]))) for x in (natural, adversarial)
+    ]
 
 
 def train_detector(
