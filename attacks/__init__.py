@@ -1,6 +1,6 @@
 """Calibration, confidence gates, attacks on a model's label or gate, and preprocessing defences."""
 
-from attacks.attack import Aim, Attack, Attacked, Chain, Stop
+from attacks.attack import Aim, Attack, Attacked, Chain, Stop, links
 from attacks.balls import Ball, L2Ball, LinfBall
 from attacks.calibration import (
     TEMPERATURE_BOUNDS,
@@ -22,16 +22,32 @@ from attacks.defences import (
     resize_and_pad,
 )
 from attacks.engine import run
-from attacks.gate_objectives import gate_doubt
-from attacks.gate_recipes import gate_pgd
+from attacks.gate_objectives import (
+    erasure,
+    flatness,
+    gate_decision,
+    gate_doubt,
+    quiet_doubt,
+    rival_doubt,
+)
+from attacks.gate_recipes import (
+    decision_only,
+    gate_pgd,
+    gate_square,
+    stealthy,
+    transfer,
+    universal,
+    white_box,
+)
 from attacks.gates import GATES, Gate, fit_gate
-from attacks.judging import Judgement, Pipeline, Routing, judge, natural_selection_rate, routing
+from attacks.judging import Judgement, Pipeline, Routing, judge, routing
 from attacks.label_objectives import (
-    clean_prediction,
+    clean_probabilities,
     cross_entropy,
     divergence,
     logit_margin,
     logit_ratio,
+    prediction,
     rival_margin,
     rival_ratio,
     rivals,
@@ -51,17 +67,20 @@ from attacks.label_recipes import (
     square,
     tpgd,
 )
+from attacks.masking import Masking, masking_signs
 from attacks.noise import gaussian_noise, sign_noise
 from attacks.objectives import Model, Objective, Progress, of_logits
 from attacks.searches.adaptive_steps import AdaptiveSteps
 from attacks.searches.boundary_steps import BoundarySteps
 from attacks.searches.gradient_steps import GradientSteps, momentum
-from attacks.searches.guesses import Guesses
+from attacks.searches.guesses import Guesses, random_signs, random_waves
 from attacks.searches.penalty_steps import PenaltySteps
 from attacks.searches.protocol import Search, SearchState
 from attacks.searches.random_squares import RandomSquares
+from attacks.selection import natural_selection, natural_selection_rate
 from attacks.trees import as_pytree
-from attacks.wrappers import averaged, through, varied
+from attacks.universal_fit import apply_universal, fit_universal
+from attacks.wrappers import adaptive, averaged, through, varied
 
 __all__ = [
     "DEFENCES",
@@ -81,6 +100,7 @@ __all__ = [
     "Judgement",
     "L2Ball",
     "LinfBall",
+    "Masking",
     "Model",
     "Objective",
     "PenaltySteps",
@@ -93,42 +113,58 @@ __all__ = [
     "Stop",
     "TemperatureFit",
     "Transform",
+    "adaptive",
     "add_noise",
     "apgd",
+    "apply_universal",
     "as_pytree",
     "auto_attack",
     "averaged",
     "bim",
     "bpda",
     "carlini_wagner",
-    "clean_prediction",
+    "clean_probabilities",
     "cross_entropy",
+    "decision_only",
     "di_fgsm",
     "divergence",
+    "erasure",
     "expected_calibration_error",
     "fab",
     "ffgsm",
     "fgsm",
     "fit_gate",
     "fit_temperature",
+    "fit_universal",
+    "flatness",
+    "gate_decision",
     "gate_doubt",
     "gate_pgd",
+    "gate_square",
     "gaussian_noise",
     "in_turn",
     "judge",
+    "links",
     "logit_margin",
     "logit_ratio",
     "logits_from_probabilities",
+    "masking_signs",
     "median_filter",
     "mi_fgsm",
     "momentum",
+    "natural_selection",
     "natural_selection_rate",
     "of_logits",
     "pgd",
     "pgd_l2",
+    "prediction",
+    "quiet_doubt",
+    "random_signs",
+    "random_waves",
     "recompress",
     "reduce_depth",
     "resize_and_pad",
+    "rival_doubt",
     "rival_margin",
     "rival_ratio",
     "rivals",
@@ -136,7 +172,11 @@ __all__ = [
     "run",
     "sign_noise",
     "square",
+    "stealthy",
     "through",
     "tpgd",
+    "transfer",
+    "universal",
     "varied",
+    "white_box",
 ]

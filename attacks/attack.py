@@ -68,6 +68,10 @@ Chain = tuple[Attack, ...]
 """Attacks in turn, each on the images that those before it failed on."""
 
 
+def links(attack: Attack | Chain) -> Chain:
+    return (attack,) if isinstance(attack, Attack) else attack
+
+
 class Attacked(NamedTuple):
     images: Array  # [N, H, W, C]
     queries: Array  # [N]: evaluations of the objective, the starting point's included.

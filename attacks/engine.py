@@ -12,7 +12,7 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 from jax.typing import ArrayLike
 
-from attacks.attack import Aim, Attack, Attacked, Chain
+from attacks.attack import Aim, Attack, Attacked, Chain, links
 from attacks.pool import Found, run_pool
 from attacks.searches.guesses import Guesses
 from attacks.trees import as_pytree
@@ -40,10 +40,12 @@ def run(
     count, on_cpu = len(images), jax.default_backend() == "cpu"
     # On a CPU a small pool stays in cache and wastes little on the last hard images.
     slots = min(count, pool_size or (8 if on_cpu else 256))
-    shared = on_cpu and get_opaque_trace_state() == _untraced()
-    cores = min(os.cpu_count() or 1, count // slots) if shared else 1
+    untraced = get_opaque_trace_state() == _untraced()
+    cores = min(os.cpu_count() or 1, count // slots) if on_cpu and untraced else 1
     done, unmet = Attacked(images, jnp.zeros(count, int)), jnp.ones(count, bool)
-    for index, link in enumerate((attack,) if isinstance(attack, Attack) else attack):
+    for index, link in enumerate(links(attack)):
+        if index and untraced and not unmet.any():
+            break  # Saves compiling the rest.
         link = dataclasses.replace(link, objective=as_pytree(link.objective))
         aims = _aims(link.aim and as_pytree(link.aim), images, labels, slots)
         link_key = jax.random.fold_in(key, index) if index else key

@@ -1,22 +1,31 @@
-"""Named attacks on the gate, in the L-infinity norm."""
+"""Named attacks on the gate, in the L-infinity norm. A `plain` one is GateDrain's method."""
 
 import jax.numpy as jnp
 from jax import Array
 
-from attacks.attack import Attack, Stop
+from attacks import gate_objectives as losses
+from attacks.attack import Attack, Chain, Stop
 from attacks.balls import LinfBall
-from attacks.gate_objectives import gate_doubt
+from attacks.defences import add_noise, in_turn, resize_and_pad
 from attacks.gates import Gate
+from attacks.label_objectives import prediction, rivals
 from attacks.objectives import Model
 from attacks.searches import gradient_steps
 from attacks.searches.gradient_steps import GradientSteps
+from attacks.searches.guesses import Guesses, random_signs, random_waves
+from attacks.searches.random_squares import RandomSquares
+from attacks.wrappers import varied
+
+Number = Array | float
+Count = Array | int
+_LIGHT, _HEAVY = (gradient_steps.momentum(decay, normalised=True) for decay in (0.5, 0.9))
 
 
 def gate_pgd(
     model: Model,
     gate: Gate,
-    epsilon: Array | float,
-    steps: Array | int = 40,
+    epsilon: Number,
+    steps: Count = 40,
     stop: Stop = "first_success",
     eight_bit: bool = True,
     momentum: float = 0.5,
@@ -26,6 +35,99 @@ def gate_pgd(
     The paper has no momentum. Without it, a few images jump to and fro between two confident
     classes and never land in the doubt between them.
     """
-    step_size = jnp.minimum(1 / 255, epsilon / 4)
-    search = GradientSteps(step_size, transform=gradient_steps.momentum(momentum))
-    return Attack(gate_doubt(model, gate), LinfBall(epsilon), search, steps, stop, eight_bit)
+    search = GradientSteps(_small_step(epsilon), transform=gradient_steps.momentum(momentum))
+    return Attack(losses.gate_doubt(model, gate), LinfBall(epsilon), search, steps, stop, eight_bit)
+
+
+def white_box(
+    model: Model,
+    gate: Gate,
+    epsilon: Number,
+    steps: Count = 40,
+    stop: Stop = "first_success",
+    eight_bit: bool = True,
+) -> Chain:
+    """`gate_pgd`, and where that fails a run toward each rival: the runner-up can be a dead end."""
+    search = GradientSteps(epsilon, True, _LIGHT, shrink=0.04 ** (1 / steps))
+    objective, ball = losses.rival_doubt(model, gate), LinfBall(epsilon)
+    retry = Attack(objective, ball, search, steps, stop, eight_bit, aim=rivals(model))
+    return gate_pgd(model, gate, epsilon, steps, stop, eight_bit), retry
+
+
+def stealthy(
+    model: Model,
+    gate: Gate,
+    epsilon: Number,
+    steps: Count = 100,
+    stop: Stop = "first_success",
+    eight_bit: bool = True,
+) -> Attack:
+    """Forces an offload and keeps the prediction, so that accuracy shows nothing.
+
+    One whole level on every pixel can jump that narrow band. The jitter, mostly too small to
+    survive rounding, lets a step of a fraction of a level move that fraction of the pixels.
+    """
+    jitter = 0.25 / 255 if eight_bit else 0.0
+    search = GradientSteps(_small_step(epsilon), False, _LIGHT, jitter, 0.01 ** (1 / steps))
+    objective, ball = losses.quiet_doubt(model, gate), LinfBall(epsilon)
+    return Attack(objective, ball, search, steps, stop, eight_bit, 1, prediction(model), True)
+
+
+def transfer(
+    surrogate: Model,
+    gate: Gate,
+    epsilon: Number,
+    steps: Count = 40,
+    eight_bit: bool = True,
+    plain: bool = False,
+) -> Attack:
+    """For a model that the attacker cannot query. `gate` is the surrogate's own."""
+    if plain:
+        return gate_pgd(surrogate, gate, epsilon, steps, "best_step", eight_bit, momentum=0.0)
+    blur = in_turn(resize_and_pad(0.85), add_noise(epsilon / 2))
+    objective, ball = varied(losses.erasure(surrogate, gate), blur), LinfBall(epsilon)
+    search = GradientSteps(epsilon / 4, transform=_HEAVY)
+    return Attack(objective, ball, search, steps, "last_step", eight_bit, aim=prediction(surrogate))
+
+
+def decision_only(
+    model: Model,
+    gate: Gate,
+    epsilon: Number,
+    queries: Count = 31,
+    eight_bit: bool = True,
+    plain: bool = False,
+) -> Attack:
+    """Sees only whether each query is offloaded. The first of the `queries` is the clean image."""
+    objective, ball = losses.gate_decision(model, gate), LinfBall(epsilon)
+    search = Guesses(random_signs if plain else random_waves)
+    return Attack(objective, ball, search, queries - 1, "first_success", eight_bit)
+
+
+def gate_square(
+    model: Model, gate: Gate, epsilon: Number, queries: Count = 1000, eight_bit: bool = True
+) -> Attack:
+    """Square on the gate, for an attacker who sees scores. The first query is the clean image."""
+    objective, ball = losses.gate_doubt(model, gate), LinfBall(epsilon)
+    search = RandomSquares(queries)
+    return Attack(objective, ball, search, queries - 2, "first_success", eight_bit, 1, None, True)
+
+
+def universal(
+    model: Model,
+    gate: Gate,
+    epsilon: Number,
+    steps: Count = 1000,
+    eight_bit: bool = True,
+    plain: bool = False,
+) -> Attack:
+    """For `fit_universal`."""
+    if plain:
+        return gate_pgd(model, gate, epsilon, steps, "last_step", eight_bit, momentum=0.0)
+    search = GradientSteps(0.375 * epsilon, True, _HEAVY, shrink=0.1 ** (1 / steps))
+    objective = losses.flatness(model, gate)
+    return Attack(objective, LinfBall(epsilon), search, steps, "last_step", eight_bit)
+
+
+def _small_step(epsilon: Number) -> Array:
+    return jnp.minimum(1 / 255, epsilon / 4)

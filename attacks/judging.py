@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from attacks.defences import Transform
 from attacks.gates import Gate
 from attacks.objectives import Model
 from attacks.trees import as_pytree
@@ -16,14 +17,15 @@ from attacks.trees import as_pytree
 class Pipeline(NamedTuple):
     edge: Model
     gates: Sequence[Gate]  # Alternatives, each judged as if it were the deployed one.
-    cloud: Model
+    cloud: Model | None = None
+    defence: Transform | None = None  # In front of the edge model.
 
 
 class Judgement(NamedTuple):
     """One entry for each image."""
 
     edge_label: Array
-    cloud_label: Array
+    cloud_label: Array | None
     offloaded: dict[str, Array]  # By the gate's name.
     linf: Array
     l2: Array
@@ -41,20 +43,33 @@ class Routing(NamedTuple):
     edge_accuracy_when_offloaded: Array
 
 
-def judge(pipeline: Pipeline, clean: Array, submitted: Array) -> Judgement:
-    """Runs `submitted` [N, H, W, C] through the pipeline, and measures how far it is from clean."""
+def judge(
+    pipeline: Pipeline, clean: Array, submitted: Array, key: Array | None = None
+) -> Judgement:
+    """Runs `submitted` [N, H, W, C] through the pipeline, and measures how far it is from clean.
+
+    A defence needs a `key`, which must not be one that the attack was given.
+    """
     chex.assert_equal_shape([clean, submitted])
-    models = {"edge": as_pytree(pipeline.edge), "cloud": as_pytree(pipeline.cloud)}
-    return _judge(Pipeline(gates=pipeline.gates, **models), clean, submitted)
+    edge, gates, cloud, defence = pipeline
+    if defence and key is None:
+        raise ValueError("judging through a defence needs a key for its draws")
+    traceable = Pipeline(
+        as_pytree(edge), gates, cloud and as_pytree(cloud), defence and as_pytree(defence)
+    )
+    return _judge(traceable, clean, submitted, key)
 
 
 @jax.jit
-def _judge(pipeline: Pipeline, clean: Array, submitted: Array) -> Judgement:
-    logits = pipeline.edge(submitted)
+def _judge(pipeline: Pipeline, clean: Array, submitted: Array, key: Array) -> Judgement:
+    seen = submitted
+    if pipeline.defence:
+        seen = jax.vmap(pipeline.defence)(jax.random.split(key, len(clean)), submitted)
+    logits = pipeline.edge(seen)
     delta = (submitted - clean).reshape(len(clean), -1)
     return Judgement(
         edge_label=logits.argmax(axis=1),
-        cloud_label=pipeline.cloud(submitted).argmax(axis=1),
+        cloud_label=pipeline.cloud(submitted).argmax(axis=1) if pipeline.cloud else None,
         offloaded={gate.name: gate.offloads(logits) for gate in pipeline.gates},
         linf=jnp.abs(delta).max(axis=1),
         l2=jnp.linalg.vector_norm(delta, axis=1),
@@ -74,8 +89,3 @@ def routing(offloaded: Array, edge_correct: Array, cloud_correct: Array) -> Rout
         cloud_accuracy_when_offloaded=jnp.mean(cloud_correct, where=offloaded),
         edge_accuracy_when_offloaded=jnp.mean(edge_correct, where=offloaded),
     )
-
-
-def natural_selection_rate(offload_rate: float, candidates: int) -> float:
-    """How often an attacker who changes no pixel finds an offload among some natural images."""
-    return 1 - (1 - offload_rate) ** candidates

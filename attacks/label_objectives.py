@@ -38,7 +38,7 @@ def rival_ratio(model: Model) -> Objective:
 
 
 def divergence(model: Model) -> Objective:
-    """TRADES' KL divergence from the clean prediction, with the aim `clean_prediction`."""
+    """TRADES' KL divergence from the clean prediction, with the aim `clean_probabilities`."""
     return of_logits(_divergence, model)
 
 
@@ -47,9 +47,14 @@ def rivals(model: Model) -> Aim:
     return Partial(_rivals, as_pytree(model))
 
 
-def clean_prediction(model: Model) -> Aim:
+def prediction(model: Model) -> Aim:
+    """The clean prediction, whatever the label."""
+    return Partial(_prediction, as_pytree(model))
+
+
+def clean_probabilities(model: Model) -> Aim:
     """The label, or else the prediction, paired with the clean probabilities."""
-    return Partial(_clean_prediction, as_pytree(model))
+    return Partial(_clean_probabilities, as_pytree(model))
 
 
 def _cross_entropy(logits: Array, label: Array) -> Progress:
@@ -99,6 +104,10 @@ def _rivals(model: Model, clean: Array, label: Array | None) -> tuple[Array, Arr
     return jnp.full_like(classes, label), classes
 
 
-def _clean_prediction(model: Model, clean: Array, label: Array | None) -> tuple[Array, Array]:
+def _prediction(model: Model, clean: Array, label: Array | None) -> Array:
+    return model(clean[None]).argmax(axis=1)
+
+
+def _clean_probabilities(model: Model, clean: Array, label: Array | None) -> tuple[Array, Array]:
     logits = model(clean[None])
     return logits.argmax(axis=1) if label is None else label[None], jax.nn.softmax(logits)

@@ -126,7 +126,7 @@ def tpgd(
 ) -> Attack:
     """TRADES' attack (Zhang et al., 2019): away from the clean prediction. It needs no labels."""
     search = GradientSteps(epsilon / 4 if step_size is None else step_size, jitter=0.001)
-    objective, aim = losses.divergence(model), losses.clean_prediction(model)
+    objective, aim = losses.divergence(model), losses.clean_probabilities(model)
     check = stop == "first_success"
     return Attack(objective, LinfBall(epsilon), search, steps, stop, eight_bit, 1, aim, check)
 

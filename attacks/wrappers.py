@@ -1,5 +1,6 @@
 """Objectives made from other objectives: through a defence, averaged, or on varied inputs."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -7,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from attacks.defences import Transform
+from attacks.attack import Attack, Chain, links
+from attacks.defences import Defence, Transform
 from attacks.objectives import Objective, Progress
 from attacks.trees import as_pytree
 
@@ -25,6 +27,22 @@ def averaged(objective: Objective, samples: int) -> Objective:
 def varied(objective: Objective, transform: Transform, share: Array | float = 1.0) -> Objective:
     """Climbs on a transformed image at a `share` of the steps. The goal stays the plain image's."""
     return Partial(_varied, as_pytree(objective), as_pytree(transform), share)
+
+
+def adaptive(attack: Attack | Chain, defence: Defence, samples: int = 8) -> Chain:
+    """`attack` by one who knows the defence, with BPDA or with EOT over so many `samples`.
+
+    Against a random defence it spends every step, because one success may be luck.
+    """
+
+    def adapt(link: Attack) -> Attack:
+        objective, stop = through(defence.transform, link.objective), link.stop
+        if defence.random:
+            objective = averaged(objective, samples)
+            stop = "best_step" if stop == "first_success" else stop
+        return dataclasses.replace(link, objective=objective, stop=stop)
+
+    return tuple(map(adapt, links(attack)))
 
 
 def _through(

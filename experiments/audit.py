@@ -14,14 +14,17 @@ import hwmodel
 import qes
 import queueing
 from experiments import classifiers, cloud, command, terminal
+from experiments.attackers import Submission, attack_row
 from experiments.checks import bounded
+from experiments.datasets import Batch
 from experiments.reports import audit_page, verdict
 from experiments.reports.findings import Findings
-from experiments.stages.attacking import AttackConfig, Attacker, Submission, attack_row, submit_all
+from experiments.stages.attacking import AttackConfig, Attacker, submit_all
 from experiments.stages.calibration import gate_row
 from experiments.stages.detection import detect, detection_row, train_detector
 from experiments.stages.models import ModelsConfig, Subject, prepare
 from experiments.stages.pricing import Accelerator, HardwareConfig
+from experiments.stages.worst_case import worst_case_rows
 from experiments.storage.results import Result, Row, row
 
 _IMAGES_FOR_BOUNDARIES = 1000
@@ -34,6 +37,8 @@ class Config(cloud.FloodConfig, HardwareConfig, AttackConfig, ModelsConfig, comm
 
     test_images: int = bounded(1000, 5)
     """Most test images to attack."""
+    worst_case_images: int | None = bounded(None, 0)
+    """Of those, how many every kind of attacker tries: 200, or as few as 20 large ones."""
     detector_images: int | None = bounded(None, 5)
     """Most training images for the detector: by default 2,000, and as few as 200 large ones."""
     offload_rate: float = bounded(0.46, 0.01, 0.99)
@@ -68,6 +73,7 @@ def run(config: Config) -> Result:
         for gate in gates
         for name in ("noise", "label", gate)
     ]
+    worst_case = _worst_case(config, subject, gates[config.gate], attacker, test.images, targets)
     # From here on only the deployed gate matters.
     by_attack = {sent[name].attack: sent[name] for name in ("clean", "noise", "label", config.gate)}
 
@@ -92,6 +98,7 @@ def run(config: Config) -> Result:
         "setup": [_setup_row(config, subject, service)],
         "calibrate": calibration,
         "attack": attack,
+        "worst_case": worst_case,
         "detect": detection,
         "energy": energy,
         "simulate": queue,
@@ -101,6 +108,26 @@ def run(config: Config) -> Result:
     )
     report = audit_page.render(findings, config, by_attack, detections, edge.class_names)
     return Result(findings.rows, verdict.summary(findings), {"report.html": report})
+
+
+def _worst_case(
+    config: Config,
+    subject: Subject,
+    gate: attacks.Gate,
+    attacker: Attacker,
+    images: np.ndarray,
+    labels: np.ndarray,
+) -> list[Row]:
+    count = config.worst_case_images
+    if count is None:
+        framings = (model.preprocessing.framing for model in (subject.edge, subject.cloud))
+        side = max(framing.image_size if framing else images.shape[1] for framing in framings)
+        count = int(np.clip(200 * (64 / side) ** 2, 20, 200))
+    if not count:
+        return []
+    test = Batch(images[:count], labels[:count])
+    terminal.say(f"Trying each level of an attacker's knowledge on {len(test.images):,} of them")
+    return worst_case_rows(subject, gate, attacker.epsilon, test, config.offload_rate, config.seed)
 
 
 def _detector_images(config: Config, subject: Subject) -> int:

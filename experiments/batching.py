@@ -1,5 +1,6 @@
 """Feeds stored 8-bit images to compiled functions, in batches of one shape."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,7 @@ def to_uint8(images: Any) -> np.ndarray:
 def map_batches(
     function: Callable[..., Any],
     *arrays: Any,
-    description: str,
+    description: str | None,
     batches_at_once: int = 1,
     working_side: int = 0,
 ) -> Any:
@@ -40,8 +41,10 @@ def map_batches(
     batch_size = min(
         count, max(_FEWEST, pixels // max(height * width, working_side**2)) * batches_at_once
     )
-    outputs = []
-    for start in terminal.track(range(0, count, batch_size), description):
+    if batches_at_once > 1:  # Evened out, since filling up so large a batch is costly.
+        batch_size = math.ceil(count / math.ceil(count / batch_size))
+    outputs, starts = [], range(0, count, batch_size)
+    for start in terminal.track(starts, description) if description else starts:
         batch = [array[np.arange(start, start + batch_size) % count] for array in arrays]
         floats = [to_float(part) if part.dtype == np.uint8 else part for part in batch]
         outputs.append(jax.device_get(function(*floats)))

@@ -40,15 +40,16 @@ def parse_choices(flag: str, text: str, choices: Collection[str]) -> list[str]:
     return chosen
 
 
-def parse_epsilon(text: str | float) -> float:
+def parse_epsilon(text: str | float, most: float = 1, flag: str = "--epsilon") -> float:
     """A budget written as `8/255` or `0.03`."""
     try:
         numerator, _, denominator = str(text).partition("/")
         epsilon = float(Fraction(numerator.strip()) / Fraction(denominator.strip() or 1))
     except (ValueError, ZeroDivisionError):
-        raise ValueError(f"--epsilon must look like 8/255 or 0.03, but is {text!r}") from None
-    if not 0 <= epsilon <= 1:
-        raise ValueError(f"--epsilon is {text}, but pixels run from 0 to 1: write 8/255, not 8")
+        raise ValueError(f"{flag} must look like 8/255 or 0.03, but is {text!r}") from None
+    check_range(flag, epsilon, 0)
+    if epsilon > most:
+        raise ValueError(f"{flag} is {text}, but pixels run from 0 to 1: write 8/255, not 8")
     return epsilon
 
 

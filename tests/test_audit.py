@@ -7,11 +7,16 @@ import pytest
 from experiments import audit, bench
 from experiments.reports.findings import Findings
 
-QUICK = {"seeds": 2, "duration_s": 200.0, "detector_images": 100}
+QUICK = {"seeds": 2, "duration_s": 200.0, "detector_images": 100, "worst_case_images": 0}
 
 
 def test_cifar100_meets_its_targets_and_each_stage_feeds_the_next(data_dir):
-    found = Findings(audit.run(audit.Config(dataset="cifar100", data_dir=data_dir)).rows)
+    config = audit.Config(dataset="cifar100", data_dir=data_dir, worst_case_images=32)
+    found = Findings(audit.run(config).rows)
+    for goal in ("gate", "label"):
+        worst = {row["knowledge"]: row for row in found.select("worst_case", goal=goal)}
+        assert worst["none"]["worst_case"] < worst["scores"]["worst_case"]
+        assert worst["white_box"]["own_attacks_alone"] == worst["white_box"]["worst_case"] == 1
     for row in found.select("attack", attack="gate_pgd"):
         assert row["images"] == 1000 and row["clean_offload"] == pytest.approx(0.46, abs=0.04)
         assert row["attacked_offload"] >= 0.995 and row["max_linf"] <= 8 / 255 + 1e-6

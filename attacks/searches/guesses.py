@@ -17,6 +17,18 @@ def random_signs(key: Array, clean: Array) -> Array:
     return jax.random.rademacher(key, clean.shape, clean.dtype)
 
 
+def random_waves(key: Array, clean: Array) -> Array:
+    """Fine stripes at any angle, mostly grey.
+
+    Every window of the image then excites the same filters, where those of noise cancel out.
+    """
+    frequency, angle, phase, colour, *offsets = jax.random.uniform(key, (4 + clean.shape[-1],))
+    rows, columns, _ = jnp.indices(clean.shape, sparse=True)
+    across = rows * jnp.sin(jnp.pi * angle) + columns * jnp.cos(jnp.pi * angle)
+    phase = phase + 0.3 * colour * jnp.stack(offsets)
+    return jnp.sin(2 * jnp.pi * ((0.3 + 0.25 * frequency) * across + phase))
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Guesses:

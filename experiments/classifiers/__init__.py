@@ -1,9 +1,9 @@
 """Image classifiers: their networks, importers, training, calibration and files."""
 
-from experiments.classifiers.classifier import Classifier, Preprocessing
+from experiments.classifiers.classifier import Classifier, Preprocessing, fingerprint
 from experiments.classifiers.deployment import calibrated, gates, validation_images
 from experiments.classifiers.families import ARCHITECTURES
-from experiments.classifiers.labels import count_classes, relabel, reordered
+from experiments.classifiers.labels import class_positions, count_classes, relabel, reordered
 from experiments.classifiers.loading import Hints, load, resized
 from experiments.classifiers.starting_points import untrained, with_classes
 from experiments.classifiers.stored import FILE_NAME, SHIPPED, to_bytes
@@ -19,7 +19,9 @@ __all__ = [
     "Preprocessing",
     "Recipe",
     "calibrated",
+    "class_positions",
     "count_classes",
+    "fingerprint",
     "gates",
     "load",
     "relabel",

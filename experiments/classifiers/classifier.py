@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from experiments.batching import map_batches
+from experiments.batching import map_batches, to_float
 from experiments.classifiers.network import Network
 from experiments.datasets import Framing, Images
 
@@ -76,6 +77,12 @@ class Classifier:
     def batch_logits(self, images: np.ndarray) -> Array:
         """`model`, compiled."""
         return _call(self.model, images)
+
+
+def fingerprint(model: Callable[[Array], Array], images: np.ndarray) -> Any:
+    """Arrays that tell `model` from another: its weights or, where it hides them, its answers."""
+    weights = jax.tree.leaves(model)
+    return weights or _call(model, to_float(images))
 
 
 @jax.jit

@@ -17,12 +17,17 @@ def relabel(dataset: Dataset, class_names: Sequence[str]) -> Dataset:
     """`dataset` with labels that index `class_names`. An unlabelled one is left as it is."""
     if not dataset.class_names:
         return dataset
-    mapping = _positions(dataset.class_names, class_names, "the images have", "the model")
+    mapping = class_positions(dataset.class_names, class_names)
     splits: dict[str, Any] = {
         name: Split(getattr(dataset, name).images, mapping[getattr(dataset, name).labels])
         for name in ("train", "validation", "test")
     }
     return dataset._replace(class_names=tuple(class_names), **splits)
+
+
+def class_positions(image_classes: Sequence[str], class_names: Sequence[str]) -> np.ndarray:
+    """Where each of the images' classes stands among a model's."""
+    return _positions(image_classes, class_names, "the images have", "the model")
 
 
 def knows(classifier: Classifier, class_names: Sequence[str]) -> bool:

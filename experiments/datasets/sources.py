@@ -41,10 +41,14 @@ def load(config: DataConfig, framing: Framing | None = None) -> Dataset:
     return dataset
 
 
+def check_one_source(config: DataConfig) -> None:
+    if config.images is not None and (config.dataset or config.data_dir):
+        raise ValueError("pass either --images, or --dataset with --data_dir, not both")
+
+
 def _read(config: DataConfig, framing: Framing | None) -> Dataset:
+    check_one_source(config)
     if config.images is not None:
-        if config.dataset or config.data_dir:
-            raise ValueError("pass either --images, or --dataset with --data_dir, not both")
         return load_folder(Path(config.images), framing, config.split_seed)
     name = config.dataset or "demo"
     check_choice("--dataset", name, ("demo", *LAYOUTS))

@@ -9,10 +9,10 @@ from PIL import Image
 
 import qes
 from experiments import cloud
+from experiments.attackers import Submission
 from experiments.reports import pages, verdict
 from experiments.reports.findings import ATTACK_TITLES, Findings
 from experiments.reports.tables import Column, Table, table
-from experiments.stages.attacking import Submission
 
 _EXAMPLES = 4
 
@@ -76,6 +76,7 @@ def _tables(findings: Findings) -> dict[str, Table]:
             Column("Mean L∞, of 255", "levels", ".1f"),
             Column("Mean queries", "mean_queries", ".1f"),
         ),
+        "worst_case": verdict.worst_case_table(findings),
         "detect": table(
             findings.select("detect"),
             traffic,

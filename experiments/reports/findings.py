@@ -12,6 +12,17 @@ ATTACK_TITLES = {
 }
 
 
+KNOWLEDGE_TITLES = {
+    "none": "Nothing",
+    "choice": "Which natural images are offloaded",
+    "surrogate": "Another model for the task",
+    "decisions": "Whether a query is offloaded",
+    "scores": "A query's scores",
+    "universal": "The model, for one perturbation in all",
+    "white_box": "The model",
+}
+
+
 class Findings(NamedTuple):
     rows: list[Row]
 

@@ -1,9 +1,10 @@
 """An audit's conclusions in words. Every figure comes from its rows."""
 
 from experiments.cloud import COLUMNS
-from experiments.reports.findings import Findings
-from experiments.reports.tables import Table, table, text
+from experiments.reports.findings import KNOWLEDGE_TITLES, Findings
+from experiments.reports.tables import Column, Table, table, text
 
+_MASKING_GAP = 0.03
 DEMO_NOTICE = (
     "This is the demo: two small classifiers, trained on the spot on crops of scikit-image's "
     "photographs. Its figures say nothing about your pipeline; pass --dataset or --images for that."
@@ -14,13 +15,25 @@ def summary(findings: Findings) -> list[str | Table]:
     """For the terminal."""
     notice = [DEMO_NOTICE, ""] if findings.one("setup")["demo"] else []
     lines = [f"{topic}: {sentence}" for topic, sentence in conclusions(findings).items()]
-    return ["", *notice, *lines, table(findings.select("simulate", attack="gate_pgd"), *COLUMNS)]
+    worst = [worst_case_table(findings)] if findings.select("worst_case") else []
+    queue = table(findings.select("simulate", attack="gate_pgd"), *COLUMNS)
+    return ["", *notice, *lines, *worst, queue]
+
+
+def worst_case_table(findings: Findings) -> Table:
+    rows = {level: {"knows": title} for level, title in KNOWLEDGE_TITLES.items()}
+    for row in findings.select("worst_case"):
+        rates = (row[f"worst_case{end}"] for end in ("", "_low", "_high"))
+        rows[row["knowledge"]][row["goal"]] = "{:.1%} ({:.0%} to {:.0%})".format(*rates)
+    columns = {"knows": "The attacker knows", "gate": "Offloaded", "label": "Edge model wrong"}
+    return table(rows.values(), *(Column(heading, key) for key, heading in columns.items()))
 
 
 def conclusions(findings: Findings) -> dict[str, str]:
     return {
         "Gate": _gate(findings),
         "Label": _label(findings),
+        **_masking(findings),
         "Detector": _detector(findings),
         "Energy": _energy(findings),
         "Queue": _queue(findings),
@@ -47,6 +60,19 @@ def _label(findings: Findings) -> str:
         f"PGD takes the edge model from {attack['clean_accuracy']:.1%} accuracy to "
         f"{attack['attacked_accuracy']:.1%}, and the whole pipeline from "
         f"{attack['clean_combined_accuracy']:.1%} to {attack['attacked_combined_accuracy']:.1%}."
+    )
+
+
+def _masking(findings: Findings) -> dict[str, str]:
+    """Attackers who know less should win next to nothing that gradients do not."""
+    sentences = [
+        f"On the {row['goal']}, attacks with gradients win {row['own_attacks_alone']:.1%} of the "
+        f"images, and {row['worst_case']:.1%} with the help of those without."
+        for row in findings.select("worst_case", knowledge="white_box")
+        if row["worst_case"] - row["own_attacks_alone"] > _MASKING_GAP
+    ]
+    return (
+        {"Masked gradients": " ".join([*sentences, "Trust the worst case."])} if sentences else {}
     )
 
 

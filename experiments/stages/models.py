@@ -20,7 +20,23 @@ _IMAGES_FOR_CHANCE_CHECK = 200
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelsConfig(datasets.DataConfig):
+class FramingConfig(datasets.DataConfig):
+    interpolation: str = "bilinear"
+    """How ONNX models' images are resized: bilinear or bicubic."""
+    crop_fraction: float = bounded(1.0, 0.25, 1)
+    """The share of the shorter side that they see: 0.875 for Resize(256) and CenterCrop(224)."""
+    stretch: bool = False
+    """Stretch their images to a square, in place of cutting one out."""
+
+    @property
+    def framing(self) -> datasets.Framing:
+        check_choice("--interpolation", self.interpolation, datasets.INTERPOLATIONS)
+        size = self.image_size or 0
+        return datasets.Framing(size, self.interpolation, self.crop_fraction, self.stretch)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelsConfig(FramingConfig):
     edge_model: Any = simple_parsing.field(default=None, type=str, metavar="str")
     """A shipped name, timm/NAME, FILE.onnx, a trained model's path or, from Python, a function."""
     cloud_model: Any = simple_parsing.field(default=None, type=str, metavar="str")
@@ -37,12 +53,6 @@ class ModelsConfig(datasets.DataConfig):
     """As --edge_std."""
     cloud_classes: str | None = None
     """As --edge_classes."""
-    interpolation: str = "bilinear"
-    """How ONNX models' images are resized: bilinear or bicubic."""
-    crop_fraction: float = bounded(1.0, 0.25, 1)
-    """The share of the shorter side that they see: 0.875 for Resize(256) and CenterCrop(224)."""
-    stretch: bool = False
-    """Stretch their images to a square, in place of cutting one out."""
 
 
 class Subject(NamedTuple):
@@ -55,7 +65,7 @@ class Subject(NamedTuple):
 
 
 def prepare(config: ModelsConfig, seed: int) -> Subject:
-    check_choice("--interpolation", config.interpolation, datasets.INTERPOLATIONS)
+    framing = config.framing
     sources = {role: getattr(config, f"{role}_model") for role in ROLES}
     if config.dataset == "cifar100":
         sources = {role: source or f"cifar100-{role}" for role, source in sources.items()}
@@ -65,17 +75,14 @@ def prepare(config: ModelsConfig, seed: int) -> Subject:
         raise ValueError(f"--{role}_model is missing: name both models, or neither")
     if config.dataset is None and config.images is None:
         raise ValueError("name the images for these models, with --dataset or --images")
-    framing = datasets.Framing(
-        config.image_size or 0, config.interpolation, config.crop_fraction, config.stretch
-    )
-    models = {role: _load(config, role, source, framing) for role, source in sources.items()}
+    models = {role: load_model(config, f"{role}_", source) for role, source in sources.items()}
     # Pictures are read for the model with the larger input, so that neither sees them blurred.
     framings = [model.preprocessing.framing or framing for model in models.values()]
     largest = max(framings, key=lambda each: each.image_size)
     dataset = datasets.load(config, largest if largest.image_size else None)
     facts: dict[str, Any] = {}
     for role, source in sources.items():
-        model = _named(role, models[role], dataset)
+        model = named(f"{role}_", models[role], dataset.class_names, dataset.test.images.shape[1:])
         facts |= {
             f"{role}_model": getattr(source, "__name__", "a function")
             if callable(source)
@@ -91,15 +98,16 @@ def prepare(config: ModelsConfig, seed: int) -> Subject:
     return Subject(dataset, models["edge"], models["cloud"], facts)
 
 
-def _load(config: ModelsConfig, role: str, source: Any, framing: datasets.Framing) -> Classifier:
+def load_model(config: FramingConfig, prefix: str, source: Any) -> Classifier:
+    """With the flags for its mean, deviation and classes, whose names begin with `prefix`."""
     mean, std = (
-        parse_channels(f"--{role}_{n}", getattr(config, f"{role}_{n}")) for n in ("mean", "std")
+        parse_channels(f"--{prefix}{n}", getattr(config, prefix + n)) for n in ("mean", "std")
     )
     if std and min(std) <= 0:
-        raise ValueError(f"--{role}_std must be above 0")
+        raise ValueError(f"--{prefix}std must be above 0")
     model, listed = (
-        classifiers.load(source, classifiers.Hints(mean, std, framing)),
-        getattr(config, f"{role}_classes"),
+        classifiers.load(source, classifiers.Hints(mean, std, config.framing)),
+        getattr(config, f"{prefix}classes"),
     )
     if listed is None:
         return model
@@ -112,14 +120,16 @@ def _load(config: ModelsConfig, role: str, source: Any, framing: datasets.Framin
     return dataclasses.replace(model, class_names=tuple(filter(None, names)))
 
 
-def _named(role: str, model: Classifier, dataset: datasets.Dataset) -> Classifier:
+def named(
+    prefix: str, model: Classifier, image_classes: tuple[str, ...], shape: tuple[int, ...]
+) -> Classifier:
     """`model` with a name for each output: its own, the images' classes in order, or numbers."""
-    count = classifiers.count_classes(model, dataset.test.images.shape[1:])
-    names = model.class_names or dataset.class_names or tuple(map(str, range(count)))
+    count = classifiers.count_classes(model, shape)
+    names = model.class_names or image_classes or tuple(map(str, range(count)))
     if len(names) != count:
         raise ValueError(
-            f"the {role} model has {count} outputs, but there are {len(names)} class names; "
-            f"list its classes in order with --{role}_classes"
+            f"the {prefix.replace('_', ' ')}model has {count} outputs, but there are "
+            f"{len(names)} class names; list its classes in order with --{prefix}classes"
         )
     return dataclasses.replace(model, class_names=names)
 
@@ -152,10 +162,17 @@ def _with_stand_ins(config: ModelsConfig, seed: int) -> Subject:
 def _check_above_chance(role: str, model: Classifier, dataset: datasets.Dataset) -> None:
     split = dataset.validation.sample(_IMAGES_FOR_CHANCE_CHECK, seed=0)
     accuracy = np.mean(model.logits(split.images).argmax(axis=1) == split.labels)
-    chance = 1 / len(model.class_names)
-    if accuracy < chance + 0.1 * (1 - chance):
-        raise ValueError(
-            f"the {role} model is right on {accuracy:.1%} of the clean images, and chance is "
-            f"{chance:.1%}; the likely cause is a wrong --{role}_mean, --{role}_std or "
-            f"--{role}_classes, or a model that learned other images"
-        )
+    if problem := near_chance(f"{role}_", accuracy, len(model.class_names)):
+        raise ValueError(problem)
+
+
+def near_chance(prefix: str, accuracy: float, classes: int) -> str | None:
+    """What to tell the user, if clean accuracy is too low for the model to be set up right."""
+    chance = 1 / classes
+    if accuracy >= chance + 0.1 * (1 - chance):
+        return None
+    return (
+        f"the {prefix.replace('_', ' ')}model is right on {accuracy:.1%} of the clean images, and "
+        f"chance is {chance:.1%}; the likely cause is a wrong --{prefix}mean, --{prefix}std or "
+        f"--{prefix}classes, or a model that learned other images"
+    )

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import jax
 import numpy as np
 import platformdirs
 import safetensors.numpy
+from filelock import FileLock
 
 from experiments import __version__
 from experiments.storage.results import Row
@@ -51,18 +53,26 @@ def read_arrays(path: Path) -> Arrays:
 class Journal:
     """The finished parts of a long run, so that the same command resumes it.
 
-    As a context manager it forgets them once the run has succeeded.
+    As a context manager it makes a second run of the same work wait, and forgets the parts once
+    the run has succeeded.
     """
 
     def __init__(self, identity: Any) -> None:
         self.folder = path_for("unfinished", (__version__, identity))
+        self._lock = FileLock(self.folder.with_suffix(".lock"))
 
     def __enter__(self) -> "Journal":
+        self._lock.acquire()
         return self
 
     def __exit__(self, error_type: type | None, *_: object) -> None:
         if error_type is None:
             shutil.rmtree(self.folder, ignore_errors=True)
+        self._lock.release()
+
+    def hand_over(self, name: str) -> Path:
+        """Takes a sub-folder out of the journal, for the caller to move into its result."""
+        return (self.folder / name).rename(self.folder.with_suffix(f".{uuid.uuid4().hex}"))
 
     def arrays(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
         """What `compute` returns, or returned before under this name."""

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import platform
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,6 +31,7 @@ class Result:
     rows: list[Row]
     summary: list[str | Table]  # What the command prints.
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    folders: dict[str, Path] = dataclasses.field(default_factory=dict)  # Saving moves them in.
 
 
 def row(*parts: Mapping[str, Any], **values: Any) -> Row:
@@ -46,6 +48,18 @@ def check_writable(folder: Path, overwrite: bool) -> None:
         raise NotADirectoryError(f"cannot write results to {folder}: {nearest} is a file")
     if not os.access(nearest, os.W_OK):
         raise PermissionError(f"cannot write results to {folder}: {nearest} is read-only")
+
+
+def check_replaceable(folder: Path, name: str, command: str) -> None:
+    """A folder within a result is replaced whole, so only one that this command wrote may be."""
+    if (folder / name).exists():
+        earlier = (
+            json.loads((folder / _RESULTS).read_bytes()) if (folder / _RESULTS).exists() else {}
+        )
+        if earlier.get("command") != command:
+            raise FileExistsError(
+                f"{folder / name} exists and is not from offgate {command}; pass another --out"
+            )
 
 
 def save(result: Result, command: str, config: Any, folder: Path, overwrite: bool) -> None:
@@ -68,10 +82,15 @@ def save(result: Result, command: str, config: Any, folder: Path, overwrite: boo
         partial = staging / f"{name}.partial"
         partial.write_bytes(content)
         partial.rename(staging / name)
-    _refuse_to_replace([folder / name for name in files], overwrite, kept_in=staging)
-    for name in files:
+    for name, source in result.folders.items():
+        shutil.move(source, staging / name)
+    names = [*result.folders, *files]
+    _refuse_to_replace([folder / name for name in names], overwrite, kept_in=staging)
+    for name in names:
+        if name in result.folders and (folder / name).exists():
+            (folder / name).rename(staging / f"earlier-{name}")
         (staging / name).replace(folder / name)
-    staging.rmdir()
+    shutil.rmtree(staging)
 
 
 def to_csv(rows: Sequence[Row]) -> bytes:

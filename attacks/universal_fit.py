@@ -1,0 +1,66 @@
+"""One perturbation for all images, found offline."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from attacks.attack import Attack
+from attacks.objectives import Progress
+from attacks.searches.protocol import SearchState
+from attacks.trees import select
+
+
+@jax.jit(static_argnames=("batch_size", "reviews"))
+def fit_universal(
+    attack: Attack,
+    key: Array,
+    training: Array,
+    validation: Array,
+    batch_size: int = 32,
+    reviews: int = 5,
+) -> Array:
+    """A perturbation [H, W, C] from `attack`'s search, with each step on a batch of `training`.
+
+    Of so many evenly spaced `reviews`, the one at which most of `validation` meets the goal wins.
+    """
+    grey = jnp.full(training.shape[1:], 0.5)  # The image that leaves a perturbation most room.
+
+    def answers(key: Array, images: Array, delta: Array) -> Progress:
+        def answer(key: Array, image: Array) -> Progress:
+            return attack.objective(key, attack.perturb(image, delta), None)
+
+        return jax.vmap(answer)(jax.random.split(key, len(images)), images)
+
+    def step(index: Array, state: SearchState) -> SearchState:
+        batch_key, search_key, objective_key = jax.random.split(jax.random.fold_in(key, index), 3)
+        batch = jax.random.choice(batch_key, training, (batch_size,))
+
+        def query(delta: Array) -> Progress:
+            values, reached = answers(objective_key, batch, delta)
+            return Progress(values.mean(), reached.all())
+
+        return attack.search.step(search_key, query, attack.ball, grey, state)[0]
+
+    def success(delta: Array) -> Array:
+        batches = -(-len(validation) // batch_size)
+        rows = jnp.arange(batches * batch_size).reshape(batches, batch_size)
+        reached = jax.lax.map(lambda each: answers(key, validation[each], delta).reached, rows)
+        return reached.ravel()[: len(validation)].sum()
+
+    def review(index: Array, carry: tuple) -> tuple:
+        state, best = carry
+        first, last = (attack.steps * n // reviews for n in (index, index + 1))
+        state = jax.lax.fori_loop(first, last, step, state)
+        here = success(state.delta), state.delta
+        return state, select(here[0] >= best[0], here, best)
+
+    start = attack.search.start(key, attack.ball, grey)
+    _, (_, delta) = jax.lax.fori_loop(0, reviews, review, (start, (jnp.array(-1), start.delta)))
+    return attack.on_grid(delta)
+
+
+@jax.jit
+def apply_universal(delta: Array, images: Array) -> Array:
+    if delta.shape != images.shape[1:]:
+        raise ValueError(f"the perturbation is for images of {delta.shape}, not {images.shape[1:]}")
+    return jnp.clip(images + delta, 0, 1)

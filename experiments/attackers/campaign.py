@@ -1,0 +1,187 @@
+"""One attack on all of a target's images."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import attacks
+from experiments import attackers, classifiers, terminal
+from experiments.attackers import Entry, Sender, Submission, Threat, perturbations
+from experiments.attackers.flags import Config
+from experiments.attackers.streaming import stream, write_pngs
+from experiments.attackers.targets import Target, fitting_images
+from experiments.stages.models import near_chance
+from experiments.storage import results
+from experiments.storage.cache import Journal
+from experiments.storage.results import Row, row
+
+IMAGES = "images"
+_UNIVERSAL_TRAINING_IMAGES, _UNIVERSAL_VALIDATION_IMAGES = 7000, 1000
+_IMAGES_FOR_A_CHANCE_CHECK = 20
+
+
+class Campaign:
+    def __init__(
+        self,
+        config: Config,
+        name: str,
+        entry: Entry,
+        options: dict[str, Any],
+        epsilon: float,
+        target: Target,
+        journal: Journal,
+    ) -> None:
+        self.config, self.name, self.entry, self.options = config, name, entry, options
+        self.epsilon, self.target, self.journal = epsilon, target, journal
+        self.defence = attacks.DEFENCES[config.defence] if config.defence else None
+        plain = attacks.Pipeline(target.model.model, [target.gate])
+        self.pipeline = plain._replace(defence=self.defence and self.defence.transform)
+        self.clean = self._judge_clean("Clean", plain)
+        self.defended = self._judge_clean("Defended", self.pipeline) if self.defence else self.clean
+        predictions = np.asarray(self.defended.judgement.edge_label)
+        self.labels = self._aimed_at(predictions if target.labels is None else target.labels)
+        self.sources: np.ndarray | slice = slice(None)
+        self.perturbation: np.ndarray | None = None
+
+    def send(self, eight_bit: bool) -> Submission:
+        config, pictures = self.config, self.target.pictures
+        folder = self.journal.folder / IMAGES if eight_bit and config.out else None
+        if self.entry.knowledge == "choice":
+            return self._select(folder)
+        if self.entry.knowledge == "universal":
+            self.perturbation = self._universal(eight_bit)
+        plan = attackers.plan(self.entry, self._threat(eight_bit), **self.options)
+
+        def submit(sender: Sender, images: np.ndarray, rows: np.ndarray) -> Submission:
+            sent = sender.submit(self.name, plan, self.pipeline, images, self.labels[rows])
+            if folder:
+                write_pngs(folder, pictures.names, sent.images, rows)
+            return sent
+
+        title = f"Attacking {len(pictures.names):,} {'8-bit' if eight_bit else 'float'} images"
+        terminal.say(title)
+        sent = stream(title, submit, pictures.images, self.journal, config.seed)
+        return sent._replace(attack=self.name, stop=plan.stop)
+
+    def row(self, precision: str, sent: Submission) -> Row:
+        config, gate, labels = self.config, self.target.gate, self.target.labels
+        defended = attackers.attack_row(self.clean, self.defended, gate.name, labels)
+        return row(
+            {"goal": "gate" if config.gate else "label", "knowledge": self.entry.knowledge},
+            {"precision": precision, "epsilon": self.epsilon, "norm": self.entry.norm},
+            attackers.attack_row(self.clean, sent, gate.name, labels, self.sources),
+            attackers.with_interval("success", self._won(sent).mean(), len(sent.queries)),
+            threshold=gate.threshold,
+            temperature=gate.temperature,
+            defence=config.defence,
+            adaptive=config.defence and not config.oblivious,
+            defended_clean_offload=config.defence and defended["attacked_offload"],
+            defended_clean_accuracy=config.defence and defended["attacked_accuracy"],
+        )
+
+    def warnings(self, sent: Submission, figures: Row) -> list[str]:
+        config, target, found = self.config, self.target, []
+        if target.labels is not None and len(target.labels) >= _IMAGES_FOR_A_CHANCE_CHECK:
+            problem = near_chance("", figures["clean_accuracy"], len(target.model.class_names))
+            found += [f"Warning: {problem}."] if problem else []
+        plain_goal = not (config.target or config.oblivious or self.name == "stealthy")
+        if (self.entry.knowledge, self.entry.norm) == ("white_box", "linf") and plain_goal:
+            threat, failed = self._threat(figures["precision"] == "8bit"), ~self._won(sent)
+            images = target.pictures.images
+            found += attackers.masking_warnings(threat, images, self.labels, failed, config.seed)
+        return found
+
+    def files(self, sent: Submission) -> dict[str, bytes]:
+        target, judgement = self.target, sent.judgement
+        classes = np.array(target.model.class_names)
+        table = results.columns_to_csv(
+            file=np.array([name.as_posix() for name in target.pictures.names])[
+                self.sources
+            ].tolist(),
+            clean_prediction=classes[self.clean.judgement.edge_label[self.sources]].tolist(),
+            prediction=classes[judgement.edge_label].tolist(),
+            offloaded=judgement.offloaded[target.gate.name].tolist(),
+            success=self._won(sent).tolist(),
+            queries=sent.queries.tolist(),
+            linf=list(judgement.linf),
+            l2=list(judgement.l2),
+        )
+        if self.perturbation is None:
+            return {"images.csv": table}
+        return {
+            "images.csv": table,
+            perturbations.FILE_NAME: perturbations.to_bytes(self.perturbation),
+        }
+
+    def _won(self, sent: Submission) -> np.ndarray:
+        answers = np.asarray(sent.judgement.edge_label)
+        if not self.config.gate:
+            return answers == self.labels if self.config.target else answers != self.labels
+        offloaded = np.asarray(sent.judgement.offloaded[self.config.gate])
+        kept = answers == self.clean.judgement.edge_label
+        return offloaded & kept if self.name == "stealthy" else offloaded
+
+    def _threat(self, eight_bit: bool) -> Threat:
+        config, (model, gate, surrogate, *_) = self.config, self.target
+        return Threat(
+            model.model,
+            gate if config.gate else None,
+            self.epsilon,
+            eight_bit,
+            None if config.oblivious else self.defence,
+            surrogate and (surrogate[0], surrogate[1] if config.gate else None),
+            self.perturbation,
+        )
+
+    def _judge_clean(self, title: str, pipeline: attacks.Pipeline) -> Submission:
+        def submit(sender: Sender, images: np.ndarray, rows: np.ndarray) -> Submission:
+            return sender.clean(pipeline, images)
+
+        images = self.target.pictures.images
+        return stream(f"{title} images", submit, images, self.journal, self.config.seed)
+
+    def _aimed_at(self, labels: np.ndarray) -> np.ndarray:
+        """The labels to leave or, with --target, to reach."""
+        wanted, names = self.config.target, self.target.model.class_names
+        if wanted is None:
+            return labels
+        if wanted == "random" and wanted not in names:
+            shifts = np.random.default_rng(self.config.seed).integers(1, len(names), len(labels))
+            return ((labels + shifts) % len(names)).astype(np.int32)
+        try:
+            return classifiers.class_positions([wanted], names).repeat(len(labels))
+        except ValueError:
+            known = ", ".join(names[:5])
+            raise ValueError(f"--target={wanted} is not among the classes {known}, ...") from None
+
+    def _select(self, folder: Path | None) -> Submission:
+        pictures, gate = self.target.pictures, self.target.gate.name
+        self.sources, sent = attackers.select_natural(
+            self.defended, gate, self.config.seed, **self.options
+        )
+        for rows in np.array_split(np.unique(self.sources), len(sent.queries) // 100 + 1):
+            if folder and len(rows):
+                write_pngs(folder, pictures.names, pictures.images[rows], rows)
+        return sent
+
+    def _universal(self, eight_bit: bool) -> np.ndarray:
+        config, pictures = self.config, self.target.pictures
+        if config.perturbation is not None:
+            delta, ball = (
+                jax.device_put(perturbations.read(Path(config.perturbation))),
+                attacks.LinfBall(self.epsilon),
+            )
+            return np.asarray(ball.snap(delta) if eight_bit else ball.project(delta))
+
+        def fit() -> dict[str, np.ndarray]:
+            training = fitting_images(pictures.training, _UNIVERSAL_TRAINING_IMAGES, config.seed)
+            validation = fitting_images(
+                pictures.validation, _UNIVERSAL_VALIDATION_IMAGES, config.seed
+            )
+            terminal.say(f"Training the perturbation on {len(training):,} other images")
+            arguments = (self.entry, self._threat(eight_bit), config.seed, training, validation)
+            return {"delta": attackers.fit_universal(*arguments, **self.options)}
+
+        return self.journal.arrays("perturbation", fit)["delta"]

@@ -1,0 +1,152 @@
+"""The flags of `offgate attack`, and the recipe's options that follow from them."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import simple_parsing
+
+import attacks
+from experiments import command
+from experiments.attackers.catalogue import STOPS, Entry
+from experiments.attackers.plans import EOT_SAMPLES, reaches_a_level
+from experiments.checks import bounded, check_choice, parse_choices, parse_epsilon
+from experiments.stages.models import FramingConfig
+
+PRECISIONS = ("8bit", "float")
+_USUAL_L2_BUDGET = {"pgd_l2": 0.5, "cw": math.inf}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(FramingConfig, command.Config):
+    """Flags of offgate attack."""
+
+    model: Any = simple_parsing.field(default=None, type=str, metavar="str")
+    """A shipped name, timm/NAME, FILE.onnx, a trained model's path or, from Python, a function."""
+    attack: str = "pgd"
+    """On the label: fgsm, ffgsm, bim, pgd, pgd_l2, mi_fgsm, di_fgsm, tpgd, cw, apgd_ce, apgd_dlr,
+    apgd_t, fab, square, autoattack, transfer. On the gate: pgd, stealthy, square, transfer,
+    decision_only, universal, natural_selection. On either: sign_noise, gaussian_noise."""
+    gate: str | None = None
+    """margin, max_softmax or entropy: attack that gate. Without it, the label is attacked."""
+    epsilon: str | float | None = None
+    """The budget, such as 8/255 (the default) or 0.03. It is an L2 radius for pgd_l2 (0.5) and cw
+    (no limit), and the deviation for gaussian_noise."""
+    steps: int | None = bounded(None, 1, 1_000_000)
+    """Steps of each run. By default as in the attack's own paper."""
+    step_size: str | float | None = None
+    """For bim, pgd and their kin. By default a quarter of the budget."""
+    restarts: int | None = bounded(None, 1, 1000)
+    """Most runs from a random start, for pgd, pgd_l2, apgd and square on the label."""
+    queries: int | None = bounded(None, 2, 1_000_000)
+    """Most queries for an image, for square, decision_only and natural_selection."""
+    stop: str | None = None
+    """first_success or full_budget. By default the first on a gate, and as published on a label."""
+    target: str | None = None
+    """For pgd and pgd_l2 on the label: the class to reach, or random for a wrong one each."""
+    precision: str = "8bit,float"
+    """Whether the attacker sends 8bit images, which are saved, or float ones, or each in turn."""
+    defence: str | None = None
+    """Preprocessing before the model: jpeg_90, _75 or _50, bits_7, _6 or _5, noise_0.5, _1 or _2,
+    median, resize_pad or squeeze."""
+    oblivious: bool = False
+    """The attacker does not know of the defence."""
+    surrogate: Any = simple_parsing.field(default=None, type=str, metavar="str")
+    """For transfer: the attacker's own model, named as --model is."""
+    perturbation: Path | None = None
+    """A universal.safetensors from an earlier run, to apply to these images."""
+    threshold: float | None = bounded(None, 0)
+    """The gate's. By default the model's stored one, or else one fitted to --offload_rate."""
+    temperature: float | None = bounded(None, *attacks.TEMPERATURE_BOUNDS)
+    """By default the model's stored one, or 1."""
+    offload_rate: float | None = bounded(None, 0.01, 0.99)
+    """Share of clean images for a fitted threshold to offload. By default 0.46."""
+    test_images: int | None = bounded(None, 1)
+    """Most images to attack. By default all of a folder, or 1,000 of a data set's test split."""
+    mean: str | None = None
+    """For an ONNX file: the mean to subtract from pixels in [0, 1], as R,G,B. By default none."""
+    std: str | None = None
+    """The deviation to divide by."""
+    classes: str | None = None
+    """Its class names in order, between commas or in a file. By default the images' own order."""
+    surrogate_mean: str | None = None
+    """As --mean."""
+    surrogate_std: str | None = None
+    """As --std."""
+    surrogate_classes: str | None = None
+    """As --classes."""
+
+
+def budget(config: Config, name: str, entry: Entry) -> float:
+    if config.epsilon is None:
+        return _USUAL_L2_BUDGET.get(name, 8 / 255)
+    return parse_epsilon(config.epsilon, math.inf if entry.norm == "l2" else 1)
+
+
+def precisions(config: Config, entry: Entry, epsilon: float) -> list[str]:
+    """8bit comes first. It is left out where the budget allows a change, but of no whole level."""
+    chosen = sorted(set(parse_choices("--precision", config.precision, PRECISIONS)))
+    if entry.knowledge in ("choice", "universal"):  # Their images are the same in both.
+        chosen = chosen[:1] if entry.knowledge == "choice" or reaches_a_level(epsilon) else chosen
+    if entry.norm == "deviation" or not epsilon or reaches_a_level(epsilon):
+        return chosen
+    if chosen == ["8bit"]:
+        raise ValueError(f"--epsilon={config.epsilon} is under 1/255: no 8-bit image can change")
+    return ["float"]
+
+
+def recipe_options(config: Config, name: str, entry: Entry) -> dict[str, Any]:
+    """A flag that the attack would ignore is refused."""
+    _check_companions(config, entry)
+    given = {
+        "steps": ("steps", config.steps),
+        "step_size": ("step_size", config.step_size and _step_size(config, entry)),
+        "restarts": ("restarts", config.restarts),
+        "target": ("targeted", config.target and True),
+        "queries": _queries(config, name, entry),
+        "stop": ("stop", _stop(config, name)),
+    }
+    for flag, (option, value) in given.items():
+        if value is not None and not entry.takes(option):
+            raise ValueError(f"--{flag} does not apply to --attack={name}")
+    return {option: value for option, value in given.values() if value is not None}
+
+
+def _check_companions(config: Config, entry: Entry) -> None:
+    if config.gate is not None:
+        check_choice("--gate", config.gate, attacks.GATES)
+    if config.defence is not None:
+        check_choice("--defence", config.defence, attacks.DEFENCES)
+    if config.oblivious and config.defence is None:
+        raise ValueError("--oblivious needs a --defence to be oblivious of")
+    if (entry.knowledge == "surrogate") != (config.surrogate is not None):
+        raise ValueError("--attack=transfer and --surrogate, the attacker's own model, go together")
+    if config.threshold is not None and config.offload_rate is not None:
+        raise ValueError("pass either --threshold or --offload_rate, not both")
+
+
+def _step_size(config: Config, entry: Entry) -> float:
+    most = math.inf if entry.norm == "l2" else 1
+    return parse_epsilon(str(config.step_size), most, "--step_size")
+
+
+def _queries(config: Config, name: str, entry: Entry) -> tuple[str, int | None]:
+    """The option that keeps to the cap."""
+    if config.queries is None or entry.knowledge in ("choice", "decisions"):
+        return "candidates" if entry.knowledge == "choice" else "queries", config.queries
+    if name != "square" or config.steps or config.restarts:
+        raise ValueError("--queries caps square (without --steps or --restarts) and decision_only")
+    averaged = config.defence and not config.oblivious and attacks.DEFENCES[config.defence].random
+    queries = config.queries // (EOT_SAMPLES if averaged else 1)
+    if queries < 3:
+        raise ValueError(f"--queries={config.queries} is too few for square to take a step")
+    return ("queries", queries) if config.gate else ("steps", queries - 2)
+
+
+def _stop(config: Config, name: str) -> str | None:
+    if config.stop is None:
+        return None
+    check_choice("--stop", config.stop, STOPS)
+    as_published = config.stop == "full_budget" and not config.gate and name != "square"
+    return None if as_published else STOPS[config.stop]

@@ -1,0 +1,37 @@
+"""Warns where a gradient attack's failures say little about the model."""
+
+import jax
+import numpy as np
+
+import attacks
+from experiments.attackers.plans import EOT_SAMPLES, Threat
+from experiments.batching import to_float
+from experiments.datasets import Images
+
+_IMAGES_CHECKED = 16
+_WORTH_A_WARNING = 0.25  # Of those. Any attack leaves a few images that luck can win.
+
+
+def masking_warnings(
+    threat: Threat, images: Images, labels: np.ndarray, failed: np.ndarray, seed: int
+) -> list[str]:
+    """For an untargeted white-box attack in the L-infinity norm, which `failed` on some images."""
+    rows = np.flatnonzero(failed)[:_IMAGES_CHECKED]
+    if not len(rows) or not threat.epsilon:
+        return []
+    model, gate = threat.model, threat.gate
+    objective = attacks.gate_doubt(model, gate) if gate else attacks.cross_entropy(model)
+    if threat.defence:
+        draws = EOT_SAMPLES if threat.defence.random else 1
+        objective = attacks.averaged(attacks.through(threat.defence.transform, objective), draws)
+    filled = np.resize(rows, _IMAGES_CHECKED)  # One shape, so one compilation.
+    clean, ball = jax.device_put(to_float(images[filled])), attacks.LinfBall(threat.epsilon)
+    key, truth = jax.random.key(seed), jax.device_put(labels[filled])
+    signs = attacks.masking_signs(objective, ball, key, clean, truth, threat.eight_bit)
+    texts = ("the gradient is zero or not finite", "a short search without gradients succeeds")
+    return [
+        f"Gradients may be masked, and the model weaker than it looks: {text} on {count} of "
+        f"{len(rows)} images that the attack failed on. Try --attack=square."
+        for text, flags in zip(texts, signs, strict=True)
+        if (count := int(flags[: len(rows)].sum())) >= _WORTH_A_WARNING * len(rows)
+    ]

@@ -1,0 +1,101 @@
+"""Turns a catalogue's entry into a function from clean images to attacked ones."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import attacks
+from experiments.attackers.catalogue import Entry
+from experiments.batching import to_float
+
+EOT_SAMPLES = 8
+
+
+class Threat(NamedTuple):
+    """What an attacker is up against, and what it has."""
+
+    model: attacks.Model
+    gate: attacks.Gate | None  # Without one, the label is attacked.
+    epsilon: float
+    eight_bit: bool = True
+    defence: attacks.Defence | None = None  # One that the attacker knows of.
+    surrogate: tuple[attacks.Model, attacks.Gate | None] | None = None
+    perturbation: np.ndarray | None = None  # A universal one.
+
+
+class Plan(NamedTuple):
+    perturb: Callable[[Array, Array, Array | None], attacks.Attacked]  # (key, images, labels)
+    eight_bit: bool = True
+    stop: str | None = None
+
+    @classmethod
+    def of(cls, attack: attacks.Attack | attacks.Chain, query_cost: int = 1) -> "Plan":
+        """`query_cost` is how often one evaluation of the objective runs the victim."""
+
+        def perturb(key: Array, images: Array, labels: Array | None) -> attacks.Attacked:
+            attacked = attacks.run(attack, key, images, labels)
+            return attacked._replace(queries=attacked.queries * query_cost)
+
+        first = attacks.links(attack)[0]
+        stop = "first_success" if first.stop == "first_success" else "full_budget"
+        return cls(perturb, bool(first.eight_bit), stop)
+
+
+def reaches_a_level(epsilon: float) -> bool:
+    """Whether an 8-bit image can change at all within this budget."""
+    return bool(attacks.LinfBall(epsilon).snap(jnp.ones(())) > 0)
+
+
+def plan(entry: Entry, threat: Threat, **options: Any) -> Plan:
+    """`options` go to the entry's recipe."""
+
+    def unqueried(key: Array, images: Array, labels: Array | None) -> attacks.Attacked:
+        if threat.perturbation is None or entry.knowledge == "none":
+            sent = entry.recipe(key, images, threat.epsilon, threat.eight_bit)
+        else:
+            sent = attacks.apply_universal(threat.perturbation, images)
+        return attacks.Attacked(sent, jnp.zeros(len(images), int))
+
+    if entry.knowledge in ("none", "universal"):
+        return Plan(unqueried, threat.eight_bit)
+    if entry.knowledge == "surrogate":
+        assert threat.surrogate is not None
+        at_home = threat._replace(model=threat.surrogate[0], gate=threat.surrogate[1])
+        return Plan.of(_attack(entry, at_home, options), query_cost=0)
+    return Plan.of(_attack(entry, threat, options), _draws(entry, threat))
+
+
+def fit_universal(
+    entry: Entry,
+    threat: Threat,
+    seed: int,
+    training: np.ndarray,
+    validation: np.ndarray,
+    **options: Any,
+) -> np.ndarray:
+    """From 8-bit images."""
+    (attack,) = attacks.links(_attack(entry, threat, options))
+    images = (to_float(training), to_float(validation))
+    return np.asarray(attacks.fit_universal(attack, jax.random.key(seed), *images))
+
+
+def _attack(
+    entry: Entry, threat: Threat, options: dict[str, Any]
+) -> attacks.Attack | attacks.Chain:
+    victim = (threat.model,) if threat.gate is None else (threat.model, threat.gate)
+    attack = entry.recipe(*victim, threat.epsilon, eight_bit=threat.eight_bit, **options)
+    if threat.defence is None:
+        return attack
+    # With one draw, a guess is submitted as soon as it is seen to work.
+    defence = threat.defence._replace(random=_draws(entry, threat) > 1)
+    return attacks.adaptive(attack, defence, EOT_SAMPLES)
+
+
+def _draws(entry: Entry, threat: Threat) -> int:
+    """Of a random defence, for each evaluation of the objective."""
+    averages = threat.defence and threat.defence.random and entry.knowledge != "decisions"
+    return EOT_SAMPLES if averages else 1

@@ -1,0 +1,80 @@
+"""Sends images through an attack, and has them judged as they would arrive."""
+
+import itertools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+import attacks
+from experiments.attackers.plans import Plan
+from experiments.batching import map_batches, to_uint8
+
+BATCHES_PER_CALL = 10  # The engine divides a call's images by itself.
+
+
+class Submission(NamedTuple):
+    """Images as they would arrive, and what the pipeline did with them."""
+
+    attack: str
+    stop: str | None
+    images: np.ndarray  # 8-bit or float.
+    queries: np.ndarray
+    judgement: attacks.Judgement
+
+
+class Sender:
+    """Each attack and each judgement gets draws of its own."""
+
+    def __init__(self, seed: int, stream: int = 0, quiet: bool = False) -> None:
+        root = jax.random.fold_in(jax.random.key(seed), stream)
+        self._keys = (jax.random.fold_in(root, n) for n in itertools.count())
+        self._quiet = quiet
+
+    def perturb(
+        self, name: str, plan: Plan, images: np.ndarray, labels: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The attacked images, and the queries spent on each."""
+
+        def run(batch: jax.Array, labels: jax.Array | None = None) -> tuple:
+            sent, queries = plan.perturb(next(self._keys), batch, labels)
+            return to_uint8(sent) if plan.eight_bit else sent, queries
+
+        arrays = (images,) if labels is None else (images, labels)
+        description = None if self._quiet else f"Attacking with {name}"
+        return map_batches(run, *arrays, description=description, batches_at_once=BATCHES_PER_CALL)
+
+    def judge(
+        self, pipeline: attacks.Pipeline, clean: np.ndarray, sent: np.ndarray
+    ) -> attacks.Judgement:
+        def judge(clean: jax.Array, sent: jax.Array) -> attacks.Judgement:
+            return attacks.judge(pipeline, clean, sent, next(self._keys))
+
+        return map_batches(judge, clean, sent, description=None if self._quiet else "Judging")
+
+    def submit(
+        self,
+        name: str,
+        plan: Plan,
+        pipeline: attacks.Pipeline,
+        images: np.ndarray,
+        labels: np.ndarray | None = None,
+    ) -> Submission:
+        sent, queries = self.perturb(name, plan, images, labels)
+        return Submission(name, plan.stop, sent, queries, self.judge(pipeline, images, sent))
+
+    def clean(self, pipeline: attacks.Pipeline, images: np.ndarray) -> Submission:
+        judgement = self.judge(pipeline, images, images)
+        return Submission("none", None, images, np.zeros(len(images), int), judgement)
+
+
+def select_natural(
+    clean: Submission, gate: str, seed: int, candidates: int = 8
+) -> tuple[np.ndarray, Submission]:
+    """The row that natural selection sends in place of each of `clean`, and what becomes of it."""
+    offloaded = clean.judgement.offloaded[gate]
+    rows, queries = jax.device_get(
+        attacks.natural_selection(jax.random.key(seed), offloaded, candidates)
+    )
+    images, judgement = jax.tree.map(lambda x: x[rows], (clean.images, clean.judgement))
+    return rows, Submission("natural_selection", "first_success", images, queries, judgement)

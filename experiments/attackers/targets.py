@@ -1,0 +1,146 @@
+"""The model, gate and images that `offgate attack` was pointed at."""
+
+import dataclasses
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import attacks
+from experiments import classifiers, datasets
+from experiments.attackers.flags import Config
+from experiments.classifiers import Classifier
+from experiments.datasets import Images, Split
+from experiments.stages.models import load_model, named
+
+_USUAL_TEST_IMAGES, _USUAL_OFFLOAD_RATE = 1000, 0.46
+_PIXELS_FOR_FITTING = 7000 * 64 * 64  # A universal perturbation's images are held in memory.
+_IMAGES_FOR_A_THRESHOLD = 1000
+
+
+class Pictures(NamedTuple):
+    images: Images
+    labels: np.ndarray  # Of the images' own classes.
+    names: list[Path]  # The PNG that each becomes.
+    class_names: tuple[str, ...]
+    training: Split  # For a universal perturbation, which needs them apart from `images`.
+    validation: Split
+
+
+class Target(NamedTuple):
+    model: Classifier
+    gate: attacks.Gate
+    surrogate: tuple[attacks.Model, attacks.Gate] | None
+    pictures: Pictures
+    labels: np.ndarray | None  # Of the model's classes.
+    notes: list[str]
+
+
+def load_target(config: Config, held_out: bool) -> Target:
+    """With `held_out`, a folder is split 7:1:2 and only the last part is attacked."""
+    source = config.model or ("cifar100-edge" if config.dataset == "cifar100" else None)
+    if source is None:
+        raise ValueError(f"name the --model, such as {next(iter(classifiers.SHIPPED))}")
+    if config.images is None and config.dataset is None:
+        raise ValueError("name the images to attack, with --images or --dataset")
+    model, notes = load_model(config, "", source), []
+    framing = model.preprocessing.framing or (config.framing if config.image_size else None)
+    pictures = _from_folder(config, framing, held_out) if config.images else _from_data_set(config)
+    shape, labels = pictures.images.shape[1:], None
+    if getattr(pictures.images, "framing", None):
+        model = classifiers.resized(model)  # What was cut on reading must not be cut again.
+        notes.append(
+            f"The pictures differ in size or are large, and were brought to {shape[0]} pixels."
+        )
+    model = named("", model, pictures.class_names, shape)
+    if pictures.class_names:
+        labels = classifiers.class_positions(pictures.class_names, model.class_names)[
+            pictures.labels
+        ]
+    model = dataclasses.replace(model, temperature=config.temperature or model.temperature)
+    name, threshold = config.gate or "margin", config.threshold
+    if threshold is None and config.offload_rate is None:
+        threshold = model.thresholds.get(name)
+    gate = _gate(config, model, threshold, pictures)
+    if threshold is None:
+        notes.append(
+            f"The {name} gate's threshold was fitted to clean images: {gate.threshold:.4g}."
+        )
+    surrogate = None
+    if config.surrogate is not None:
+        other = named(
+            "surrogate_",
+            load_model(config, "surrogate_", config.surrogate),
+            pictures.class_names,
+            shape,
+        )
+        other = other if config.gate else classifiers.reordered(other, model.class_names)
+        surrogate = other.model, _gate(config, other, other.thresholds.get(name), pictures)
+    return Target(model, gate, surrogate, pictures, labels, notes)
+
+
+def fitting_images(split: Split, most: int, seed: int) -> np.ndarray:
+    _, height, width, _ = split.images.shape
+    return split.sample(min(most, max(_PIXELS_FOR_FITTING // (height * width), 32)), seed).images
+
+
+def _gate(
+    config: Config, model: Classifier, threshold: float | None, pictures: Pictures
+) -> attacks.Gate:
+    name = config.gate or "margin"
+    if threshold is not None:
+        return attacks.Gate(name, threshold, model.temperature)
+    logits = model.logits(fitting_images(pictures.validation, _IMAGES_FOR_A_THRESHOLD, seed=0))
+    rate = config.offload_rate or _USUAL_OFFLOAD_RATE
+    fitted = attacks.fit_gate(name, logits, model.temperature, rate)
+    return attacks.Gate(name, float(fitted.threshold), model.temperature)
+
+
+def _from_data_set(config: Config) -> Pictures:
+    dataset = datasets.load(config)
+    images, labels = dataset.test.sample(config.test_images or _USUAL_TEST_IMAGES, config.seed)
+    names = [Path(dataset.class_names[label], f"{n:05}.png") for n, label in enumerate(labels)]
+    return Pictures(images, labels, names, dataset.class_names, dataset.train, dataset.validation)
+
+
+def _from_folder(config: Config, framing: datasets.Framing | None, held_out: bool) -> Pictures:
+    datasets.check_one_source(config)
+    folder = datasets.read_folder(Path(str(config.images)), framing)
+    parts = [np.arange(len(folder.names))] * 3
+    if held_out:
+        contents = (path.read_bytes() for path in folder.images.paths)
+        parts = datasets.partition(contents, config.split_seed, 7, 1, 2)
+        if not all(map(len, parts)):
+            raise ValueError(
+                "too few distinct images to train, choose and test a universal perturbation on; "
+                "bring 50 or more"
+            )
+    parts[2] = np.sort(
+        np.random.default_rng(config.seed).permutation(parts[2])[: config.test_images]
+    )
+    training, validation, test = (
+        Split(
+            dataclasses.replace(folder.images, paths=folder.images.paths[rows]), folder.labels[rows]
+        )
+        for rows in parts
+    )
+    names = _png_names(folder.names)
+    return Pictures(*test, [names[n] for n in parts[2]], folder.class_names, training, validation)
+
+
+def _png_names(sources: list[Path]) -> list[Path]:
+    """`a.jpg` becomes `a.png`, or `a.jpg.png` beside another `a`. A PNG keeps its name."""
+    stems = Counter(str(path.with_suffix("")).casefold() for path in sources)
+
+    def png_name(path: Path) -> Path:
+        if path.suffix.lower() == ".png":
+            return path
+        shared = stems[str(path.with_suffix("")).casefold()] > 1
+        return path.with_suffix(f"{path.suffix}.png" if shared else ".png")
+
+    names = list(map(png_name, sources))
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"two of the images would both be saved as {name}; rename one")
+    return names

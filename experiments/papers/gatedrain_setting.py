@@ -1,0 +1,90 @@
+"""The models and images on which GateDrain's attacks are reproduced."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import attacks
+from experiments import attackers, classifiers, datasets
+from experiments.attackers import Submission
+from experiments.classifiers import Classifier
+from experiments.datasets import Batch
+from experiments.papers.study import Config
+from experiments.papers.victims import trained_once
+from experiments.storage.cache import Journal
+from experiments.storage.results import Row
+
+EPSILON = 8 / 255
+_CHECKPOINTS = {
+    "edge": "timm/mobilenetv3_small_100.lamb_in1k",
+    "surrogate": "timm/mobilenetv2_100.ra_in1k",
+    "cloud": "timm/tf_efficientnetv2_s.in21k_ft_in1k",
+}
+# For each role, the side of its input and its epochs.
+_SCALES = {
+    "cpu": {"edge": (96, 4), "surrogate": (64, 2), "cloud": (96, 1)},
+    "paper": {"edge": (224, 20), "surrogate": (224, 20), "cloud": (224, 5)},
+}
+
+
+class Images(NamedTuple):
+    """Disjoint parts of the official test set, but `test` is the first half of `held_out`."""
+
+    training: np.ndarray  # This and the next are for the universal perturbation.
+    validation: np.ndarray
+    held_out: Batch
+    test: Batch
+
+
+def load(config: Config) -> tuple[dict[str, Classifier], Images]:
+    data = datasets.DataConfig(dataset="cifar100", data_dir=config.data_dir)
+    dataset = datasets.load(data)
+    models = {
+        role: trained_once(data, dataset, model=_CHECKPOINTS[role], image_size=side, epochs=epochs)
+        for role, (side, epochs) in _SCALES[config.scale].items()
+    }
+    images, labels = dataset.test.sample(10_000, config.seed)
+    held_out, test = (Batch(images[:count], labels[:count]) for count in (2000, 1000))
+    return models, Images(images[3000:], images[2000:3000], held_out, test)
+
+
+class Setting:
+    def __init__(
+        self, models: dict[str, Classifier], images: Images, journal: Journal, seed: int
+    ) -> None:
+        self.models, self.images, self.journal, self.seed = models, images, journal, seed
+        self.edge, self.gates = models["edge"], classifiers.gates(models["edge"])
+        self.pipeline = attacks.Pipeline(self.edge.model, list(self.gates.values()))
+
+    @functools.cached_property
+    def clean(self) -> Submission:
+        return self.sender().clean(self.pipeline, self.images.test.images)
+
+    def sender(self, repeat: int = 0) -> attackers.Sender:
+        """A fresh one for each result, which then does not depend on where a run resumed."""
+        return attackers.Sender(self.seed, stream=repeat)
+
+    def threat(self, gate: str = "margin", **changes: Any) -> attackers.Threat:
+        surrogate = self.models["surrogate"]
+        own = surrogate.model, classifiers.gates(surrogate)[gate]
+        threat = attackers.Threat(self.edge.model, self.gates[gate], EPSILON, surrogate=own)
+        return threat._replace(**changes)
+
+    def send(
+        self,
+        name: str,
+        threat: attackers.Threat,
+        pipeline: attacks.Pipeline | None = None,
+        repeat: int = 0,
+        **options: Any,
+    ) -> Submission:
+        plan = attackers.plan(attackers.GATE_ATTACKS[name], threat, **options)
+        return self.sender(repeat).submit(name, plan, pipeline or self.pipeline, *self.images.test)
+
+    def row(self, sent: Submission, gate: str = "margin") -> Row:
+        return attackers.attack_row(self.clean, sent, gate, self.images.test.labels)
+
+    def kept(self, name: str, compute: Callable[[], Row]) -> Row:
+        return self.journal.rows(name, lambda: [compute()])[0]
