@@ -16,7 +16,7 @@ from experiments.reports import energy_page, pages
 from experiments.reports.energy_page import Part
 from experiments.stages import designs, workloads
 from experiments.stages.pricing import LARGEST_IMAGE, Accelerator, HardwareConfig
-from experiments.storage.inputs import exit_shares, read_quality
+from experiments.storage.inputs import Measured, exit_shares, read_quality
 from experiments.storage.results import Result, Row, columns_to_csv, row, to_csv
 
 _MOST_DESIGNS_LISTED = 100_000
@@ -84,17 +84,13 @@ def _one_design(config: Config, accelerator: Accelerator) -> tuple[Result, list[
         for n, layer in enumerate(accelerator.layers)
     ]
     parts = [energy_page.breakdown(str(config.model or config.detector), layers, figures)]
-    natural = (config.natural_exits, config.natural_pass_rate)
-    adversarial = (config.adversarial_exits, config.adversarial_pass_rate)
-    if any(flag is not None for flag in natural + adversarial):
-        flows = (
-            _flow("natural", *natural, len(layers)),
-            _flow("adversarial", *adversarial, len(layers)),
-        )
-        traffic = (*flows, config.adversarial_share)
+    source, flows = _flows(config, accelerator)
+    if flows:
+        traffic = (flows[0], flows[1], config.adversarial_share)
         systems = {name: accelerator.system(*traffic, name) for name in hwmodel.PLACEMENTS}
         figures |= accelerator.system_row(*traffic) | accelerator.limits_row(*traffic)
         figures |= _placements_row(config, accelerator, systems)
+        figures["rates_from"] = source
         parts += [energy_page.placements(systems, figures), energy_page.limits(figures)]
     return Result([figures], [], {"layers.csv": to_csv(layers)}), parts
 
@@ -115,10 +111,17 @@ def _many_designs(config: Config, base: Accelerator) -> tuple[Result, list[Part]
     axes = designs.parse_grid(str(config.grid), base)
     if config.model is not None and (config.quality or axes.keys() & {"detector", "image_size"}):
         raise ValueError("a grid for a --model has no detector, image_size or --quality")
-    measured = {} if config.quality is None else read_quality(Path(config.quality))
-    grid = designs.explore(axes, base, _mixed_exits(config, len(base.layers)), measured)
-    fronts = ["latency", "quality"] if measured else ["latency"]
-    best = np.flatnonzero(np.any([grid[f"on_{kind}_front"] for kind in fronts], axis=0))
+    measured = _stored_quality(config, axes.get("detector", [str(config.detector)]))
+    given = {} if config.quality is None else read_quality(Path(config.quality))
+    exits = _mixed_exits(config, len(base.layers))
+    grid = designs.explore(axes, config, base, exits, measured | given)
+    if given and not given.keys() & zip(grid["detector"], grid["bits"].tolist(), strict=True):
+        raise ValueError(f"{config.quality} has no line for any detector and width of the grid")
+    fronts = designs.fronts(grid)
+    grid |= {f"on_{kind}_front": marks for kind, marks in fronts.items()}
+    if "quality" not in fronts:
+        del grid["roc_auc"]
+    best = np.flatnonzero(np.any(list(fronts.values()), axis=0))
     rows = [
         row(base.design, {key: values[n] for key, values in grid.items()})
         for n in best[np.argsort(grid["energy_pj"][best], kind="stable")]
@@ -131,6 +134,32 @@ def _many_designs(config: Config, base: Accelerator) -> tuple[Result, list[Part]
     return Result(rows, [], files), [
         energy_page.front(kind, grid, rows, list(axes)) for kind in fronts
     ]
+
+
+def _stored_quality(config: Config, names: list[str]) -> dict[tuple[str, int], Measured]:
+    """What the trained ones among these detectors were measured to do, each at its own width."""
+    measured = {}
+    for name in names:
+        own = Accelerator(dataclasses.replace(config, detector=name, bits=None), image_size=1)
+        if tested := own.tested:
+            traffic = hwmodel.mixed(tested.natural, tested.adversarial, config.adversarial_share)
+            exits = tuple(np.asarray(traffic.exit_fractions))
+            measured[name, own.bits] = Measured(tested.roc_auc, exits)
+    return measured
+
+
+def _flows(config: Config, accelerator: Accelerator) -> tuple[str, list[hwmodel.Flow]]:
+    """Where the rates come from, and those for natural and adversarial images if there are any."""
+    flags = {
+        "natural": (config.natural_exits, config.natural_pass_rate),
+        "adversarial": (config.adversarial_exits, config.adversarial_pass_rate),
+    }
+    if any(given != (None, None) for given in flags.values()):
+        depth = len(accelerator.layers)
+        return "the flags", [_flow(kind, *given, depth) for kind, given in flags.items()]
+    if tested := accelerator.tested:
+        return f"the detector's test under {tested.attack}", [tested.natural, tested.adversarial]
+    return "", []
 
 
 def _mixed_exits(config: Config, depth: int) -> np.ndarray | None:

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from hwmodel.dataflows import DATAFLOWS, Dataflow, Mapping, loops, pieces, quotient
+from hwmodel.dataflows import DATAFLOWS, Dataflow, Mapping, Tile, loops, pieces, quotient
 from hwmodel.platforms import Platform, check_bits, check_platform
-from hwmodel.traffic import step_of, traffic
+from hwmodel.traffic import Transfers, step_of, traffic
 from hwmodel.workload import Convolution, Size, stacked
 
 MEMORIES = ("scratchpad", "cache", "dram")
@@ -89,18 +89,8 @@ def _count(
 ) -> Counts:
     mapping, sum_size = mapping_for(layer, bits, platform, dataflow), _sum_size(platform, bits)
     caches, elements, busy_cycles = traffic(layer, mapping)
-    outputs = jnp.asarray(layer.height * layer.width * layer.filters)
-    waiting = 2 * caches.sums_back * sum_size
-    sent = caches.weights + caches.inputs + waiting + outputs
-    received = (
-        elements.weights + elements.inputs + (elements.sums_out + elements.sums_back) * sum_size
-    )
-    hops = (
-        elements.weights
-        - caches.weights
-        + (elements.inputs - caches.inputs)
-        + (elements.sums_out - caches.sums_out) * sum_size
-    )
+    sent = caches.weights + caches.inputs + 2 * caches.sums_back * sum_size + layer.outputs
+    hops = elements.size(sum_size) - caches.size(sum_size)
 
     # A MAC reads a weight, an input and a sum, and writes the sum. Past a scratchpad is a cache.
     each, scratchpad_room = mapping.each, _room(platform.scratchpad_bytes, bits)
@@ -109,35 +99,49 @@ def _count(
     operands = (2 + 2 * sum_size) * layer.macs
     overflow = _spilled(operands, held, scratchpad_room)
 
-    # A layer's input has half of the activation cache, and its output the other half.
-    half, weight_room = (
-        _room(platform.activation_cache_bytes / 2, bits),
-        _room(platform.weight_cache_bytes, bits),
-    )
-    inputs = layer.input_pixels * layer.channels
-    input_room = jnp.where(place.is_first, _room(platform.input_cache_bytes, bits), half)
-    step, whole = step_of(mapping), loops(layer)
-    open_filters = jnp.minimum(step.groups, whole.groups) * jnp.minimum(step.filters, whole.filters)
-    dram = (
-        place.is_first * jnp.minimum(inputs, input_room)
-        + _spilled(caches.inputs, inputs, input_room)
-        + _spilled(caches.weights, layer.weights, weight_room - place.earlier_weights)
-        + _spilled(waiting, layer.height * layer.width, quotient(half, open_filters * sum_size))
-        + ~place.is_last * jnp.maximum(outputs - half, 0)  # The last layer's only feed its score.
-    )
-
-    # The table has an entry for each value. It lies in the nearest memory that holds it whole.
-    lookups, entries = layer.lookups * outputs, jnp.round(2**bits)
+    # A table has an entry for each value, and lies in the nearest memory that holds it whole.
+    lookups, entries = layer.lookups * layer.outputs, jnp.round(2**bits)
     far_lookups = lookups * (entries > scratchpad_room)
-    dram += far_lookups * (entries > weight_room)
-    cache = sent + overflow + dram + far_lookups * (entries <= weight_room)
+    farthest_lookups = far_lookups * (entries > _room(platform.weight_cache_bytes, bits))
+
+    dram = _dram(layer, place, mapping, caches, bits, platform) + farthest_lookups
+    cache = sent + overflow + dram + (far_lookups - farthest_lookups)  # DRAM is reached through it.
+    scratchpad = operands - overflow + elements.size(sum_size) + (lookups - far_lookups)
     transfer_cycles = jnp.maximum(
         pieces(cache * bits, platform.cache_bits_per_cycle),
         pieces(dram * bits, platform.dram_bits_per_cycle),
     )
-    scratchpad = operands - overflow + received + (lookups - far_lookups)
     cycles = jnp.maximum(busy_cycles + layer.head_macs, transfer_cycles)
-    return Counts(layer.macs, outputs, scratchpad, cache, dram, hops, cycles)
+    return Counts(layer.macs, layer.outputs, scratchpad, cache, dram, hops, cycles)
+
+
+def _dram(
+    layer: Convolution,
+    place: _Place,
+    mapping: Mapping,
+    caches: Transfers,
+    bits: Array,
+    platform: Platform,
+) -> Array:
+    """The image, and each transfer of whatever its cache has no room for.
+
+    Weights that fit came before the first image. A layer's input has half of the activation cache.
+    The other half has its output and, until they are finished, the sums of a step's filters.
+    """
+    half = _room(platform.activation_cache_bytes / 2, bits)
+    inputs = layer.input_pixels * layer.channels
+    input_room = jnp.where(place.is_first, _room(platform.input_cache_bytes, bits), half)
+    weight_room = _room(platform.weight_cache_bytes, bits) - place.earlier_weights
+    step = Tile(*map(jnp.minimum, step_of(mapping), loops(layer)))
+    sum_size = _sum_size(platform, bits)
+    pixels_of_sums = quotient(half, step.groups * step.filters * sum_size)
+    return (
+        place.is_first * jnp.minimum(inputs, input_room)
+        + _spilled(caches.inputs, inputs, input_room)
+        + _spilled(caches.weights, layer.weights, weight_room)
+        + _spilled(2 * caches.sums_back * sum_size, layer.height * layer.width, pixels_of_sums)
+        + ~place.is_last * jnp.maximum(layer.outputs - half, 0)  # The last only feed a score.
+    )
 
 
 def _room(size_bytes: ArrayLike, bits: ArrayLike) -> Array:

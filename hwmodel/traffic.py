@@ -18,6 +18,10 @@ class Transfers(NamedTuple):
     sums_out: Array  # Finished or not.
     sums_back: Array
 
+    def size(self, sum_size: Array) -> Array:
+        """In operands."""
+        return self.weights + self.inputs + (self.sums_out + self.sums_back) * sum_size
+
 
 class Traffic(NamedTuple):
     caches: Transfers  # A value is sent once to all that need it, and sums are added on their way.
@@ -30,8 +34,7 @@ def traffic(layer: Convolution, mapping: Mapping) -> Traffic:
     whole, step = loops(layer), step_of(mapping)
     steps, parts = Tile(*map(pieces, whole, step)), Tile(*map(pieces, whole, mapping.each))
     active = Tile(*map(jnp.minimum, mapping.spread, parts))
-    outputs = layer.height * layer.width * layer.filters
-    sums_back = outputs * jnp.where(mapping.outputs_stay, 0, steps.channels - 1)
+    sums_back = layer.outputs * jnp.where(mapping.outputs_stay, 0, steps.channels - 1)
     # With one step of channels, there are no other weights to make room for.
     weights_move = mapping.outputs_stay & (steps.channels > 1)
     # Nor other inputs, if one window is all that an element ever sees of a group.
@@ -46,7 +49,7 @@ def traffic(layer: Convolution, mapping: Mapping) -> Traffic:
         passes = jnp.where(inputs_stay, at_once.filters, count.filters)
         inputs = rows * columns * layer.channels * passes
         return Transfers(
-            layer.weights * loads, inputs, outputs * summands * count.kernel_rows, sums_back
+            layer.weights * loads, inputs, layer.outputs * summands * count.kernel_rows, sums_back
         )
 
     # Only the last step along a loop can be short.

@@ -42,6 +42,10 @@ class Convolution(NamedTuple):
         return math.prod((1.0, *taps, self.channels, self.filters)) / self.groups
 
     @property
+    def outputs(self) -> Size:
+        return 1.0 * self.height * self.width * self.filters
+
+    @property
     def macs(self) -> Size:
         return self.weights * self.height * self.width + self.head_macs
 

@@ -61,11 +61,14 @@ def race(bench: Config) -> Result:
         Column("Times ZigZag", "times_zigzag", ",.0f"),
         Column("First call, s", "first_s", ".2f"),
     )
-    counts = [Column("Dataflow", "dataflow"), Column("Caches", "caches")] + [
-        Column(key.removesuffix("_gap").replace("_", " ").capitalize(), key, "+.1%")
-        for key in gaps[0]
-        if key.endswith("_gap")
-    ]
+    levels = dict(zip(hwmodel.MEMORIES, ("Scratchpads", "Caches", "DRAM"), strict=True))
+    counts = (
+        Column("Dataflow", "dataflow"),
+        Column("Caches hold", "caches_hold"),
+        *(Column(title, f"{name}_gap", "+.1%") for name, title in levels.items()),
+        Column("Cycles", "cycles_gap", "+.1%"),
+        *(Column(f"{title}, as priced", f"priced_{n}_gap", "+.1%") for n, title in levels.items()),
+    )
     lead = f"Our counts against ZigZag's: the largest gap over {len(LAYERS)} layers"
     return Result(rates + gaps, [table(rates, *speed), lead, table(gaps, *counts)])
 
@@ -94,8 +97,8 @@ def _rates(designs: _Designs, dataflow: str, repeats: int) -> list[Row]:
             raise ValueError(f"the racers disagree: {energy_pj[index]:.0f} pJ, ZigZag {theirs:.0f}")
 
     def rate(racer: str, count: int, timing: Timing) -> Row:
-        # The slower of the two clocks, so that neither threads nor a GPU flatter the ratio.
-        busy_s = max(timing.wall_s, timing.cpu_s)
+        # We get the slower clock, so that neither threads nor a GPU flatter the ratio.
+        busy_s = timing.cpu_s if timing is peer else max(timing.wall_s, timing.cpu_s)
         return row(
             {"dataflow": dataflow, "racer": racer, "first_s": timing.first_s},
             designs_per_s=count / timing.wall_s,
@@ -158,6 +161,6 @@ def count_gaps(dataflow: str, spilled: bool, layers: Sequence[hwmodel.Convolutio
             for name, theirs in found.items():
                 gaps.setdefault(f"{kind}{name}_gap", []).append(float(ours[name][0]) / theirs - 1)
     return row(
-        {"dataflow": dataflow, "caches": "hold nothing" if spilled else "hold all"},
+        {"dataflow": dataflow, "caches_hold": "nothing" if spilled else "everything"},
         {key: max(values, key=abs) for key, values in gaps.items()},
     )

@@ -12,10 +12,10 @@ from experiments.reports.tables import Column, Table, listing, table
 from experiments.storage.results import Row
 
 SYSTEM_PARTS = (
-    Column("Sending natural", "natural_transmission_pj", ",.1f"),
-    Column("Sending adversarial", "adversarial_transmission_pj", ",.1f"),
-    Column("Detecting", "detection_pj", ",.2f"),
-    Column("Detecting in the cloud", "cloud_detection_pj", ",.2f"),
+    Column("Natural sent", "natural_transmission_pj", ",.1f"),
+    Column("Adversarial sent", "adversarial_transmission_pj", ",.1f"),
+    Column("Edge detector", "detection_pj", ",.2f"),
+    Column("Cloud detector", "cloud_detection_pj", ",.2f"),
 )
 _PLACEMENTS = {"none": "No detector", "cloud": "In the cloud", "edge": "On the edge"}
 _LEVELS = {
@@ -68,9 +68,9 @@ def placements(systems: Mapping[str, hwmodel.SystemEnergy], figures: Row) -> Par
     return Part(
         "Where the detector runs",
         f"Microjoules for the average image, when {figures['adversarial_share']:.0%} are "
-        f"adversarial. The battery holds {figures['battery_wh']:g} Wh, and frames come at "
-        f"{figures['frames_per_s']:g} a second:",
-        table(rows, Column("Detector", "placement"), *SYSTEM_PARTS, total, hours),
+        f"adversarial, with rates from {figures['rates_from']}. The battery holds "
+        f"{figures['battery_wh']:g} Wh, and frames come at {figures['frames_per_s']:g} a second:",
+        table(rows, Column("Placement", "placement"), *SYSTEM_PARTS, total, hours),
         functools.partial(energy_plots.stacked, rows, "placement", SYSTEM_PARTS, "Microjoules"),
     )
 

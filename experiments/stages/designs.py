@@ -1,5 +1,6 @@
 """A grid of designs: read from a flag, priced at once, and reduced to its Pareto fronts."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ import numpy as np
 import hwmodel
 from experiments.checks import check_range
 from experiments.stages import workloads
-from experiments.stages.pricing import LARGEST_IMAGE, Accelerator, dataflow_named, shape_and_bits
+from experiments.stages.pricing import LARGEST_IMAGE, Accelerator, HardwareConfig, dataflow_named
 from experiments.storage.inputs import Measured
 
 MOST_DESIGNS = 5_000_000
@@ -41,45 +42,42 @@ def parse_grid(text: str, base: Accelerator) -> Axes:
 
 def explore(
     axes: Axes,
+    config: HardwareConfig,
     base: Accelerator,
     exit_fractions: np.ndarray | None,
     measured: Mapping[tuple[str, int], Measured],
 ) -> Designs:
     """Every design with its energy and latency. What `axes` leaves out is as in `base`."""
     numeric = {name: values for name, values in axes.items() if name not in _NAMED}
-    mesh = dict(
-        zip(numeric, np.meshgrid(*numeric.values(), indexing="ij", sparse=True), strict=True)
-    )
-    platform = base.platform._replace(
-        **{n: v for n, v in mesh.items() if n in base.platform._fields}
-    )
+    mesh = dict(zip(numeric, np.ix_(*numeric.values()), strict=True))
+    sizes = {name: values for name, values in mesh.items() if name in base.platform._fields}
     blocks = []
     for name, dataflow in itertools.product(*(axes.get(n, [base.design[n]]) for n in _NAMED)):
-        layers = base.layers
+        layers, bits = base.layers, base.bits
         if "detector" in axes or "image_size" in axes:
+            other = Accelerator(dataclasses.replace(config, detector=name), base.image_size)
             image_size = mesh.get("image_size", base.image_size)
-            layers = workloads.of_detector(shape_and_bits(name)[0], image_size)
-        bits = mesh.get("bits", base.bits)
-        exits, roc_auc = _measurements(
-            name, np.asarray(bits), len(layers), exit_fractions, measured
-        )
+            layers, bits = workloads.of_detector(other.architecture, image_size), other.bits
+        widths = np.asarray(mesh.get("bits", bits))
+        exits, roc_auc = _measurements(name, widths, len(layers), exit_fractions, measured)
         with jax.enable_x64():
-            cost = hwmodel.cost(layers, bits, platform, dataflow)
+            cost = hwmodel.cost(layers, widths, base.platform._replace(**sizes), dataflow)
             energy_pj, latency_ms = (hwmodel.with_early_exit(by_layer, exits) for by_layer in cost)
         block: Axes = {"detector": np.array(name, object), "dataflow": np.array(dataflow, object)}
-        block |= {"bits": bits, **mesh, "energy_pj": energy_pj, "latency_ms": latency_ms}
-        block |= {"roc_auc": roc_auc} if measured else {}
+        block |= {"bits": widths, **mesh, "energy_pj": energy_pj, "latency_ms": latency_ms}
+        block["roc_auc"] = roc_auc
         blocks.append(dict(zip(block, np.broadcast_arrays(*block.values()), strict=True)))
-    designs = {key: np.concatenate([block[key].ravel() for block in blocks]) for key in blocks[0]}
-    if measured and np.isnan(designs["roc_auc"]).all():
-        raise ValueError("--quality has no line for any detector and bit width of the grid")
+    return {key: np.concatenate([block[key].ravel() for block in blocks]) for key in blocks[0]}
+
+
+def fronts(designs: Designs) -> dict[str, np.ndarray]:
+    """Marks the Pareto front of energy against latency and, if any design has one, quality."""
+    others = {"latency": designs["latency_ms"], "quality": -designs["roc_auc"]}
     with jax.enable_x64():
-        fronts = {"latency": designs["latency_ms"]} | (
-            {"quality": -designs["roc_auc"]} if measured else {}
-        )
-        return designs | {
-            f"on_{name}_front": np.asarray(hwmodel.pareto_front(designs["energy_pj"], other))
-            for name, other in fronts.items()
+        return {
+            kind: np.asarray(hwmodel.pareto_front(designs["energy_pj"], other))
+            for kind, other in others.items()
+            if not np.isnan(other).all()
         }
 
 

@@ -3,19 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 import hwmodel
-import qes
+from experiments import detectors
 from experiments.checks import check_choice, check_range
 from experiments.stages import workloads
 from experiments.storage.inputs import read_platform
 from experiments.storage.results import Row, row
 
 LARGEST_IMAGE = 16384
-_USUAL_BITS = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,16 +23,20 @@ class HardwareConfig:
     detector: str = "d1"
     """d1, d2, d3, lite, channels such as 3,8,16, a shipped detector or a trained one's path."""
     bits: int | None = None
-    """Width of its weights and activations: 4, 6, 8, 12 or 16. By default its own, or 16."""
+    """Width of its weights and activations: 4, 6, 8, 12 or 16. By default the detector's own."""
     dataflow: str = "row_stationary"
     """row_stationary, output_stationary or weight_stationary."""
     platform: str = "robustedge"
     """robustedge (the paper's 45 nm accelerator), raspberry_pi_4, or a TOML file of your own."""
 
 
-def shape_and_bits(detector: str) -> tuple[qes.Architecture, int]:
-    check_choice("--detector", detector, qes.ARCHITECTURES)
-    return qes.ARCHITECTURES[detector], _USUAL_BITS
+class Tested(NamedTuple):
+    """What `train_detector` measured on natural images, and under its largest oblivious PGD."""
+
+    attack: str
+    natural: hwmodel.Flow
+    adversarial: hwmodel.Flow
+    roc_auc: float
 
 
 def dataflow_named(flag: str, text: str) -> str:
@@ -49,10 +53,16 @@ class Accelerator:
         image_size: int,
         layers: Sequence[hwmodel.Convolution] | None = None,
     ) -> None:
-        self.architecture, own_bits = shape_and_bits(str(config.detector))
+        self.architecture = detectors.architecture(config.detector)
+        trained = (
+            None if detectors.untrained_shape(config.detector) else detectors.load(config.detector)
+        )
+        own_bits = trained.detector.bits if trained else 8 if self.architecture.head else 16
         self.bits = own_bits if config.bits is None else config.bits
         check_choice("--bits", self.bits, hwmodel.BIT_WIDTHS)
         check_range("--image_size", image_size, 1, LARGEST_IMAGE)
+        # What was measured at one width says nothing of another.
+        self.tested = _tested(trained.figures) if trained and self.bits == own_bits else None
         self.dataflow = dataflow_named("--dataflow", config.dataflow)
         self.platform = read_platform(str(config.platform))
         self.image_size, self._layers = image_size, layers
@@ -129,11 +139,9 @@ class Accelerator:
     ) -> Row:
         """For the average request, with early exit. A flow's pass rate is the share sent on."""
         system = self.system(natural, adversarial, adversarial_share)
-        exits = hwmodel.mixed(natural, adversarial, adversarial_share).exit_fractions
         return row(
             adversarial_share=adversarial_share,
             early_exit_energy_pj=system.detection_pj,
-            early_exit_latency_ms=hwmodel.with_early_exit(self.by_layer["latency_ms"], exits),
             natural_transmission_pj=system.natural_transmission_pj,
             adversarial_transmission_pj=system.adversarial_transmission_pj,
             system_energy_pj=system.total_pj,
@@ -143,12 +151,12 @@ class Accelerator:
         self, natural: hwmodel.Flow, adversarial: hwmodel.Flow, adversarial_share: float
     ) -> Row:
         """When the detector pays for itself, and how fast frames may come."""
-        traffic, layer_ms = (
-            hwmodel.mixed(natural, adversarial, adversarial_share),
-            self.by_layer["latency_ms"],
-        )
+        traffic = hwmodel.mixed(natural, adversarial, adversarial_share)
+        layer_ms = self.by_layer["latency_ms"]
         mean_ms = hwmodel.with_early_exit(layer_ms, traffic.exit_fractions)
         return row(
+            early_exit_latency_ms=mean_ms,
+            send_ms=self.radio.send_ms,
             break_even_share=hwmodel.break_even_share(
                 self.layer_pj, self.send_pj, natural, adversarial
             ),
@@ -158,3 +166,15 @@ class Accelerator:
                 self.radio, mean_ms, traffic.pass_rate
             ),
         )
+
+
+def _tested(figures: Sequence[Row]) -> Tested | None:
+    def flow(each: Row) -> hwmodel.Flow:
+        exits = [share for key, share in each.items() if key.startswith("exit_at_layer_")]
+        return hwmodel.Flow(np.array(exits), 1 - each["flagged"])
+
+    last = {each["attack"]: each for each in figures}  # Budgets rise.
+    if not last.keys() >= {"none", "pgd"}:
+        return None
+    attacked = last["pgd"]
+    return Tested(attacked["title"], flow(last["none"]), flow(attacked), attacked["roc_auc"])

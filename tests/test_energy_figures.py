@@ -1,0 +1,51 @@
+"""The arithmetic of RobustEdge's energy figures, on made-up rates."""
+
+import numpy as np
+import pytest
+
+import qes
+from experiments.papers import robustedge_energy
+from experiments.papers.robustedge_costs import Costs
+from experiments.papers.robustedge_lab import Flows
+from experiments.papers.section import run_each
+
+
+def flows(data, attack, shape, bits, percentiles):
+    """Nine natural images in ten pass, no adversarial one does, and all leave at layer 1."""
+    exits = np.eye(len(qes.ARCHITECTURES[shape].layers))[0]
+    return Flows(exits, 0.9, exits, 0.0, 1.0, 0.95)
+
+
+@pytest.fixture(scope="module")
+def sections():
+    made = run_each(robustedge_energy.EXPERIMENTS, Costs(flows))
+    return {section.rows[0]["experiment"]: section for section in made}
+
+
+def test_the_raspberry_pi_by_hand(sections):
+    totals = [row["total_j"] for row in sections["energy_on_the_raspberry_pi"].rows]
+    sent_j, watts = 10_000 * 12 * 0.160 * 0.0035, 12 * 0.120
+    detecting_j = [20_000 * watts * seconds for seconds in (0.0013, 0.0003)]
+    assert totals == pytest.approx([2 * sent_j, *(0.9 * sent_j + j for j in detecting_j)])
+
+
+def test_rivals_send_everything_and_pay_for_the_classifiers_layers(sections):
+    rows = {row["detector"]: row for row in sections["energy_of_rivals"].rows}
+    assert rows["metzen"]["adversarial_transmission_j"] == pytest.approx(68)
+    assert rows["d1"]["adversarial_transmission_j"] == 0
+    assert rows["detectx"]["macs"] == 32 * 32 * 27 * 64
+    assert rows["squeezing"]["macs"] == pytest.approx(4 * 398e6, rel=0.001)  # VGG19, four times.
+    assert rows["sterneck"]["macs"] < rows["metzen"]["macs"] < 398e6
+
+
+def test_each_claim_gets_the_verdict_of_its_own_figure(sections):
+    rows = {row["claim"]: row for row in sections["energy_claims"].rows}
+    saving = rows["Early exit's saving on the Raspberry Pi, %"]
+    assert (saving["figure"], saving["verdict"]) == (pytest.approx(100 / 1.3), "exceeded")
+    assert rows["Sending time on the accelerator, times detecting"]["verdict"] == "holds"
+    assert rows["System energy with cloud detection, times ours"]["verdict"] == "not reached"
+
+
+def test_every_figure_is_drawn(sections):
+    plots = [section.plots[-1]() for section in sections.values() if section.plots]
+    assert len(plots) == 5 and all(b"</svg>" in plot for plot in plots)
