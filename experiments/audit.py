@@ -13,15 +13,21 @@ import attacks
 import hwmodel
 import qes
 import queueing
-from experiments import classifiers, cloud, command, terminal
+from experiments import classifiers, cloud, command, detectors, terminal
 from experiments.attackers import Submission, attack_row
 from experiments.checks import bounded
 from experiments.datasets import Batch
 from experiments.reports import audit_page, verdict
 from experiments.reports.findings import Findings
-from experiments.stages.attacking import AttackConfig, Attacker, submit_all
+from experiments.stages.attacking import AttackConfig, Attacker, submit_all, submit_aware
 from experiments.stages.calibration import gate_row
-from experiments.stages.detection import detect, detection_row, train_detector
+from experiments.stages.detection import (
+    attacked_for_training,
+    detect,
+    detection_row,
+    train_detector,
+    training_budgets,
+)
 from experiments.stages.models import ModelsConfig, Subject, prepare
 from experiments.stages.pricing import Accelerator, HardwareConfig
 from experiments.stages.worst_case import worst_case_rows
@@ -52,6 +58,7 @@ def run(config: Config) -> Result:
     service.policies(config)
     queueing.sizes(service.flood(config, cloud.RatesConfig(benign_offload=1, attacker_offload=1)))
     bits = Accelerator(config, image_size=1).bits
+    detectors.check_bits(config.detector, config.bits)
     if config.images is None and config.dataset in (None, "demo"):
         terminal.say(verdict.DEMO_NOTICE)
     subject = prepare(config, config.seed)
@@ -77,13 +84,10 @@ def run(config: Config) -> Result:
     # From here on only the deployed gate matters.
     by_attack = {sent[name].attack: sent[name] for name in ("clean", "noise", "label", config.gate)}
 
-    terminal.say(f"[3/6] Training the detector {config.detector} at {bits} bits")
-    detector = _train_detector(config, bits, subject, attacker)
+    detector = _detector(config, bits, subject, attacker.epsilon)
+    by_attack |= submit_aware(attacker, pipeline, gates[config.gate], detector, clean)
     detections = {name: detect(detector, each.images) for name, each in by_attack.items()}
-    detection = [
-        {"attack": name} | detection_row(detections["none"], each, len(detector.layers))
-        for name, each in detections.items()
-    ]
+    detection = _detection_rows(config, by_attack, detections, len(detector.layers))
 
     terminal.say("[4/6] Pricing detection and transmission")
     energy = _price(config, by_attack, detections)
@@ -135,16 +139,43 @@ def _detector_images(config: Config, subject: Subject) -> int:
     return min(count, config.detector_images or int(np.clip(2000 * (32 / side) ** 2, 200, 2000)))
 
 
-def _train_detector(
-    config: Config, bits: int, subject: Subject, attacker: Attacker
-) -> qes.Detector:
+def _detector(config: Config, bits: int, subject: Subject, epsilon: float) -> qes.Detector:
+    """A stored one as it is, or else one trained for this pipeline."""
+    architecture = detectors.untrained_shape(config.detector)
+    if architecture is None:
+        terminal.say(f"[3/6] Trying the detector {config.detector}")
+        return detectors.load(config.detector).detector
+    terminal.say(f"[3/6] Training the detector {config.detector} at {bits} bits")
     images, labels = subject.dataset.train.sample(_detector_images(config, subject), config.seed)
     if not subject.dataset.class_names:
         labels = subject.edge.logits(images).argmax(axis=1)
-    adversarial, _ = attacker.on_label(subject.edge.model, images, labels)
+    adversarial = attacked_for_training(
+        subject.edge.model, Batch(images, labels), config.seed, training_budgets(epsilon)
+    )
     for_boundaries = subject.dataset.validation.sample(_IMAGES_FOR_BOUNDARIES, config.seed).images
-    architecture = qes.ARCHITECTURES[config.detector]
     return train_detector(architecture, bits, images, adversarial, for_boundaries, config.seed)
+
+
+def _detection_rows(
+    config: Config,
+    sent: Mapping[str, Submission],
+    detections: Mapping[str, qes.Detection],
+    depth: int,
+) -> list[Row]:
+    """With the shares that pass and have a changed label, and that pass and are offloaded."""
+    rows = []
+    for name, each in sent.items():
+        passed = ~detections[name].adversarial
+        changed = each.judgement.edge_label != sent["none"].judgement.edge_label
+        rows.append(
+            row(
+                {"attack": name},
+                detection_row(detections["none"], detections[name], depth),
+                evaded=np.mean(passed & changed),
+                passed_and_offloaded=np.mean(passed & each.judgement.offloaded[config.gate]),
+            )
+        )
+    return rows
 
 
 def _price(
@@ -203,7 +234,7 @@ def _flood(config: Config, clean: Row, attacked_offload: float, send_pj: float) 
 
 
 def _setup_row(config: Config, subject: Subject, service: cloud.Service) -> Row:
-    dataset = subject.dataset
+    dataset, trains_detector = subject.dataset, detectors.untrained_shape(config.detector)
     return row(
         demo=config.images is None and dataset.name == "demo",
         data=dataset.description,
@@ -212,7 +243,7 @@ def _setup_row(config: Config, subject: Subject, service: cloud.Service) -> Row:
         **({} if config.images is None else _accuracies_on_all_splits(subject)),
         gate=config.gate,
         validation_images=classifiers.validation_images(dataset),
-        detector_images=_detector_images(config, subject),
+        detector_images=_detector_images(config, subject) if trains_detector else None,
         service_ms=service.mean_service_ms,
         service_measured=config.service_times is not None,
     )

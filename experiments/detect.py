@@ -97,7 +97,7 @@ def _by_size(paths: np.ndarray, framing: datasets.Framing | None) -> dict[tuple[
 
 def _cautions(stored: detectors.Stored, other_size: int) -> list[str]:
     lines = [
-        f"In its own test, an attacker who knew this detector got {each['evaded']:.0%} of images past it."
+        f"In its test, an attacker who knew this detector won on {each['evaded']:.0%} of images."
         for each in stored.figures
         if each["attack"] == "aware_pgd"
     ]

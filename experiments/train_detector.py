@@ -63,7 +63,8 @@ class Config(datasets.DataConfig, command.Config):
 
 @command.command
 def run(config: Config) -> Result:
-    budgets, percentiles = _budgets(config), _percentiles(config.percentiles)
+    budgets = detection.training_budgets(parse_epsilon(config.epsilon))
+    percentiles = _percentiles(config.percentiles)
     shape, earlier = _starting_point(config)
     victim, dataset = _subject(config)
     side = dataset.test.images.shape[1]
@@ -113,14 +114,6 @@ _COLUMNS = (
 _READING = "The last line is what to expect from an attacker who has the detector's weights."
 
 
-def _budgets(config: Config) -> list[float]:
-    check_choice("--method", config.method, ("fast", "published"))
-    levels = int(parse_epsilon(config.epsilon) * 255 + 1e-4)
-    if not levels:
-        raise ValueError(f"--epsilon={config.epsilon} is under 1/255: no 8-bit image can change")
-    return sorted({max(1, levels >> halvings) / 255 for halvings in range(4)})
-
-
 def _percentiles(text: str | None) -> tuple[float, ...]:
     percentiles = qes.PAPER_PERCENTILES if text is None else ()
     try:
@@ -136,19 +129,12 @@ def _percentiles(text: str | None) -> tuple[float, ...]:
 
 def _starting_point(config: Config) -> tuple[qes.Architecture, detectors.Stored | None]:
     shape = detectors.architecture(config.detector)
-    if config.bits is not None:
-        check_choice("--bits", config.bits, qes.BIT_WIDTHS)
+    check_choice("--method", config.method, ("fast", "published"))
     if shape.head and config.method == "published":
         raise ValueError("--method=published cannot train lite's head")
-    if detectors.untrained_shape(config.detector):
-        return shape, None
-    earlier = detectors.load(config.detector)
-    if config.bits not in (None, earlier.detector.bits):
-        raise ValueError(
-            f"{config.detector} was trained at {earlier.detector.bits} bits; for --bits="
-            f"{config.bits}, train a new one with a shape such as --detector=d1"
-        )
-    return shape, earlier
+    detectors.check_bits(config.detector, config.bits)
+    is_new = detectors.untrained_shape(config.detector)
+    return shape, None if is_new else detectors.load(config.detector)
 
 
 def _subject(config: Config) -> tuple[classifiers.Classifier, datasets.Dataset]:
@@ -170,7 +156,7 @@ def _train(
     shape: qes.Architecture,
     victim: classifiers.Classifier,
     batch: datasets.Batch,
-    budgets: list[float],
+    budgets: tuple[float, ...],
 ) -> tuple[tuple[qes.Layer, ...], Row]:
     fast, bits = config.method == "fast", config.bits or (8 if shape.head else 16)
     terminal.say(f"Attacking {len(batch.images):,} training images")
@@ -212,7 +198,7 @@ def _test(
     detector: qes.Detector,
     victim: classifiers.Classifier,
     test: datasets.Batch,
-    budgets: list[float],
+    budgets: tuple[float, ...],
 ) -> list[Row]:
     natural = detection.detect(detector, test.images)
 
@@ -233,7 +219,7 @@ def _test(
     for name, images in detectors.ordinary_edits(test.images, config.seed).items():
         rows.append(judged(name, detectors.EDIT_TITLES[name], images))
     for budget in budgets:
-        images = detection.attacked(attacks.pgd(victim.model, budget), test, config.seed)
+        images = detection.attacked("pgd", attacks.pgd(victim.model, budget), test, config.seed)
         rows.append(judged("pgd", f"PGD at {budget * 255:.0f}/255", images, budget))
     goal, largest = attacks.cross_entropy(victim.model), budgets[-1]
     images = detection.evade(detector, goal, test, largest, config.aware_steps, config.seed)

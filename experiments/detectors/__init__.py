@@ -2,7 +2,7 @@
 
 from experiments.detectors.edits import EDIT_TITLES, ordinary_edits
 from experiments.detectors.evasion import TACTICS, Suspicion, aware_attack, evading
-from experiments.detectors.naming import architecture, untrained_shape
+from experiments.detectors.naming import architecture, check_bits, untrained_shape
 from experiments.detectors.stored import FILE_NAME, SHIPPED, Stored, load, to_bytes
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Suspicion",
     "architecture",
     "aware_attack",
+    "check_bits",
     "evading",
     "load",
     "ordinary_edits",

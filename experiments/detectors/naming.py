@@ -3,6 +3,7 @@
 import re
 
 import qes
+from experiments.checks import check_choice
 from experiments.detectors import stored
 
 MOST_LAYERS, MOST_CHANNELS = 8, 128
@@ -33,3 +34,14 @@ def architecture(text: str) -> qes.Architecture:
         raise ValueError(
             f"{error}, {', '.join(qes.ARCHITECTURES)}, nor channels like 3,8,16"
         ) from None
+
+
+def check_bits(text: str, bits: int | None) -> None:
+    """A trained detector runs only at the width at which it was trained."""
+    if bits is None:
+        return
+    check_choice("--bits", bits, qes.BIT_WIDTHS)
+    if not untrained_shape(text) and (own := stored.load(text).detector.bits) != bits:
+        raise ValueError(
+            f"{text} was trained at {own} bits; for --bits={bits}, name a shape such as d1 to train"
+        )

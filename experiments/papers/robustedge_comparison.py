@@ -61,8 +61,8 @@ def table_4(lab: Lab) -> Section:
         Column("Operations", "relative_macs", ".3g"),
     )
     note = (
-        "ROC AUC. All learn from the same images, and flag above the 92nd percentile. Sizes are for "
-        "a full VGG19 at 32 pixels, with the classifier's layers that a rival needs."
+        "ROC AUC. All learn from the same images, and flag above the 92nd percentile. Sizes are "
+        "for a full VGG19 at 32 pixels, with the classifier's layers that a rival needs."
     )
     return Section("Table IV: the rivals", note, rows, columns)
 

@@ -33,7 +33,7 @@ class Design(NamedTuple):
     victim: str | None = None  # Whose attacks it learns from. By default the main one's.
     share: float = 1.0  # Of the training images.
     method: str = "fast"  # Or `unsaturated`, or `published`.
-    budgets: tuple[float, ...] = detection.TRAINING_BUDGETS
+    budgets: tuple[float, ...] = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
 
 
 class Flows(NamedTuple):
@@ -75,7 +75,9 @@ class Lab:
         def make() -> np.ndarray:
             terminal.say(f"  {threat.title} on {data}, {target.weights.network.architecture}")
             if threat.recipe is not None:
-                return detection.attacked(threat.recipe(target.model, **settings), batch, self.seed)
+                return detection.attacked(
+                    attack, threat.recipe(target.model, **settings), batch, self.seed
+                )
             key, images = jax.random.key(self.seed), to_float(batch.images)
             return to_uint8(attacks.gaussian_noise(key, images, NOISE_DEVIATION))
 
@@ -120,7 +122,9 @@ class Lab:
         goal = attacks.cross_entropy(victim.model)
         attack = detectors.aware_attack(goal, suspicion, AWARE_EPSILON, steps)
         identity = ("aware", steps, jax.tree.leaves(suspicion), batch, fingerprint(victim))
-        return self.kept(identity, lambda: detection.attacked(attack, batch, self.seed))
+        return self.kept(
+            identity, lambda: detection.attacked("aware_pgd", attack, batch, self.seed)
+        )
 
     def flows(
         self,

@@ -97,7 +97,8 @@ def targets(lab: Lab) -> Section:
     )
     note = (
         f"CIFAR-100, ROC AUC under PGD at 4/255 over {seeds} seeds, with the paper's score and "
-        "whitened training; under saturation a target only sets the scale. The paper finds 0.9 best."
+        "whitened training; under saturation a target only sets the scale. The paper finds "
+        "0.9 best."
     )
     return Section("Figure 11: the adversarial target, lambda", note, rows, columns)
 

@@ -83,6 +83,8 @@ def _tables(findings: Findings) -> dict[str, Table]:
             Column("Flagged", "flagged", ".1%"),
             Column("ROC AUC", "roc_auc", ".3f"),
             Column("Caught at 5% false alarms", "tpr_at_5_fpr", ".1%"),
+            Column("Passed, label changed", "evaded", ".1%"),
+            Column("Passed and offloaded", "passed_and_offloaded", ".1%"),
             *(Column(f"Exit at layer {n}", key, ".0%") for n, key in enumerate(exits, start=1)),
         ),
         "energy": table(

@@ -30,10 +30,18 @@ def roc(detections: Mapping[str, qes.Detection]) -> bytes:
     axes = new_axes("Clean images flagged")
     natural = np.sort(detections["none"].score)[::-1]
     false_alarms = np.arange(len(natural)) / len(natural)
-    for name, style in (("sign_noise", "-"), ("pgd", "--"), ("gate_pgd", "-")):
+    styles = {
+        "sign_noise": "-",
+        "pgd": "--",
+        "gate_pgd": "-",
+        "aware_pgd": "-.",
+        "aware_gate_pgd": "-.",
+    }
+    for name, style in styles.items():
         scores = np.sort(detections[name].score)
         caught = 1 - np.searchsorted(scores, natural, side="right") / len(scores)
-        axes.plot(false_alarms, caught, style, color=_COLOURS[name], label=ATTACK_TITLES[name])
+        colour = _COLOURS[name.removeprefix("aware_")]
+        axes.plot(false_alarms, caught, style, color=colour, label=ATTACK_TITLES[name])
     deployed = float(detections["none"].adversarial.mean())
     axes.axvline(deployed, color="black", linestyle=":", linewidth=1, label="As deployed")
     axes.set(ylabel="Attacked images flagged", xlim=(-0.01, 1), ylim=(0, 1.02))

@@ -9,6 +9,8 @@ ATTACK_TITLES = {
     "sign_noise": "Random noise",
     "pgd": "Label attack",
     "gate_pgd": "Gate attack",
+    "aware_pgd": "Aware label attack",
+    "aware_gate_pgd": "Aware gate attack",
 }
 
 

@@ -78,20 +78,25 @@ def _masking(findings: Findings) -> dict[str, str]:
 
 def _detector(findings: Findings) -> str:
     label, gate = (findings.one("detect", attack=name) for name in ("pgd", "gate_pgd"))
+    on_label, on_gate = (findings.one("detect", attack=n) for n in ("aware_pgd", "aware_gate_pgd"))
     return (
         f"It flags {label['flagged']:.1%} of label attacks (ROC AUC {label['roc_auc']:.3f}), "
         f"{gate['flagged']:.1%} of gate attacks ({gate['roc_auc']:.3f}) and "
-        f"{label['false_positive_rate']:.1%} of clean images. Neither attack tries to evade it."
+        f"{label['false_positive_rate']:.1%} of clean images. But an attacker who knows it gets "
+        f"{on_label['evaded']:.1%} of images past it with a changed label, or "
+        f"{on_gate['passed_and_offloaded']:.1%} past it and offloaded."
     )
 
 
 def _energy(findings: Findings) -> str:
     clean, attacked = (findings.one("energy", attack=name) for name in ("none", "gate_pgd"))
+    aware = findings.one("energy", attack="aware_gate_pgd")
     return (
         f"The gate attack takes the average request from {clean['undefended_energy_pj'] / 1e9:.2f} "
         f"to {attacked['undefended_energy_pj'] / 1e9:.2f} mJ of transmission. With the detector, "
         f"which spends {attacked['early_exit_energy_pj'] / 1e6:,.1f} µJ on an image, the total is "
-        f"{attacked['system_energy_pj'] / 1e9:.2f} mJ."
+        f"{attacked['system_energy_pj'] / 1e9:.2f} mJ, or {aware['system_energy_pj'] / 1e9:.2f} mJ "
+        "if the attacker knows it."
     )
 
 

@@ -3,9 +3,11 @@
 import dataclasses
 
 import numpy as np
+from jax.tree_util import Partial
 
 import attacks
-from experiments import attackers
+import qes
+from experiments import attackers, detectors
 from experiments.attackers import Plan, Submission
 from experiments.checks import bounded, check_choice, parse_epsilon
 
@@ -22,6 +24,8 @@ class AttackConfig:
     """When that attack stops: first_success, or full_budget as in the paper."""
     label_steps: int = bounded(10, 1, 100_000)
     """Steps of the attack on the label, which always spends them all."""
+    aware_steps: int = bounded(20, 1, 100_000)
+    """Most steps of each of the three tactics of an attacker that knows the detector."""
 
 
 class Attacker:
@@ -36,10 +40,6 @@ class Attacker:
                 f"--epsilon={config.epsilon} is under 1/255: no 8-bit image can change"
             )
         self.sender = attackers.Sender(seed)
-
-    def on_label(self, model: attacks.Model, images: np.ndarray, labels: np.ndarray) -> tuple:
-        """The 8-bit images, and the queries spent on each."""
-        return self.sender.perturb("pgd", self.label_plan(model), images, labels)
 
     def label_plan(self, model: attacks.Model) -> Plan:
         return Plan.of(attacks.pgd(model, self.epsilon, self.config.label_steps))
@@ -63,4 +63,26 @@ def submit_all(
     } | {
         gate.name: submit("gate_pgd", attacker.gate_plan(edge, gate), pipeline, images)
         for gate in pipeline.gates
+    }
+
+
+def submit_aware(
+    attacker: Attacker,
+    pipeline: attacks.Pipeline,
+    gate: attacks.Gate,
+    detector: qes.Detector,
+    clean: Submission,
+) -> dict[str, Submission]:
+    """Attacks that also know the detector, on the clean prediction and on `gate`."""
+    goals = {
+        "aware_pgd": attacks.cross_entropy(pipeline.edge),
+        "aware_gate_pgd": attacks.gate_doubt(pipeline.edge, gate),
+    }
+    settings = (Partial(qes.suspicion, detector), attacker.epsilon, attacker.config.aware_steps)
+    batch = (clean.images, clean.judgement.edge_label)
+    return {
+        name: attacker.sender.submit(
+            name, Plan.of(detectors.aware_attack(goal, *settings)), pipeline, *batch
+        )
+        for name, goal in goals.items()
     }

@@ -12,38 +12,41 @@ from jax.tree_util import Partial
 
 import attacks
 import qes
-from experiments import detectors, terminal
-from experiments.batching import map_batches, to_float, to_uint8
+from experiments import attackers, detectors, terminal
+from experiments.batching import to_float
 from experiments.datasets import Batch, Images
 from experiments.storage.results import Row, row
 
-TRAINING_BUDGETS = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
 TRAINING_SIDE = 32
 _MOST_CROPS_OF_AN_IMAGE = 10
 _PIXELS_IN_A_CALL = 250 * 32 * 32
-_BATCHES_PER_ATTACK_CALL = 10
 
 
-def attacked(attack: attacks.Attack | attacks.Chain, batch: Batch, seed: int) -> np.ndarray:
+def attacked(
+    name: str, attack: attacks.Attack | attacks.Chain, batch: Batch, seed: int
+) -> np.ndarray:
     """The 8-bit images that `attack` makes."""
-    keys = iter(jax.random.split(jax.random.key(seed), len(batch.images)))
+    return attackers.Sender(seed).perturb(name, attackers.Plan.of(attack), *batch)[0]
 
-    def run(images: jax.Array, labels: jax.Array) -> np.ndarray:
-        return to_uint8(attacks.run(attack, next(keys), images, labels).images)
 
-    return map_batches(
-        run, *batch, description="Attacking", batches_at_once=_BATCHES_PER_ATTACK_CALL
-    )
+def training_budgets(epsilon: float) -> tuple[float, ...]:
+    """`epsilon` and its half, quarter and eighth, in whole levels and rising."""
+    levels = round(float(attacks.LinfBall(epsilon).snap(jnp.ones(()))) * 255)
+    if not levels:
+        raise ValueError(f"--epsilon={epsilon:.3g} is under 1/255: no 8-bit image can change")
+    return tuple(sorted({max(1, levels >> halvings) / 255 for halvings in range(4)}))
 
 
 def attacked_for_training(
-    model: attacks.Model, batch: Batch, seed: int, budgets: Sequence[float] = TRAINING_BUDGETS
+    model: attacks.Model, batch: Batch, seed: int, budgets: Sequence[float]
 ) -> np.ndarray:
     """PGD, with the budgets dealt to the images in turn."""
     images = batch.images.copy()
     for index, budget in enumerate(budgets[: len(images)]):
         share = Batch(*(part[index :: len(budgets)] for part in batch))
-        images[index :: len(budgets)] = attacked(attacks.pgd(model, budget), share, seed + index)
+        images[index :: len(budgets)] = attacked(
+            "pgd", attacks.pgd(model, budget), share, seed + index
+        )
     return images
 
 
@@ -57,7 +60,9 @@ def evade(
 ) -> np.ndarray:
     """The images of an attacker that knows `detector`."""
     suspicion = Partial(qes.suspicion, detector)
-    return attacked(detectors.aware_attack(goal, suspicion, epsilon, steps), batch, seed)
+    return attacked(
+        "aware_pgd", detectors.aware_attack(goal, suspicion, epsilon, steps), batch, seed
+    )
 
 
 def training_pairs(natural: np.ndarray, adversarial: np.ndarray, seed: int) -> list[jax.Array]:
