@@ -22,6 +22,9 @@ def test_cifar100_meets_its_targets_and_each_stage_feeds_the_next(data_dir):
         assert row["attacked_offload"] >= 0.995 and row["max_linf"] <= 8 / 255 + 1e-6
     assert found.one("attack", attack="sign_noise", gate="margin")["attacked_offload"] < 0.7
     assert found.one("detect", attack="pgd")["roc_auc"] >= 0.99
+    assert found.one("detect", attack="pgd")["evaded"] < 0.02
+    assert found.one("detect", attack="aware_pgd")["evaded"] > 0.8
+    assert found.one("detect", attack="aware_gate_pgd")["passed_and_offloaded"] > 0.8
 
     gate, flood = (
         found.one("attack", attack="gate_pgd", gate="margin"),
@@ -57,7 +60,11 @@ def test_a_labelled_folder_with_its_own_service_times(photo_folder, tmp_path, mo
         shutil.copytree(folder, tmp_path / "images" / f"<i>{folder.name}")
     (tmp_path / "t.csv").write_text("service_ms\n4\n6\n")
     config = audit.Config(
-        images=tmp_path / "images", service_times=tmp_path / "t.csv", gate="entropy", **QUICK
+        images=tmp_path / "images",
+        service_times=tmp_path / "t.csv",
+        gate="entropy",
+        detector="lite",
+        **QUICK,
     )
     result = audit.run(config)
     report = result.files["report.html"].decode()
@@ -70,7 +77,10 @@ def test_a_folder_without_labels_leaves_accuracy_out(photo_folder, tmp_path):
     for path in photo_folder.glob("*/*.png"):
         shutil.copy(path, tmp_path)
     models = {"edge_model": "cifar100-edge", "cloud_model": "cifar100-edge"}
-    rows = audit.run(audit.Config(images=tmp_path, **models, **QUICK)).rows
+    rows = audit.run(
+        audit.Config(images=tmp_path, detector="cifar100-lite", **models, **QUICK)
+    ).rows
+    assert Findings(rows).one("energy", attack="none")["macs"] == 97_204
     of_models = [row for row in rows if row["stage"] != "detect"]
     assert {value for row in of_models for key, value in row.items() if "accuracy" in key} == {None}
     assert Findings(rows).one("attack", attack="pgd", gate="margin")["changed_predictions"] > 0.9

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ import attacks
 import qes
 from experiments.batching import to_float
 from experiments.datasets.demo import load_demo
+from qes import boundaries, convolution, published, quantisation
 
 
 @pytest.fixture(scope="module")
@@ -118,3 +121,150 @@ def test_metrics_agree_with_scikit_learn(seed):
     assert quality.f1 == pytest.approx(metrics.f1_score(truth, scores > 0), abs=1e-6)
     balanced = metrics.balanced_accuracy_score(truth, scores > 0)
     assert quality.balanced_accuracy == pytest.approx(balanced, abs=1e-6)
+
+
+def test_sizes_follow_from_the_shapes():
+    d1, lite = (qes.ARCHITECTURES[name] for name in ("d1", "lite"))
+    assert (d1.parameters, sum(d1.macs(32))) == (6032, 6_119_424)
+    assert sum(lite.macs(32)) == 30 * 30 * 27 * 4 + 4 <= 6_119_424 / 25
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "filters", "padded"),
+    [
+        ((5, 7, 3), 3, 4, False),
+        ((6, 9, 3), 3, 8, True),
+        ((8, 7, 2), 5, 11, True),
+        ((3, 3, 1), 1, 40, True),
+    ],
+)
+def test_the_grouped_convolution_and_its_gradients_are_the_plain_ones(shape, size, filters, padded):
+    rng = np.random.default_rng(0)
+    image, kernel = (
+        rng.normal(size=s).astype("f") for s in (shape, (size, size, shape[2], filters))
+    )
+
+    def plain(x, k, padded):
+        layout, padding = ("NHWC", "HWIO", "NHWC"), "SAME" if padded else "VALID"
+        return jax.lax.conv_general_dilated(x[None], k, (1, 1), padding, None, None, layout)[0]
+
+    @jax.jit(static_argnums=0)
+    def with_gradients(convolve):
+        outputs, pull_back = jax.vjp(lambda x, k: convolve(x, k, padded), image, kernel)
+        return outputs, *pull_back(jnp.sin(outputs))
+
+    for ours, expected in zip(
+        with_gradients(convolution.convolve), with_gradients(plain), strict=True
+    ):
+        np.testing.assert_allclose(ours, expected, atol=2e-4)
+
+
+@given(st.integers(3, 16), st.integers(0, 100))
+def test_rounding_that_keeps_sums_stays_on_the_grid(bits, seed):
+    kernel = np.random.default_rng(seed).normal(size=(3, 3, 3, 4)).astype("f")
+    kernel -= kernel.mean(axis=(0, 1))
+    rounded, step = quantisation.quantise_keeping_sums(kernel, bits), qes.weight_step(kernel, bits)
+    np.testing.assert_allclose(
+        qes.quantise_weights(rounded, bits) / step, rounded / step, atol=0.02
+    )
+    assert np.abs((rounded - kernel) / step).max() <= 1.02
+    assert np.mean(np.abs(rounded.sum(axis=(0, 1)) / step) < 0.1) >= 0.75
+
+
+def test_later_layers_do_not_run_after_an_exit(detector, images):
+    if jax.default_backend() != "cpu":
+        pytest.skip("a GPU runs every layer")
+    runs = []
+
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass(frozen=True)
+    class Counted(qes.Layer):
+        def __call__(self, inputs):
+            jax.debug.callback(lambda: runs.append(len(self.bias)))
+            return super().__call__(inputs)
+
+    layers = tuple(Counted(**vars(layer)) for layer in detector.layers)
+    exits = qes.detect(detector._replace(layers=layers), images[2][0]).exit_layer
+    jax.effects_barrier()
+    assert [runs.count(n) for n in (8, 16, 32)] == [(exits >= n).sum() for n in (1, 2, 3)]
+    assert runs.count(32) < runs.count(8) / 2
+
+
+@given(st.integers(0, 1000))
+def test_the_distance_from_passing_is_negative_exactly_for_what_passes(seed):
+    rng = np.random.default_rng(seed)
+    limits, scores = qes.Boundaries(*jnp.sort(rng.random((3, 3)), axis=0)), rng.random((50, 3))
+    distances = jax.jit(jax.vmap(boundaries.distance_from_passing, (None, 0)))(limits, scores)
+    np.testing.assert_array_equal(distances > 0, qes.decide(limits, scores).adversarial)
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.05, 0.2])
+@pytest.mark.parametrize("likeness", [0.0, 3.0])
+def test_a_requested_rate_holds_over_all_exits_on_other_images(rate, likeness):
+    rng = np.random.default_rng(0)
+    fitted, held_out = rng.normal(size=(2, 10_000, 3)) + likeness * rng.normal(size=(2, 10_000, 1))
+    flagged = qes.decide(qes.fit_to_rate(fitted, rate), held_out).adversarial.mean()
+    assert flagged == pytest.approx(rate, rel=0.1, abs=0.003)
+
+
+def test_training_many_at_once_is_training_each(images):
+    def train(key, target):
+        schedules = [qes.Schedule(target, steps=5)]
+        return qes.train(key, qes.Architecture((3, 4)), 16, *images[0], schedules)[0].kernel
+
+    keys, targets = jax.random.split(jax.random.key(0), 2), jnp.array([0.5, 1.5])
+    together, alone = jax.vmap(train)(keys, targets), train(keys[1], targets[1])
+    np.testing.assert_allclose(together[1], alone, atol=0.02 * np.abs(alone).max())
+    assert np.abs(together[0] - alone).max() > 0.5 * np.abs(alone).max()
+
+
+def test_algorithm_1_takes_the_steps_that_pytorch_takes(images):
+    torch = pytest.importorskip("torch")
+    pair = tuple(np.asarray(kind[:20]) for kind in images[0])
+    start = published.random_layer(jax.random.key(0), qes.Architecture((3, 8)), 16)
+    ours = published.descend(jax.random.key(1), (), start, pair, (0.1, 0.9), 0.05, 8, 20)
+
+    kernel, bias = (
+        torch.tensor(np.array(x), requires_grad=True) for x in (start.kernel, start.bias)
+    )
+    sgd = torch.optim.SGD([kernel, bias], 0.05, momentum=0.6, weight_decay=5e-4)
+    for _ in range(8):
+        sgd.zero_grad()
+        for kind, target in zip(pair, (0.1, 0.9), strict=True):
+            inputs = torch.tensor(kind).permute(0, 3, 1, 2)
+            outputs = torch.conv2d(inputs, kernel.permute(3, 2, 0, 1), bias, padding=1)
+            ((outputs.abs().mean() - target) ** 2).backward()
+        sgd.step()
+    assert np.abs(ours.kernel - start.kernel).max() > 5e-3
+    np.testing.assert_allclose(ours.kernel, kernel.detach(), atol=1e-5)
+    np.testing.assert_allclose(ours.bias, bias.detach(), atol=1e-5)
+
+
+def test_the_squeezers_are_the_usual_ones(images):
+    image = images[2][1][0]
+    depth, median, smoothed = (np.asarray(x[0]) for x in qes.rivals.squeezed(image[None]))
+    assert len(np.unique(depth)) <= 32 and np.abs(depth - image).max() <= 0.5 / 31 + 1e-6
+    np.testing.assert_array_equal(median, ndimage.median_filter(image, (2, 2, 1)))
+
+    faint = 0.5 + np.random.default_rng(0).normal(size=(32, 32, 3)).astype("f") / 255
+    smoothed = qes.rivals.squeezed(faint[None])[2][0]
+    windows = np.lib.stride_tricks.sliding_window_view(faint[9:24, 9:24], (3, 3), (0, 1))
+    weights = np.exp(-((windows - windows[6, 6]) ** 2).mean(axis=(2, 3, 4)) / (2 / 255) ** 2)
+    expected = np.tensordot(weights, faint[10:23, 10:23], 2) / weights.sum()
+    np.testing.assert_allclose(smoothed[16, 16], expected, atol=1e-5)
+
+
+def test_a_rivals_head_learns_from_the_layer_that_moves_most(images):
+    def layers(x):
+        return [
+            x,
+            jnp.abs(x[:, 1:, :, :1] - x[:, 1:, :, 1:2] - x[:, :-1, :, :1] + x[:, :-1, :, 1:2]),
+        ]
+
+    assert qes.rivals.most_sensitive(*map(layers, images[0])) == 1
+    features = jax.tree_util.Partial(lambda x: layers(x)[1])
+    pair = [jnp.asarray(kind) for kind in images[0]]
+    scorer = qes.rivals.train_on_features(
+        jax.random.key(0), qes.rivals.Sterneck(), features, *pair, 100
+    )
+    assert qes.roc_auc(*map(jax.jit(scorer), images[2])) > 0.9
