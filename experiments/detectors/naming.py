@@ -3,6 +3,7 @@
 import re
 
 import qes
+from experiments.checks import check_choice
 from experiments.detectors import stored
 
 MOST_LAYERS, MOST_CHANNELS = 8, 128
@@ -14,7 +15,11 @@ def untrained_shape(text: str) -> qes.Architecture | None:
     if not re.fullmatch(r"\d+([,-]\d+)+", text):
         return qes.ARCHITECTURES.get(text)
     colours, *widths = map(int, re.split("[,-]", text))
-    if colours != 3 or len(widths) > MOST_LAYERS or not 0 < min(widths) <= max(widths) <= MOST_CHANNELS:
+    if (
+        colours != 3
+        or len(widths) > MOST_LAYERS
+        or not 0 < min(widths) <= max(widths) <= MOST_CHANNELS
+    ):
         raise ValueError(
             f"--detector={text} must be the image's 3 channels, then those of up to "
             f"{MOST_LAYERS} layers, each from 1 to {MOST_CHANNELS}"
@@ -26,4 +31,17 @@ def architecture(text: str) -> qes.Architecture:
     try:
         return untrained_shape(text) or stored.load(text).detector.architecture
     except FileNotFoundError as error:
-        raise ValueError(f"{error}, {', '.join(qes.ARCHITECTURES)}, nor channels like 3,8,16") from None
+        raise ValueError(
+            f"{error}, {', '.join(qes.ARCHITECTURES)}, nor channels like 3,8,16"
+        ) from None
+
+
+def check_bits(text: str, bits: int | None) -> None:
+    """A trained detector runs only at the width at which it was trained."""
+    if bits is None:
+        return
+    check_choice("--bits", bits, qes.BIT_WIDTHS)
+    if not untrained_shape(text) and (own := stored.load(text).detector.bits) != bits:
+        raise ValueError(
+            f"{text} was trained at {own} bits; for --bits={bits}, name a shape such as d1 to train"
+        )

@@ -21,10 +21,16 @@ class Scale(NamedTuple):
     aware_steps: int
     search: dict[str, Any]  # Of Carlini and Wagner's attack at full strength.
     seeds: int  # Of the study of lambda.
+    description: str
 
 
 def _fine_tuned(name: str, image_size: int, epochs: int) -> dict[str, Any]:
-    return {"model": f"timm/{name}", "image_size": image_size, "epochs": epochs, "label_smoothing": 0.1}
+    return {
+        "model": f"timm/{name}",
+        "image_size": image_size,
+        "epochs": epochs,
+        "label_smoothing": 0.1,
+    }
 
 
 def _from_scratch(*names: str) -> dict[str, dict[str, Any] | str]:
@@ -50,6 +56,13 @@ SCALES = {
         aware_steps=20,
         search={"steps": 100, "descents": 5, "first_weight": 0.1},
         seeds=2,
+        description=(
+            "Reduced for a CPU: small or briefly fine-tuned victims, not VGG19 and ResNet18 from "
+            "scratch; 4,000 training images (1,000 of Tiny ImageNet), not all; 1,000 test images "
+            "(250 for C&W, Square and AutoAttack), not 10,000; 10 epochs of Algorithm 1, not 500; "
+            "5 descents of 100 steps for the full C&W, not 9 of 1,000; 20 steps for each tactic of "
+            "the aware attacker, not 200; 500 steps for the rivals; and 2 seeds for lambda."
+        ),
     ),
     "paper": Scale(
         victims={
@@ -65,6 +78,7 @@ SCALES = {
         aware_steps=200,
         search={},
         seeds=5,
+        description="The paper's networks, trained from scratch, and all the images.",
     ),
 }
 
@@ -86,7 +100,9 @@ THREATS = {
     "ffgsm": Threat("FFGSM", _at(attacks.ffgsm, 8)),
     "bim": Threat("BIM", _at(attacks.bim, 8)),
     **{f"pgd{n}": Threat(f"PGD {n}/255", _at(attacks.pgd, n)) for n in (1, 2, 4, 8, 16)},
-    "pgd_l2": Threat("PGD-L2", functools.partial(attacks.pgd_l2, epsilon=5.0, steps=50, step_size=0.5)),
+    "pgd_l2": Threat(
+        "PGD-L2", functools.partial(attacks.pgd_l2, epsilon=5.0, steps=50, step_size=0.5)
+    ),
     "tpgd": Threat("TPGD", _at(attacks.tpgd, 8)),
     "mi_fgsm": Threat("MI-FGSM", _at(attacks.mi_fgsm, 8, decay=0.1)),
     "di_fgsm": Threat("DI-FGSM", _at(attacks.di_fgsm, 8)),
