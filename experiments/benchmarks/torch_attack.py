@@ -19,7 +19,7 @@ class TorchAttack:
         if self.network.architecture not in STAGES:
             raise ValueError("the attack's race needs a convnet, such as cifar100-edge")
         self.threshold, self.temperature = float(gate.threshold), float(gate.temperature)
-        (folded,) = edge.backbone.args
+        folded = edge.backbone.args[0]["params"]
         self.head = self._tensor(folded["head"]["kernel"]).T, self._tensor(folded["head"]["bias"])
         self.convolutions = {
             name: (self.nchw(np.moveaxis(layer["kernel"], 3, 0)), self._tensor(layer["bias"]))

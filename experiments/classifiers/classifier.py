@@ -53,8 +53,11 @@ class Classifier:
 
     @functools.cached_property
     def backbone(self) -> Partial:
-        core = self.core
-        return core.network.backbone(core.variables) if isinstance(core, Weights) else core
+        core, framing = self.core, self.preprocessing.framing
+        if not isinstance(core, Weights):
+            return core
+        assert framing is not None
+        return core.network.backbone(core.variables, framing.image_size)
 
     @property
     def model(self) -> Partial:

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 from jax import Array
 
-from experiments.classifiers.convolution import convolve, same_padding
+from experiments.classifiers.convolution import convolve, prepare, same_padding, worth_preparing
+
+PREPARED = "prepared"  # The Flax collection that holds kernels arranged for one size of image.
 
 
 class Style(NamedTuple):
@@ -53,9 +55,15 @@ class Conv(nn.Module):
         padding = ((reach, reach), (reach, reach))
         if self.style.tensorflow:
             padding = same_padding(images.shape[1:3], shape[:2], stride)
-        outputs = convolve(
-            images, self.param("kernel", nn.initializers.he_normal(), shape), stride, padding
-        )
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape)
+        if (
+            not self.style.training
+            and self.is_mutable_collection(PREPARED)
+            and worth_preparing(kernel)
+        ):
+            self.put_variable(PREPARED, "kernels", prepare(images.shape[1], kernel, stride))
+        prepared = self.get_variable(PREPARED, "kernels")
+        outputs = convolve(images, kernel, stride, padding, prepared=prepared)
         if self.norm and self.style.training:
             return nn.BatchNorm(False, momentum=0.9, epsilon=self.style.epsilon, name=self.norm)(
                 outputs

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+from experiments.classifiers.convolution import worth_preparing
 from experiments.classifiers.families import FAMILIES
-from experiments.classifiers.layers import Style, fold
+from experiments.classifiers.layers import PREPARED, Style, fold
 
 HEAD = "head"
 
@@ -33,12 +34,24 @@ class Network(NamedTuple):
     def shapes(self) -> dict[str, Any]:
         return jax.eval_shape(self.initialise, jax.random.key(0))
 
-    def backbone(self, variables: Mapping[str, Any]) -> Partial:
-        """The function from normalised images to logits, with batch norm folded away."""
-        return Partial(self, jax.device_put(fold(variables, self.module(False).style.epsilon)))
+    def backbone(self, variables: Mapping[str, Any], side: int) -> Partial:
+        """The function from normalised images to logits, with batch norm folded away.
+
+        It takes any size, and is fastest at `side`.
+        """
+        folded = {"params": jax.device_put(fold(variables, self.module(False).style.epsilon))}
+        if any(map(worth_preparing, jax.tree.leaves(folded))):
+            folded |= _prepared(self, folded, side)
+        return Partial(self, folded)
 
     def __call__(self, folded: dict[str, Any], inputs: Array) -> Array:
-        return jnp.asarray(self.module(training=False).apply({"params": folded}, inputs))
+        return jnp.asarray(self.module(training=False).apply(folded, inputs))
+
+
+@jax.jit(static_argnums=(0, 2))
+def _prepared(network: Network, folded: dict[str, Any], side: int) -> dict[str, Any]:
+    blank = jnp.zeros((1, side, side, 3))
+    return dict(network.module(training=False).apply(folded, blank, mutable=PREPARED)[1])
 
 
 class _Module(nn.Module):

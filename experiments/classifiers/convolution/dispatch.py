@@ -3,7 +3,7 @@
 import jax
 from jax import Array
 
-from experiments.classifiers.convolution.dense import dense, lax_conv
+from experiments.classifiers.convolution.dense import Prepared, dense, lax_conv
 from experiments.classifiers.convolution.depthwise import depthwise
 from experiments.classifiers.convolution.windows import NO_PADDING, Padding, Pair, pad
 
@@ -17,6 +17,7 @@ def convolve(
     stride: Pair = (1, 1),
     padding: Padding = NO_PADDING,
     dilation: Pair = (1, 1),
+    prepared: Prepared | None = None,
 ) -> Array:
     """`kernel` is HWIO. With fewer input channels than the images have, it is grouped."""
     if jax.default_backend() == "cpu" and dilation == (1, 1) and not as_written.value:
@@ -25,7 +26,7 @@ def convolve(
         if kernel.shape[:3] == images.shape[1:] and padding == NO_PADDING:  # A dense layer.
             return images.reshape(len(images), 1, 1, -1) @ kernel.reshape(-1, kernel.shape[3])
         if kernel.shape[2] == images.shape[-1]:
-            return dense(images, kernel, stride, padding)
+            return dense(images, kernel, prepared, stride, padding)
         if kernel.shape[2:] == (1, images.shape[-1]):
             return depthwise(pad(images, padding), kernel[:, :, 0], stride)
     return _plain(images, kernel, stride, padding, dilation)

@@ -19,22 +19,31 @@ def _transforms() -> tuple[np.ndarray, ...]:
 
 
 _TILE, _KERNEL, _PRODUCT = _transforms()
+_LARGE_SIDE = 28
 
 
 def pays(images: Array, kernel: Array) -> bool:
     """Where it was measured to win: its transforms must be shared widely, and stay in cache."""
     inputs, outputs = kernel.shape[2:]
     wide = min(inputs, outputs) >= 48 and inputs * outputs >= 96 * 96
-    return kernel.shape[:2] == (3, 3) and wide and 28 <= images.shape[1] <= 112
+    return kernel.shape[:2] == (3, 3) and wide and _LARGE_SIDE <= images.shape[1] <= 112
 
 
-def winograd(padded: Array, kernel: Array) -> Array:
-    """Has no gradient of its own."""
-    transformed = jnp.matmul(_KERNEL, kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
-    return jax.vmap(_one_image, (0, None))(padded, transformed)
+def pays_when_prepared(side: int) -> bool:
+    """With the kernel transformed beforehand, it also wins on small maps that fill their tiles."""
+    return side == 4 or 6 <= side < _LARGE_SIDE
 
 
-@jax.custom_batching.sequential_vmap
+def transform(kernel: Array) -> Array:
+    return jnp.matmul(_KERNEL, kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
+
+
+def winograd(padded: Array, transformed: Array) -> Array:
+    """Has no gradient of its own. Large images go one at a time, to stay in cache."""
+    large = padded.shape[1] - 2 >= _LARGE_SIDE
+    return jax.vmap(_one_at_a_time if large else _one_image, (0, None))(padded, transformed)
+
+
 def _one_image(padded: Array, kernel: Array) -> Array:
     height, width = (side - 2 for side in padded.shape[:2])
     rows, columns = -(-height // 4), -(-width // 4)
@@ -43,3 +52,6 @@ def _one_image(padded: Array, kernel: Array) -> Array:
     products = tiles.reshape(36, rows * columns, -1) @ kernel
     outputs = jnp.matmul(_PRODUCT, products.reshape(36, -1)).reshape(4, 4, rows, columns, -1)
     return outputs.transpose(2, 0, 3, 1, 4).reshape(4 * rows, 4 * columns, -1)[:height, :width]
+
+
+_one_at_a_time = jax.custom_batching.sequential_vmap(_one_image)
