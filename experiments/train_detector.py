@@ -164,10 +164,9 @@ def _train(
         victim.model, batch, config.seed, budgets if fast else budgets[-1:]
     )
     terminal.say(f"Training {config.detector} at {bits} bits")
-    began, pairs = (
-        time.perf_counter(),
-        detection.training_pairs(batch.images, adversarial, config.seed),
-    )
+    began = time.perf_counter()
+    natural = detectors.partly_recompressed(batch.images) if fast else batch.images
+    pairs = detection.training_pairs(natural, adversarial, config.seed)
     given = (jax.random.key(config.seed), shape, bits, *pairs)
     layers = (
         qes.train(*given) if fast else qes.train_as_published(*given, qes.Published(config.epochs))

@@ -41,7 +41,8 @@ def race(config: Config) -> Result:
     held_out = dataset.validation.sample(1000, config.seed).images
     natural = dataset.test.sample(_SCORED_IMAGES, config.seed).images
 
-    ours, training = _train_ours(config, (train.images, mixed), held_out, (test.images, attacked))
+    varied = detectors.partly_recompressed(train.images)
+    ours, training = _train_ours(config, (varied, mixed), held_out, (test.images, attacked))
     theirs = _train_peer(config, (train.images, strong), held_out, (test.images, attacked))
     training = [
         each | {"speedup": theirs["wall_s"] / each["wall_s"]} for each in (theirs, *training)

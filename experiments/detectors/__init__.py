@@ -1,6 +1,6 @@
 """Trained detectors: their files, their export, and the attackers that know them."""
 
-from experiments.detectors.edits import EDIT_TITLES, ordinary_edits
+from experiments.detectors.edits import EDIT_TITLES, ordinary_edits, partly_recompressed
 from experiments.detectors.evasion import TACTICS, Suspicion, aware_attack, evading
 from experiments.detectors.naming import architecture, check_bits, untrained_shape
 from experiments.detectors.stored import FILE_NAME, SHIPPED, Stored, load, to_bytes
@@ -18,6 +18,7 @@ __all__ = [
     "evading",
     "load",
     "ordinary_edits",
+    "partly_recompressed",
     "to_bytes",
     "untrained_shape",
 ]

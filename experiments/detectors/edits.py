@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageFilter
 
+_IMAGES_FOR_EACH_JPEG = 15  # Odd, so that they are paired with every budget.
 EDIT_TITLES = {
     "grey_noise_2": "Grey noise of 2/255",
     "colour_noise_2": "Colour noise of 2/255",
@@ -32,6 +33,15 @@ def ordinary_edits(images: np.ndarray, seed: int) -> dict[str, np.ndarray]:
         "jpeg_90": each(lambda image: _recompressed(image, 90)),
         "jpeg_75": each(lambda image: _recompressed(image, 75)),
     }
+
+
+def partly_recompressed(images: np.ndarray) -> np.ndarray:
+    """Natural images to train on. Without some JPEGs, a detector flags two in five of those."""
+    images = images.copy()
+    for start, quality in ((0, 90), (7, 75)):
+        for index in range(start, len(images), _IMAGES_FOR_EACH_JPEG):
+            images[index] = _recompressed(Image.fromarray(images[index]), quality)
+    return images
 
 
 def _recompressed(image: Image.Image, quality: int) -> Image.Image:

@@ -100,7 +100,7 @@ def _figures(lab: Lab, data: str, name: str) -> Row:
             figures["black_box_roc_auc"] = trial.quality("pgd8", "resnet18")["roc_auc"]
         return figures
 
-    identity = (name, repr(lab.scale), lab.test(data), fingerprint(lab.victim(data)))
+    identity = (data, name, repr(lab.scale), lab.test(data), fingerprint(lab.victim(data)))
     figures = measure() if name in _OURS else lab.kept_row(identity, measure)
     return {"data": data, "detector": name, "title": _TITLES[name]} | figures
 

@@ -21,7 +21,7 @@ from experiments.storage import cache
 from experiments.storage.results import Row
 
 IMAGES_FOR_BOUNDARIES = 1000
-AWARE_EPSILON = 8 / 255
+EPSILON = 8 / 255  # Of training, and of the attacker that knows the detector.
 
 
 class Design(NamedTuple):
@@ -33,7 +33,7 @@ class Design(NamedTuple):
     victim: str | None = None  # Whose attacks it learns from. By default the main one's.
     share: float = 1.0  # Of the training images.
     method: str = "fast"  # Or `unsaturated`, or `published`.
-    budgets: tuple[float, ...] = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
+    varied: bool = True  # Four budgets and some JPEGs, where the paper has PGD at 8/255 alone.
 
 
 class Flows(NamedTuple):
@@ -92,12 +92,14 @@ class Lab:
         """Natural images, and their attacked versions."""
         split, victim = self.dataset(design.data).train, self.victim(design.data, design.victim)
         batch = split.sample(self.scale.training_pixels // split.images.shape[1] ** 2, self.seed)
+        budgets = detection.training_budgets(EPSILON) if design.varied else (EPSILON,)
         adversarial = self.kept(
-            ("training", design.budgets, batch, fingerprint(victim)),
-            lambda: detection.attacked_for_training(victim.model, batch, self.seed, design.budgets),
+            ("training", budgets, batch, fingerprint(victim)),
+            lambda: detection.attacked_for_training(victim.model, batch, self.seed, budgets),
         )
         count = round(design.share * len(adversarial))
-        return batch.images[:count], adversarial[:count]
+        natural = detectors.partly_recompressed(batch.images) if design.varied else batch.images
+        return natural[:count], adversarial[:count]
 
     def trained(self, design: Design) -> qes.Detector:
         """With the paper's boundaries."""
@@ -120,7 +122,7 @@ class Lab:
         """The test images as an attacker makes them who knows the detector and the main victim."""
         victim, batch, steps = self.victim(data), self.test(data), self.scale.aware_steps
         goal = attacks.cross_entropy(victim.model)
-        attack = detectors.aware_attack(goal, suspicion, AWARE_EPSILON, steps)
+        attack = detectors.aware_attack(goal, suspicion, EPSILON, steps)
         identity = ("aware", steps, jax.tree.leaves(suspicion), batch, fingerprint(victim))
         return self.kept(
             identity, lambda: detection.attacked("aware_pgd", attack, batch, self.seed)

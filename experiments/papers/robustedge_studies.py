@@ -104,14 +104,14 @@ def targets(lab: Lab) -> Section:
 
 
 def methods(lab: Lab) -> Section:
-    one_budget = Design("cifar100", budgets=(8 / 255,))
+    one_budget = Design("cifar100", varied=False)
     designs = {
         f"Algorithm 1, {lab.scale.published_epochs} epochs": one_budget._replace(
             method="published"
         ),
         "Whitened": one_budget._replace(method="unsaturated"),
         "Whitened and saturating": one_budget,
-        "The same on four budgets: our default": Design("cifar100"),
+        "The same on four budgets and some JPEGs: our default": Design("cifar100"),
     }
     rows = [
         {"method": title} | _figures(lab, design.data, lab.trained(design), _BUDGETS)
@@ -124,7 +124,7 @@ def methods(lab: Lab) -> Section:
 
 def _trained_for_each_target(lab: Lab, data: str) -> tuple[qes.Layer, ...]:
     """Layers whose leaves are [targets, seeds, ...]."""
-    images = lab.training_images(Design(data, budgets=(8 / 255,)))
+    images = lab.training_images(Design(data, varied=False))
     pairs = detection.training_pairs(*images, lab.seed)
 
     def train(target: jax.Array, key: jax.Array) -> tuple[qes.Layer, ...]:

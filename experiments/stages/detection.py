@@ -88,7 +88,7 @@ def train_detector(
     false_positive_rate: float | None = None,
 ) -> qes.Detector:
     """From pairs of 8-bit images, with boundaries set on other natural ones."""
-    pairs = training_pairs(natural, adversarial, seed)
+    pairs = training_pairs(detectors.partly_recompressed(natural), adversarial, seed)
     layers = qes.train(jax.random.key(seed), architecture, bits, *pairs)
     return with_boundaries(layers, for_boundaries, false_positive_rate)
 
