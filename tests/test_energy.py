@@ -112,6 +112,7 @@ def test_a_platform_file_sets_prices_and_its_name_stays_text(tmp_path):
         ({"bits": 7}, "", "--bits must be one of"),
         ({"image_size": 0}, "", "--image_size must be between"),
         ({"detector": "lite", "image_size": 2}, "", "at least 3"),
+        ({"model": "convnet-l", "image_size": 2}, "", "cannot run on images of 2"),
         ({"detector": "lite", "model": "vgg19"}, "", "not both"),
         (TRAFFIC | {"natural_exits": "0.5,0.5"}, "", "3 shares that sum to 1"),
         (TRAFFIC | {"natural_exits": "nan,0,1"}, "", "3 shares that sum to 1"),

@@ -98,10 +98,11 @@ def front(
     latency, quality = Column("Time, ms", "latency_ms", ",.4f"), Column("ROC AUC", "roc_auc", ".4f")
     other, marks = latency if kind == "latency" else quality, designs[f"on_{kind}_front"]
     best = [_in_uj(each) for each in rows if each[f"on_{kind}_front"]]
-    lead = f"{len(best):,} of {len(marks):,} designs are on the front of energy against {kind}"
+    known = np.isfinite(designs[other.key]).sum()
+    lead = f"Of {known:,} designs with a known {kind}, the front of energy against it has {len(best):,}"
     if len(best) > _MOST_LINES:
         best = [best[n] for n in np.linspace(0, len(best) - 1, _MOST_LINES).round().astype(int)]
-        lead += f", among them these {_MOST_LINES}"
+        lead += f". Here are {_MOST_LINES}"
     by = "detector" if "detector" in axes else "dataflow" if "dataflow" in axes else "bits"
     columns = [Column(name.replace("_", " ").capitalize(), name) for name in axes]
 

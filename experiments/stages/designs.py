@@ -94,7 +94,7 @@ def _measurements(
     exits = [np.array(each.exit_fractions or usual) for each in found]
     for shares in exits:
         if len(shares) != depth:
-            raise ValueError(f"{detector} needs {depth} exit shares, but has {len(shares)}")
+            raise ValueError(f"{len(shares)} exit shares were given, but {detector} has {depth}")
     roc_auc = [each.roc_auc for each in found]
     return np.reshape(exits, (*bits.shape, depth)), np.reshape(roc_auc, bits.shape)
 

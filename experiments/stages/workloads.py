@@ -63,7 +63,10 @@ def of_classifier(source: str, image_size: int | None) -> tuple[list[hwmodel.Con
         raise ValueError(f"{source} takes only images of {fixed} pixels, not --image_size={size}")
     if (batch := getattr(graph, "batch", 0)) > 1:
         raise ValueError(f"{source} takes batches of {batch}; export it for 1, or for any number")
-    return of_function(classifier.backbone, size), size
+    try:
+        return of_function(classifier.backbone, size), size
+    except (TypeError, ZeroDivisionError):  # What JAX raises for shapes that shrink to nothing.
+        raise ValueError(f"{source} cannot run on images of {size} pixels") from None
 
 
 def untrained(name: str, image_size: int) -> "Classifier":
