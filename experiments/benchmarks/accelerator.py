@@ -1,6 +1,7 @@
 """The accelerator model beside ZigZag: its rate over designs, and its counts on pinned mappings."""
 
 import functools
+import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -89,7 +90,11 @@ def _rates(designs: _Designs, dataflow: str, repeats: int) -> list[Row]:
     ours, first = timed(functools.partial(designs.cost, dataflow), repeats), designs.one(0)
     singly = timed(lambda: [first.cost(dataflow) for _ in range(_SINGLE_CALLS)], repeats)
     pinned = dict(itertools.islice(_pinned_designs(designs, dataflow), _PEER_DESIGNS))
-    peer = timed(lambda: [[layer() for layer in each] for each in pinned.values()], repeats)
+    gc.disable()  # Collecting our process's garbage would halve ZigZag's rate.
+    try:
+        peer = timed(lambda: [[layer() for layer in each] for each in pinned.values()], repeats)
+    finally:
+        gc.enable()
     energy_pj = np.sum(ours.output.energy_pj, axis=-1)
     for index, evaluations in zip(pinned, peer.output, strict=True):
         theirs = _peer_energy_pj(designs.one(index), evaluations)

@@ -99,7 +99,7 @@ def front(
     other, marks = latency if kind == "latency" else quality, designs[f"on_{kind}_front"]
     best = [_in_uj(each) for each in rows if each[f"on_{kind}_front"]]
     known = np.isfinite(designs[other.key]).sum()
-    lead = f"Of {known:,} designs with a known {kind}, the front of energy against it has {len(best):,}"
+    lead = f"Of {known:,} designs with a known {kind}, the Pareto front has {len(best):,}"
     if len(best) > _MOST_LINES:
         best = [best[n] for n in np.linspace(0, len(best) - 1, _MOST_LINES).round().astype(int)]
         lead += f". Here are {_MOST_LINES}"
