@@ -56,7 +56,7 @@ def of_classifier(source: str, image_size: int | None) -> tuple[list[hwmodel.Con
     else:
         hints = classifiers.Hints(framing=datasets.Framing(image_size or 0))
         classifier = classifiers.load(source, hints)
-    framing, graph = classifier.preprocessing.framing, classifier.backbone.func
+    framing, graph = classifier.preprocessing.framing, getattr(classifier.core, "func", None)
     size = image_size or (framing.image_size if framing else USUAL_IMAGE_SIZE)
     # An ONNX graph may fix both.
     if (fixed := getattr(graph, "image_size", 0)) not in (0, size):
@@ -64,7 +64,8 @@ def of_classifier(source: str, image_size: int | None) -> tuple[list[hwmodel.Con
     if (batch := getattr(graph, "batch", 0)) > 1:
         raise ValueError(f"{source} takes batches of {batch}; export it for 1, or for any number")
     try:
-        return of_function(classifier.backbone, size), size
+        # Built inside the trace, the backbone does not really prepare its kernels.
+        return of_function(lambda images: classifier.backbone(images), size), size
     except (TypeError, ZeroDivisionError):  # What JAX raises for shapes that shrink to nothing.
         raise ValueError(f"{source} cannot run on images of {size} pixels") from None
 
