@@ -6,6 +6,7 @@ Example: offgate detect --detector=cifar100-lite --images=DIR
 import collections
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,8 @@ def run(config: Config) -> Result:
     names, skipped = find_images(folder)
     framing = datasets.Framing(config.image_size) if config.image_size else stored.framing
     paths = np.array([folder / name for name in names])
-    found = qes.Detection(*(np.zeros(len(paths), kind) for kind in (np.float32, bool, int)))
+    blanks: list[Any] = [np.zeros(len(paths), kind) for kind in (np.float32, bool, int)]
+    found = qes.Detection(*blanks)
     other_size = 0
     for size, rows in _by_size(paths, framing).items():
         part = detection.detect(stored.detector, _Centres(paths[rows], framing, size))
@@ -63,9 +65,9 @@ def run(config: Config) -> Result:
     result = Result([figures], [listing(figures, *columns), *_cautions(stored, other_size)])
     result.files["scores.csv"] = columns_to_csv(
         file=[name.as_posix() for name in names],
-        score=found.score,
-        adversarial=found.adversarial.astype(int),
-        exit_layer=found.exit_layer,
+        score=list(found.score),
+        adversarial=found.adversarial.astype(int).tolist(),
+        exit_layer=found.exit_layer.tolist(),
     )
     return result
 

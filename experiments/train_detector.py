@@ -115,9 +115,10 @@ _READING = "The last line is what to expect from an attacker who has the detecto
 
 
 def _percentiles(text: str | None) -> tuple[float, ...]:
-    percentiles = qes.PAPER_PERCENTILES if text is None else ()
+    if text is None:
+        return qes.PAPER_PERCENTILES
     try:
-        middle, below, above = percentiles = percentiles or tuple(map(float, str(text).split(",")))
+        middle, below, above = percentiles = tuple(map(float, str(text).split(",")))
         if 0 <= middle - below < middle + above <= 100 and min(below, above) >= 0:
             return percentiles
     except ValueError:
@@ -158,7 +159,7 @@ def _train(
     batch: datasets.Batch,
     budgets: tuple[float, ...],
 ) -> tuple[tuple[qes.Layer, ...], Row]:
-    fast, bits = config.method == "fast", config.bits or (8 if shape.head else 16)
+    fast, bits = config.method == "fast", config.bits or detectors.usual_bits(shape)
     terminal.say(f"Attacking {len(batch.images):,} training images")
     adversarial = detection.attacked_for_training(
         victim.model, batch, config.seed, budgets if fast else budgets[-1:]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from qes.boundaries import Detection
 
@@ -18,11 +19,11 @@ class Quality(NamedTuple):
     f1: Array
 
 
-def roc_auc(natural: Array, adversarial: Array) -> Array:
+def roc_auc(natural: ArrayLike, adversarial: ArrayLike) -> Array:
     """The chance that an adversarial score exceeds a natural one, with ties counting half."""
     ordered = jnp.sort(natural)
     below, up_to = (jnp.searchsorted(ordered, adversarial, side) for side in ("left", "right"))
-    return jnp.mean((below + up_to) / (2 * len(natural)))
+    return jnp.mean((below + up_to) / (2 * len(ordered)))
 
 
 @jax.jit

@@ -18,6 +18,7 @@ from experiments.storage.results import Result, Row, row
 
 PEERS = ("torch", "onnx", "onnxruntime")
 _TRAINING_IMAGES, _SCORED_IMAGES, _BITS, _RATE = 4000, 10_000, 16, 0.05
+_Pair = tuple[np.ndarray, np.ndarray]  # Natural and adversarial images.
 _PEER_EPOCHS = 10
 _PEER_BATCH_SIZES = (32, 100, 250, 1000)
 
@@ -83,7 +84,7 @@ def race(config: Config) -> Result:
 
 
 def _train_ours(
-    config: Config, images: tuple, held_out: np.ndarray, test: tuple
+    config: Config, images: _Pair, held_out: np.ndarray, test: _Pair
 ) -> tuple[dict[str, qes.Detector], list[Row]]:
     pairs, trained, rows = detection.training_pairs(*images, config.seed), {}, []
     for name, bits in (("d1", _BITS), ("lite", 8)):
@@ -104,7 +105,7 @@ def _train_ours(
     return trained, rows
 
 
-def _train_peer(config: Config, images: tuple, held_out: np.ndarray, test: tuple) -> Row:
+def _train_peer(config: Config, images: _Pair, held_out: np.ndarray, test: _Pair) -> Row:
     """It is stopped long before its 500 epochs, and its AUC shows how far it had come."""
     import torch
 

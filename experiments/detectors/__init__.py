@@ -2,7 +2,7 @@
 
 from experiments.detectors.edits import EDIT_TITLES, ordinary_edits, partly_recompressed
 from experiments.detectors.evasion import TACTICS, Suspicion, aware_attack, evading
-from experiments.detectors.naming import architecture, check_bits, untrained_shape
+from experiments.detectors.naming import architecture, check_bits, untrained_shape, usual_bits
 from experiments.detectors.stored import FILE_NAME, SHIPPED, Stored, load, to_bytes
 
 __all__ = [
@@ -21,4 +21,5 @@ __all__ = [
     "partly_recompressed",
     "to_bytes",
     "untrained_shape",
+    "usual_bits",
 ]

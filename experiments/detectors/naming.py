@@ -45,3 +45,8 @@ def check_bits(text: str, bits: int | None) -> None:
         raise ValueError(
             f"{text} was trained at {own} bits; for --bits={bits}, name a shape such as d1 to train"
         )
+
+
+def usual_bits(shape: qes.Architecture) -> int:
+    """The paper's 16, and 8 for `lite`."""
+    return 8 if shape.head else 16

@@ -171,7 +171,7 @@ class Lab:
         if not path.exists():
             cache.write_arrays(path, {str(n): x for n, x in enumerate(jax.tree.leaves(compute()))})
         arrays = cache.read_arrays(path)
-        return structure.unflatten(arrays[str(n)] for n in range(len(arrays)))
+        return jax.tree.unflatten(structure, [arrays[str(n)] for n in range(len(arrays))])
 
     def _path(self, identity: Any) -> Path:
         return cache.path_for("robustedge", (__version__, self.seed, identity))
@@ -185,7 +185,7 @@ class Lab:
             return classifiers.reordered(classifiers.load(recipe), dataset.class_names)
         return trained_once(self._source(data), dataset, **recipe)
 
-    def _train(self, design: Design, pairs: list[jax.Array]) -> tuple[qes.Layer, ...]:
+    def _train(self, design: Design, pairs: tuple[jax.Array, jax.Array]) -> tuple[qes.Layer, ...]:
         given = (jax.random.key(self.seed), detectors.architecture(design.shape), design.bits)
         if design.method != "published":
             return qes.train(*given, *pairs, saturate=design.method == "fast")

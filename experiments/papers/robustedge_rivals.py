@@ -46,7 +46,7 @@ def trained(
         return rivals.detectx(
             key, _first_layer(victim), *training_pairs(natural, adversarial, seed)
         )
-    images = [jnp.asarray(to_float(kind)) for kind in (natural, adversarial)]
+    images = jnp.asarray(to_float(natural)), jnp.asarray(to_float(adversarial))
     maps = [jax.jit(_features(victim))(kind[:_IMAGES_FOR_SENSITIVITY]) for kind in images]
     if name == "sterneck":
         index = int(rivals.most_sensitive(*maps))

@@ -65,7 +65,9 @@ def evade(
     )
 
 
-def training_pairs(natural: np.ndarray, adversarial: np.ndarray, seed: int) -> list[jax.Array]:
+def training_pairs(
+    natural: np.ndarray, adversarial: np.ndarray, seed: int
+) -> tuple[jax.Array, jax.Array]:
     """A score is a mean over positions, so crops of a large image are enough to train on."""
     count, height, width, _ = natural.shape
     side = min(TRAINING_SIDE, height, width)
@@ -73,9 +75,8 @@ def training_pairs(natural: np.ndarray, adversarial: np.ndarray, seed: int) -> l
     room = (height - side + 1, width - side + 1)
     corners = np.random.default_rng(seed).integers(room, size=(count * each, 2))
     windows = [np.s_[n // each, y : y + side, x : x + side] for n, (y, x) in enumerate(corners)]
-    return [
-        jnp.asarray(to_float(np.stack([x[w] for w in windows]))) for x in (natural, adversarial)
-    ]
+    clean, perturbed = (np.stack([x[window] for window in windows]) for x in (natural, adversarial))
+    return jnp.asarray(to_float(clean)), jnp.asarray(to_float(perturbed))
 
 
 def train_detector(
