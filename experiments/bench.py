@@ -17,6 +17,8 @@ from experiments.storage.results import Result
 _SUITES = {
     "queue": "queue",
     "attack": "gate_attack",
+    "attacks": "attack_speed",
+    "strength": "attack_strength",
     "models": "models",
     "detector": "detector",
     "hwmodel": "accelerator",

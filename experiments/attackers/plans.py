@@ -28,7 +28,7 @@ class Threat(NamedTuple):
 
 
 class Plan(NamedTuple):
-    perturb: Callable[[Array, Array, Array | None], attacks.Attacked]  # (key, images, labels)
+    perturb: Callable[[Array, Any, Any], attacks.Attacked]  # (key, images, labels)
     eight_bit: bool = True
     stop: str | None = None
 

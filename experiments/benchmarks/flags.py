@@ -12,10 +12,13 @@ class Config(ModelsConfig, command.Config):
     """Flags of offgate bench."""
 
     suite: str = "queue,attack"
-    """queue, attack or models, between commas, or all. The models suite needs timm too."""
+    """Between commas, or all: queue, attack (on the gate), attacks (on the label), strength,
+    models, detector, hwmodel."""
     repeats: int = bounded(5, 1)
     """Timed calls after the first. The median counts."""
     test_images: int = bounded(1000, 10)
-    """Images in the attack's race."""
+    """Images in the suites attack and strength."""
+    race_images: int | None = bounded(None, 10)
+    """Images in the suite attacks: by default 128, or 1,000 on a GPU."""
     duration_s: float = bounded(3000.0, 1000, 100_000)
     """Simulated length of a run in the queue's race."""

@@ -24,16 +24,15 @@ _PEER_BATCH_SIZES = (32, 100, 334, 1000)
 def race(config: Config) -> Result:
     """To 99.5% offload or, where this model never gets there, to the rate that 40 steps reach."""
     from experiments.benchmarks.torch_attack import TorchAttack
+    from experiments.benchmarks.torch_models import Twin
 
     subject, repeats = prepare(config, config.seed), config.repeats
     edge = classifiers.calibrated(subject.edge, subject.dataset, offload_rate=0.46)
     images = subject.dataset.test.sample(config.test_images, config.seed).images
     gate, clean = classifiers.gates(edge)["margin"], jax.device_put(to_float(images))
-    peer = TorchAttack(edge, gate, on_gpu=jax.default_backend() == "gpu")
-    peer_clean = peer.nchw(to_float(images))
-    gap = np.abs(peer.logits(peer_clean[:100]).cpu().numpy() - edge.logits(images[:100])).max()
-    if not gap < 0.05:  # A GPU's default precision in PyTorch leaves about 0.01.
-        raise ValueError(f"the racers' models disagree: their logits differ by up to {gap:.3g}")
+    twin = Twin(edge, on_gpu=jax.default_backend() == "gpu")
+    twin.check_against(edge, images[:100])
+    peer, peer_clean = TorchAttack(twin, gate), twin.nchw(to_float(images))
 
     def offload_rate(attacked: Any) -> float:
         """Both sides are judged alike, on 8-bit images."""

@@ -1,45 +1,15 @@
-"""The peer: the same edge model and margin-gate attack, written as a PyTorch expert would."""
+"""The peer: the margin-gate attack, written as a PyTorch expert would."""
 
-import numpy as np
 import torch
-from torch.nn import functional
 
 import attacks
-from experiments.classifiers import Classifier
-from experiments.classifiers.families.convnet import STAGES
+from experiments.benchmarks.torch_models import Twin
 
 
 class TorchAttack:
-    """With batch norm folded, `channels_last`, no weight gradients and cuDNN's autotuning."""
-
-    def __init__(self, edge: Classifier, gate: attacks.Gate, on_gpu: bool) -> None:
-        self.device = torch.device("cuda" if on_gpu else "cpu")
-        torch.backends.cudnn.benchmark = True
-        self.network = edge.weights.network
-        if self.network.architecture not in STAGES:
-            raise ValueError("the attack's race needs a convnet, such as cifar100-edge")
+    def __init__(self, twin: Twin, gate: attacks.Gate) -> None:
+        self.logits, self.device = twin, twin.device
         self.threshold, self.temperature = float(gate.threshold), float(gate.temperature)
-        folded = edge.backbone.args[0]["params"]
-        self.head = self._tensor(folded["head"]["kernel"]).T, self._tensor(folded["head"]["bias"])
-        self.convolutions = {
-            name: (self.nchw(np.moveaxis(layer["kernel"], 3, 0)), self._tensor(layer["bias"]))
-            for name, layer in folded.items()
-            if name != "head"
-        }
-        self.mean = self._tensor(edge.preprocessing.mean)[:, None, None]
-        self.std = self._tensor(edge.preprocessing.std)[:, None, None]
-
-    def nchw(self, array: np.ndarray) -> torch.Tensor:
-        return self._tensor(array).permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)
-
-    def logits(self, images: torch.Tensor) -> torch.Tensor:
-        x = (images - self.mean) / self.std
-        for stage, (_, depth) in enumerate(STAGES[self.network.architecture]):
-            x = functional.max_pool2d(x, 2) if stage else x
-            for layer in range(depth):
-                y = functional.conv2d(x, *self.convolutions[f"conv{stage}_{layer}"], padding=1)
-                x = x + y.relu_() if layer else y.relu_()
-        return functional.linear(x.mean((2, 3)), *self.head)
 
     def attack(
         self, images: torch.Tensor, epsilon: float, steps: int, batch_size: int, retire: bool
@@ -80,6 +50,3 @@ class TorchAttack:
                     t[~offloaded] for t in (rows, x, momentum, low, high)
                 )
         return kept
-
-    def _tensor(self, array: np.ndarray | tuple[float, ...]) -> torch.Tensor:
-        return torch.tensor(np.asarray(array, np.float32), device=self.device)

@@ -62,7 +62,7 @@ class Conv(nn.Module):
             and worth_preparing(kernel)
         ):
             self.put_variable(PREPARED, "kernels", prepare(images.shape[1], kernel, stride))
-        prepared = self.get_variable(PREPARED, "kernels")
+        prepared: Any = self.get_variable(PREPARED, "kernels")
         outputs = convolve(images, kernel, stride, padding, prepared=prepared)
         if self.norm and self.style.training:
             return nn.BatchNorm(False, momentum=0.9, epsilon=self.style.epsilon, name=self.norm)(

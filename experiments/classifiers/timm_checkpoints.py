@@ -66,6 +66,11 @@ def from_folder(folder: Path) -> Classifier:
     )
 
 
+def tensor_name(path: tuple[str, ...], head: str) -> str:
+    """timm's name for one of our variables. `head` is what it calls the last layer."""
+    return f"{head if path[-2] == HEAD else path[-2]}.{_LEAVES[path[-1]]}"
+
+
 def _check_architecture(source: str, architecture: str) -> None:
     if architecture.removeprefix("tf_") not in FAMILIES:
         known = ", ".join(name for name in FAMILIES if not name.startswith("convnet"))
@@ -81,14 +86,14 @@ def _variables(network: Network, tensors: dict[str, np.ndarray], head: str) -> d
 
     variables = {}
     for path, expected in flatten_dict(network.shapes()).items():
-        layer, leaf = head if path[-2] == HEAD else path[-2], path[-1]
-        value = take(f"{layer}.{_LEAVES[leaf]}")
+        name, leaf = tensor_name(path, head), path[-1]
+        value = take(name)
         if leaf == "kernel":
             value = value.T if value.ndim == 2 else value.transpose(2, 3, 1, 0)
         if leaf == "mean" and f"{path[1]}.bias" in tensors:
             value -= take(f"{path[1]}.bias")  # A bias before batch norm only shifts its mean.
         if value.shape != expected.shape:
-            raise ValueError(f"{layer} of this checkpoint does not fit {network.architecture}")
+            raise ValueError(f"{name} of this checkpoint does not fit {network.architecture}")
         variables[path] = np.ascontiguousarray(value)
     if unused:
         raise ValueError(f"{network.architecture} has no place for this checkpoint's {min(unused)}")

@@ -38,7 +38,7 @@ def _offload(setting: Setting, name: str, levels: float, eight_bit: bool, **opti
 
 
 def budgets(setting: Setting) -> Section:
-    paper = {0: published(plain_float=0.463), 16: published(noise_float=0.909)}
+    paper = {0.0: published(plain_float=0.463), 16.0: published(noise_float=0.909)}
     rows = [
         row(
             published(plain_float=0.999 if levels >= 0.5 else None),

@@ -46,10 +46,11 @@ def preprocessing(setting: Setting) -> Section:
     ]
     return Section(
         "Preprocessing (Figure 5)",
-        "The margin gate at 8/255, on 8-bit images. The oblivious attacker spends the whole budget. "
-        "The adaptive one uses BPDA, or EOT over 8 draws, and is judged on fresh draws. The paper's "
-        "adaptive attacks all reach 99.8%, its oblivious one 91 to 93% under squeezing and resizing, "
-        "and its defences cost up to 6.1 points of accuracy and 7.5 of offload.",
+        "The margin gate at 8/255, on 8-bit images. The oblivious attacker spends the whole "
+        "budget. The adaptive one uses BPDA, or EOT over 8 draws, and is judged on fresh draws. "
+        "The paper's adaptive attacks all reach 99.8%, and its oblivious one 91 to 93% under "
+        "squeezing and resizing. Its defences cost up to 6.1 points of accuracy and 7.5 of "
+        "offload.",
         rows,
         [
             Column("Defence", "defence"),

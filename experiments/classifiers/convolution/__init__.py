@@ -6,12 +6,12 @@ from experiments.classifiers.convolution.pooling import max_pool
 from experiments.classifiers.convolution.windows import Padding, Pair, same_padding
 
 __all__ = [
-    "prepare",
-    "worth_preparing",
+    "Padding",
+    "Pair",
     "as_written",
     "convolve",
     "max_pool",
-    "Padding",
-    "Pair",
+    "prepare",
     "same_padding",
+    "worth_preparing",
 ]

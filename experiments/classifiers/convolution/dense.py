@@ -1,8 +1,7 @@
 """Dense convolution for a CPU.
 
-XLA's own is up to ten times slower on 3 channels than on 4, on large kernels, and for the input's
-gradient inside a loop, and a hundred times slower on a map smaller than the kernel. So that gradient
-is written as another forward convolution.
+XLA's own is several times slower on 3 channels than on 4, on few filters, and for the input's
+gradient inside a loop, and a hundred times slower on a map smaller than the kernel.
 """
 
 import jax
@@ -10,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from experiments.classifiers.convolution import winograd
-from experiments.classifiers.convolution.windows import Padding, Pair, cells, pad, resized, taps
+from experiments.classifiers.convolution.windows import Padding, Pair, gather_back, pad, taps
 
 Prepared = tuple[Array, Array]  # The kernel, as the forward and the backward pass want it.
-_FEW_CHANNELS, _SMALL_SIDE = 4, 4
+_CHANNEL_BLOCK, _FEWEST_FILTERS, _SMALL_SIDE = 4, 32, 4
 
 
 def lax_conv(
@@ -38,18 +37,17 @@ def prepare(side: int, kernel: Array, stride: Pair) -> Prepared:
 
 
 def _direct(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Array:
+    inputs, outputs = kernel.shape[2:]
     if max(images.shape[1:3]) <= _SMALL_SIDE:
-        return _by_patches(images, kernel, stride, padding)
-    extra = -images.shape[-1] % _FEW_CHANNELS
-    images = jnp.pad(images, ((0, 0), (0, 0), (0, 0), (0, extra)))
-    return lax_conv(images, jnp.pad(kernel, ((0, 0), (0, 0), (0, extra), (0, 0))), stride, padding)
-
-
-def _by_patches(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Array:
-    """One matrix product with the patches, gathered along the width and then the height."""
-    wide = jnp.concatenate(taps(pad(images, padding), (1, kernel.shape[1]), (1, stride[1])), -1)
-    patches = jnp.concatenate(taps(wide, (kernel.shape[0], 1), (stride[0], 1)), -1)
-    return patches @ kernel.reshape(-1, kernel.shape[3])
+        patches = jnp.concatenate(taps(pad(images, padding), kernel.shape[:2], stride), -1)
+        return patches @ kernel.reshape(-1, outputs)
+    more_inputs = -inputs % _CHANNEL_BLOCK
+    more_outputs = (
+        _FEWEST_FILTERS - outputs if _FEWEST_FILTERS <= 2 * outputs < 2 * _FEWEST_FILTERS else 0
+    )
+    images = jnp.pad(images, ((0, 0), (0, 0), (0, 0), (0, more_inputs)))
+    kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, more_inputs), (0, more_outputs)))
+    return lax_conv(images, kernel, stride, padding)[..., :outputs]
 
 
 def _fastest(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Array:
@@ -57,16 +55,14 @@ def _fastest(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Ar
         kernel = winograd.transform(kernel)
     if kernel.ndim == 3:
         return winograd.winograd(pad(images, padding), kernel)
-    if images.shape[-1] <= _FEW_CHANNELS and kernel.shape[0] > 3:
-        return _by_patches(images, kernel, stride, padding)
     return _direct(images, kernel, stride, padding)
 
 
 def _reversed(kernel: Array, stride: Pair) -> Array:
-    """Each position within a stride has its own part of the kernel, as a block of channels."""
-    parts = cells(kernel.reshape(1, *kernel.shape[:2], -1), kernel.shape[:2], stride)[0]
-    shape = (parts.shape[0], parts.shape[2], -1, kernel.shape[3])
-    return parts.swapaxes(1, 2).reshape(shape)[::-1, ::-1].swapaxes(2, 3)
+    """What the gradient is convolved with or, under a stride, multiplied by."""
+    if stride == (1, 1):
+        return kernel[::-1, ::-1].swapaxes(2, 3)
+    return kernel.reshape(-1, kernel.shape[3]).T
 
 
 def _forward(
@@ -80,15 +76,17 @@ def _backward(stride: Pair, padding: Padding, inputs: tuple, gradient: Array) ->
     by_kernel = jax.linear_transpose(lambda k: _direct(images, k, stride, padding), kernel)
     backward = prepared[1] if prepared else _reversed(kernel, stride)
     (top, bottom), (left, right) = padding
-    rows, columns = (-(-size // step) - 1 for size, step in zip(kernel.shape, stride, strict=False))
+    rows, columns, channels, _ = kernel.shape
     if stride == (1, 1):
-        rest = (rows - top, rows - bottom), (columns - left, columns - right)
+        rest = (rows - 1 - top, rows - 1 - bottom), (columns - 1 - left, columns - 1 - right)
         return _fastest(gradient, backward, stride, rest), *by_kernel(gradient), None
-    blocks = _fastest(gradient, backward, (1, 1), ((rows, rows), (columns, columns)))
-    count, height, width, _ = blocks.shape
-    spread = blocks.reshape(count, height, width, *stride, -1).swapaxes(2, 3)
-    whole = spread.reshape(count, height * stride[0], width * stride[1], -1)
-    return resized(whole[:, top:, left:], images.shape[1:3]), *by_kernel(gradient), None
+
+    def share(y: int, x: int, patches: Array) -> Array:
+        return patches[..., (y * columns + x) * channels :][..., :channels]
+
+    reach = (top + images.shape[1], left + images.shape[2])
+    whole = gather_back(share, [gradient @ backward], (rows, columns), stride, reach)
+    return whole[:, top:, left:], *by_kernel(gradient), None
 
 
 dense = jax.custom_vjp(_forward, nondiff_argnums=(3, 4))

@@ -1,0 +1,57 @@
+"""Each label attack's success beside the peer's, at budgets that leave room to differ."""
+
+from experiments import terminal
+from experiments.benchmarks.attack_arena import Arena
+from experiments.benchmarks.flags import Config
+from experiments.reports.tables import Column, table
+from experiments.stages.models import prepare
+from experiments.storage.results import Result, row
+
+PEERS = ("torch", "torchattacks", "pyautoattack")
+_LINF, _L2 = 1 / 255, 0.15
+# For each attack, its budget and its steps.
+_CASES = {
+    "gaussian_noise": (8 / 255, 0),
+    "fgsm": (_LINF, 1),
+    "ffgsm": (_LINF, 1),
+    "bim": (_LINF, 10),
+    "pgd": (_LINF, 10),
+    "pgd_targeted": (_LINF, 10),
+    "pgd_l2": (_L2, 10),
+    "mi_fgsm": (_LINF, 10),
+    "di_fgsm": (_LINF, 10),
+    "tpgd": (_LINF, 10),
+    "cw": (2 * _L2, 100),
+    "apgd_ce": (_LINF, 20),
+    "apgd_dlr": (_LINF, 20),
+    "apgd_t": (_LINF, 10),
+    "fab": (_LINF, 10),
+    "square": (4 / 255, 300),
+    "autoattack": (_LINF, 100),
+}
+_PEER_BATCH_SIZE = 250
+
+
+def race(config: Config) -> Result:
+    from experiments.benchmarks.attack_peers import in_reference, in_torchattacks
+
+    subject = prepare(config, config.seed)
+    candidates = subject.dataset.test.sample(4 * config.test_images, config.seed)
+    arena, rows = Arena(subject.edge, candidates, config.test_images, config.seed), []
+    for name, (epsilon, steps) in _CASES.items():
+        terminal.say(f"Comparing {name}")
+        peer = in_reference if name == "autoattack" else in_torchattacks
+        ours = arena.success(name, epsilon, arena.ours(name, epsilon, steps))
+        attacked = arena.theirs(peer, name, epsilon, steps, _PEER_BATCH_SIZE)
+        theirs = arena.success(name, epsilon, attacked)
+        setting = {"racer": name, "epsilon": epsilon, "steps": steps, "images": len(arena.images)}
+        rows.append(row(setting, peer_success=theirs, success=ours, lead=ours - theirs))
+    columns = (
+        Column(f"{len(arena.images):,} images", "racer"),
+        Column("Budget", "epsilon", ".3g"),
+        Column("Steps", "steps"),
+        Column("The peer's success", "peer_success", ".1%"),
+        Column("offgate's", "success", ".1%"),
+        Column("Lead", "lead", "+.1%"),
+    )
+    return Result(rows, [table(rows, *columns)])
