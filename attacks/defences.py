@@ -15,14 +15,14 @@ Transform = Callable[[Array, Array], Array]
 """(key, image [H, W, C]) to an image of the same shape."""
 
 
-def bpda(transform: Transform) -> Transform:
-    """`transform` with the identity's gradient (Athalye et al., 2018), as rounding has none."""
-    return Partial(_bpda, as_pytree(transform))
+def bpda(transform: Transform, smooth: Callable[[Array], Array] = jnp.asarray) -> Transform:
+    """`transform` with the gradient of `smooth`, by default the identity (Athalye et al., 2018)."""
+    return Partial(_bpda, as_pytree(transform), as_pytree(smooth))
 
 
 def recompress(quality: Array | int) -> Transform:
     """Saves as JPEG and opens again."""
-    return bpda(Partial(_recompress, quality))
+    return bpda(Partial(_recompress, quality), jpeg.without_rounding)
 
 
 def reduce_depth(bits: Array | int) -> Transform:
@@ -48,9 +48,11 @@ def in_turn(*transforms: Transform) -> Transform:
     return Partial(_in_turn, tuple(map(as_pytree, transforms)))
 
 
-def _bpda(transform: Transform, key: Array, image: Array) -> Array:
-    fixed = jax.lax.stop_gradient(image)
-    return transform(key, fixed) + (image - fixed)
+def _bpda(transform: Transform, smooth: Callable, key: Array, image: Array) -> Array:
+    stand_in = smooth(image)
+    return transform(key, jax.lax.stop_gradient(image)) + (
+        stand_in - jax.lax.stop_gradient(stand_in)
+    )
 
 
 def _recompress(quality: Array, key: Array, image: Array) -> Array:

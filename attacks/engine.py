@@ -17,6 +17,8 @@ from attacks.pool import Found, run_pool
 from attacks.searches.guesses import Guesses
 from attacks.trees import as_pytree
 
+_FEWEST_FOR_A_CORE = 4
+
 
 def run(
     attack: Attack | Chain,
@@ -37,24 +39,35 @@ def run(
         raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
     if labels is not None:
         chex.assert_shape(labels, (len(images),))
-    count, on_cpu = len(images), jax.default_backend() == "cpu"
-    # On a CPU a small pool stays in cache and wastes little on the last hard images.
-    slots = min(count, pool_size or (8 if on_cpu else 256))
-    untraced = get_opaque_trace_state() == _untraced()
-    cores = min(os.cpu_count() or 1, count // slots) if on_cpu and untraced else 1
+    count, untraced = len(images), get_opaque_trace_state() == _untraced()
+    cores = (os.cpu_count() or 1) if untraced and jax.default_backend() == "cpu" else 1
+    cores = max(1, min(cores, count // (pool_size or _FEWEST_FOR_A_CORE)))
     done, unmet = Attacked(images, jnp.zeros(count, int)), jnp.ones(count, bool)
     for index, link in enumerate(links(attack)):
         if index and untraced and not unmet.any():
             break  # Saves compiling the rest.
         link = dataclasses.replace(link, objective=as_pytree(link.objective))
-        aims = _aims(link.aim and as_pytree(link.aim), images, labels, slots)
+        aims = _aims(link.aim and as_pytree(link.aim), images, labels, _slots(count))
         link_key = jax.random.fold_in(key, index) if index else key
         stages = [(_look(link), jax.tree.map(lambda x: x[:, :1], aims))] if link.check_clean else []
         for stage, stage_aims in (*stages, (link, aims)):
+            ragged = stage is link and (index > 0 or link.stop == "first_success" or link.aim)
+            size = min(count, pool_size or _slots(-(-count // cores), bool(ragged), index > 0))
             queues = _deal(unmet, cores)
-            found = _run_pools(stage, link_key, images, stage_aims, queues, slots)
+            found = _run_pools(stage, link_key, images, stage_aims, queues, size)
             done, unmet = _merge(stage, images, done, unmet, queues, found, index == 0)
     return done
+
+
+def _slots(count: int, ragged: bool = False, survivors: bool = False) -> int:
+    """A large pool shares each weight widely, but idles while the last hard images finish.
+
+    It follows from the number of images alone, so that a new budget compiles nothing.
+    """
+    least, most, refills = (4, 16, 8) if jax.default_backend() == "cpu" else (64, 512, 4)
+    if ragged:
+        most = min(max(count // (4 * refills if survivors else refills), least), most // 2)
+    return -(-count // -(-count // most))  # Evened out, for images that all take as long.
 
 
 def _untraced() -> object:

@@ -4,6 +4,7 @@ Baseline 4:2:0 with the accurate integer DCT and triangular upsampling. Entropy 
 nothing and is left out. In JAX it can stand inside a compiled attack, on any device.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -59,6 +60,13 @@ def round_trip(pixels: Array, quality: Array | int) -> Array:
     blended = _doubled(_doubled(chroma).swapaxes(0, 1)).swapaxes(0, 1)[:height, :width]
     chroma = (blended + 8 - np.arange(width)[:, None] % 2) >> 4
     return jnp.clip(luma + 128 + _descale(_mix(_CHROMA_TO_RGB, chroma), 16), 0, 255)
+
+
+def without_rounding(image: Array) -> Array:
+    """Nearly what the best quality does to floats: colour is kept at half the resolution."""
+    luma = jnp.sum(image * _TO_YCC[0] / 2**16, axis=-1, keepdims=True)
+    halved = jax.image.resize(image - luma, (len(image) // 2, image.shape[1] // 2, 3), "linear")
+    return luma + jax.image.resize(halved, image.shape, "linear")
 
 
 def _quantised(planes: Array, base_steps: np.ndarray, quality: Array | int) -> Array:

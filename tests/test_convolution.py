@@ -28,13 +28,16 @@ def assert_same_with_gradients(ours, plain, *inputs):
         np.testing.assert_allclose(a, b, atol=tolerance * np.abs(b).max())
 
 
-def check_convolution(images, kernel, stride, padding):
+def check_convolution(images, kernel, stride, padding, prepared=None):
     def plain(x, k):
         layout, groups = ("NHWC", "HWIO", "NHWC"), x.shape[-1] // k.shape[2]
         return jax.lax.conv_general_dilated(x, k, stride, padding, None, None, layout, groups)
 
     assert_same_with_gradients(
-        lambda x, k: convolution.convolve(x, k, stride, padding), plain, images, kernel
+        lambda x, k: convolution.convolve(x, k, stride, padding, prepared=prepared),
+        plain,
+        images,
+        kernel,
     )
 
 
@@ -52,6 +55,13 @@ def test_every_form_is_xlas_convolution(size, stride, padding, channels):
 def test_so_are_winograds_form_and_a_kernel_as_large_as_the_image():
     check_convolution(normal(2, 29, 30, 96), normal(3, 3, 96, 100), (1, 1), ((1, 1), (1, 0)))
     check_convolution(normal(2, 3, 3, 5), normal(3, 3, 5, 4), (1, 1), ((0, 0), (0, 0)))
+
+
+@pytest.mark.parametrize(("side", "stride"), [(2, 1), (4, 1), (7, 1), (4, 2), (7, 2)])
+def test_so_are_prepared_kernels_and_tiny_maps(side, stride):
+    kernel, strides = normal(3, 3, 12, 20), (stride, stride)
+    prepared = convolution.prepare(side, kernel, strides)
+    check_convolution(normal(2, side, side, 12), kernel, strides, ((1, 1), (1, 1)), prepared)
 
 
 @settings(max_examples=12)

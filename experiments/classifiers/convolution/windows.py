@@ -52,7 +52,8 @@ def gather_back(
             for y in range(inner_y, size[0], stride[0])
             for x in range(inner_x, size[1], stride[1])
         ]
-        return functools.reduce(jnp.add, shares) if shares else jnp.zeros_like(shifted[-1][0])
+        # A stride longer than the window skips some pixels.
+        return functools.reduce(jnp.add, shares) if shares else jnp.zeros_like(phase(0, 0))
 
     by_row = [jnp.stack([phase(y, x) for x in range(stride[1])], 3) for y in range(stride[0])]
     grid = jnp.stack(by_row, 2)

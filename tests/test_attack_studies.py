@@ -1,0 +1,50 @@
+from functools import partial
+
+import pytest
+
+import attacks
+from experiments import attackers, bench, classifiers, datasets, train_classifier
+from experiments.benchmarks import attack_strength
+from experiments.papers import gatedrain_attacks, gatedrain_budgets, gatedrain_setting, victims
+from experiments.papers.study import Config
+
+
+def test_a_victim_is_trained_once_for_each_recipe(monkeypatch, photo_folder):
+    data = datasets.DataConfig(images=photo_folder)
+    dataset, flags = datasets.load(data), {"model": "convnet-s", "epochs": 1}
+    first = victims.trained_once(data, dataset, **flags)
+    monkeypatch.setattr(train_classifier, "run", lambda config: pytest.fail("trained"))
+    assert victims.trained_once(data, dataset, **flags).thresholds == first.thresholds
+    with pytest.raises(pytest.fail.Exception, match="trained"):
+        victims.trained_once(data, dataset, **flags, seed=1)
+
+
+def test_gatedrains_attack_tables_on_a_few_images(data_dir, monkeypatch):
+    edge = classifiers.load("cifar100-edge")
+    data = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=data_dir))
+    test = data.test.sample(8, 0)
+    images = gatedrain_setting.Images(test.images, test.images, test, test)
+    models = dict.fromkeys(("edge", "surrogate", "cloud"), edge)
+    monkeypatch.setattr(gatedrain_attacks, "load", lambda config: (models, images))
+    monkeypatch.setattr(gatedrain_budgets, "_LEVELS", (0, 0.5, 16))
+    monkeypatch.setattr(attackers, "fit_universal", partial(attackers.fit_universal, steps=5))
+    defences = {name: attacks.DEFENCES[name] for name in ("jpeg_50", "noise_2")}
+    monkeypatch.setattr(attacks, "DEFENCES", defences)
+    sections = {s.rows[0]["experiment"]: s for s in gatedrain_attacks.sections(Config())}
+    assert all(b"<svg" in plot() for section in sections.values() for plot in section.plots)
+    clean, _, _, stealthy = sections["damage"].rows
+    assert stealthy["attacked_accuracy"] == clean["attacked_accuracy"]
+    assert [row["attacked_offload"] for row in sections["preprocessing"].rows] == [1, 1]
+    _, small, large = sections["budgets"].rows
+    assert clean["attacked_offload"] == small["pgd_8bit"] < small["pgd_float"] <= large["pgd_8bit"]
+    assert sections["budget_replay"].rows[1]["attacker_offload"] == small["plain_float"]
+
+
+def test_label_attacks_are_as_strong_as_torchattacks(data_dir, monkeypatch):
+    pytest.importorskip("torchattacks")
+    pytest.importorskip("pyautoattack")
+    cases = {name: attack_strength._CASES[name] for name in ("fgsm", "bim", "mi_fgsm", "apgd_ce")}
+    monkeypatch.setattr(attack_strength, "_CASES", cases)
+    config = bench.Config(suite="strength", dataset="cifar100", data_dir=data_dir, test_images=100)
+    for row in bench.run(config).rows:
+        assert 0.3 < row["peer_success"] < 0.9 and row["lead"] > -0.011
