@@ -142,10 +142,10 @@ def carlini_wagner(
     learning_rate: Number = 0.01,
     confidence: Number = 0.0,
 ) -> Attack:
-    """Carlini and Wagner (2017): the least L2 perturbation, if it is within `epsilon`."""
+    """Carlini and Wagner (2017): the least L2 perturbation. No query lies beyond `epsilon`."""
     return Attack(
         losses.logit_margin(model, confidence),
-        L2Ball(math.inf),
+        L2Ball(epsilon),
         PenaltySteps(steps, descents, first_weight, learning_rate),
         (steps + 1) * descents,
         stop,

@@ -50,6 +50,9 @@ def run_pool(
     waiting, zero = jnp.sum(queue < len(images)), jnp.zeros((), int)
     aim_count = next((leaf.shape[1] for leaf in jax.tree.leaves(aims)), 1)
 
+    # On a CPU, drawing a random start for every slot would cost a quarter of a small model's step.
+    at_once = 1 if jax.default_backend() == "cpu" else size
+
     def keys_of(row: Array, queries: ArrayLike) -> Array:
         return jax.random.split(jax.random.fold_in(jax.random.fold_in(key, row), queries), 3)
 
@@ -72,27 +75,28 @@ def run_pool(
         stepped = attack.search.step(search_key, query, attack.ball, clean, trial.state)
         return _record(attack, trial, *stepped)
 
-    def renew(trial: _Trial, ended: Array, finished: Array, next_place: Array) -> _Trial:
+    def renew(trial: _Trial, finished: Array, next_place: Array) -> _Trial:
         state = start(*select(finished, (next_place, zero), (trial.place, trial.queries)))
         restarted = trial._replace(run=trial.run + 1, taken=zero, state=state)
-        return select(ended, select(finished, new_trial(next_place, state), restarted), trial)
+        return select(finished, new_trial(next_place, state), restarted)
 
     def step_pool(carry: tuple[_Trial, Array, Found]) -> tuple[_Trial, Array, Found]:
         pool, started, found = carry
         pool, ended = jax.vmap(step)(pool)
         ended &= pool.place < waiting
         finished = ended & (pool.kept.reached | (pool.run + 1 >= attack.restarts * aim_count))
-        places = jnp.where(finished, pool.place, len(queue))
-        found = jax.tree.map(
-            lambda whole, part: whole.at[places].set(part, mode="drop"),
-            found,
-            Found(pool.kept_delta, pool.queries, pool.kept.reached),
-        )
-        pool = jax.lax.cond(
-            ended.any(),
-            lambda: jax.vmap(renew)(pool, ended, finished, started + jnp.cumsum(finished) - 1),
-            lambda: pool,
-        )
+        next_places = started + jnp.cumsum(finished) - 1
+        (slots,) = jnp.nonzero(ended, size=size, fill_value=size)
+
+        def renew_some(index: Array, carry: tuple[_Trial, Found]) -> tuple[_Trial, Found]:
+            some = jax.lax.dynamic_slice_in_dim(slots, index * at_once, at_once)
+            trials = jax.tree.map(lambda x: x[some], carry[0])
+            places = jnp.where(finished[some] & (some < size), trials.place, len(queue))
+            renewed = jax.vmap(renew)(trials, finished[some], next_places[some])
+            results = Found(trials.kept_delta, trials.queries, trials.kept.reached)
+            return _put(carry[0], some, renewed), _put(carry[1], places, results)
+
+        pool, found = jax.lax.fori_loop(0, -(-ended.sum() // at_once), renew_some, (pool, found))
         return pool, started + finished.sum(), found
 
     first = jax.vmap(lambda place: new_trial(place, start(place, zero)))(jnp.arange(size))
@@ -103,6 +107,11 @@ def run_pool(
         step_pool,
         (first, jnp.array(size), nothing),
     )[2]
+
+
+def _put(tree: Any, rows: Array, values: Any) -> Any:
+    """Rows past the end are dropped."""
+    return jax.tree.map(lambda whole, part: whole.at[rows].set(part, mode="drop"), tree, values)
 
 
 def _record(

@@ -21,7 +21,8 @@ class _Descent(NamedTuple):
     position: Array  # The image is (tanh(position) + 1) / 2, so it cannot leave [0, 1].
     adam: optax.OptState
     taken: Array
-    checked_loss: Array
+    least_loss: Array
+    checked_loss: Array  # The least at the last check.
     succeeded: Array
 
 
@@ -61,15 +62,17 @@ class PenaltySteps:
         (value, seen), gradient = jax.value_and_grad(loss, has_aux=True)(state.delta)
         by_position = gradient * (1 - jnp.tanh(descent.position) ** 2) / 2
         direction, adam = _ADAM.update(by_position, descent.adam)
-        # Adam's first steps move every pixel alike, and an 8-bit image does not follow at once.
+        # Adam's first steps move every pixel alike and overshoot, so their losses do not count.
         due = descent.taken % jnp.maximum(self.steps // _CHECKS, _CHECKS) == 0
-        stalled = due & (descent.taken > _CHECKS) & (value > 0.9999 * descent.checked_loss)
+        least = jnp.where(descent.taken > _CHECKS, jnp.minimum(value, descent.least_loss), jnp.inf)
+        stalled = due & (least > 0.9999 * descent.checked_loss)
         ended = stalled | (descent.taken >= self.steps)
         descent = _Descent(
             descent.position - self.learning_rate * direction,
             adam,
             descent.taken + 1,
-            jnp.where(due, value, descent.checked_loss),
+            least,
+            jnp.where(due, least, descent.checked_loss),
             descent.succeeded | seen.reached,
         )
         memory = select(
@@ -80,8 +83,10 @@ class PenaltySteps:
 
 
 def _new_descent(clean: Array) -> _Descent:
-    position, highest = jnp.arctanh((2 * clean - 1) * 0.999999), jnp.array(jnp.inf, clean.dtype)
-    return _Descent(position, _ADAM.init(position), jnp.zeros((), int), highest, jnp.array(False))
+    position, none = jnp.arctanh((2 * clean - 1) * 0.999999), jnp.array(jnp.inf, clean.dtype)
+    return _Descent(
+        position, _ADAM.init(position), jnp.zeros((), int), none, none, jnp.array(False)
+    )
 
 
 def _narrow(bracket: _Bracket, succeeded: Array) -> _Bracket:
