@@ -40,7 +40,8 @@ def run(config: Config) -> Result:
         first = sent[precisions[0]]
         notes = target.notes + campaign.warnings(first, rows[0])
         result = Result(rows, attack_summary.summary(rows, notes), campaign.files(first))
-        if config.out is not None and "8bit" in sent:
+        # With no images to save, an empty folder still replaces an earlier result's.
+        if config.out is not None and ("8bit" in sent or Path(config.out, IMAGES).exists()):
             result.folders[IMAGES] = journal.hand_over(IMAGES)
     return result
 

@@ -11,7 +11,7 @@ from experiments import terminal
 
 _PIXELS_IN_A_CPU_BATCH = 50 * 32 * 32
 _PIXELS_IN_A_GPU_BATCH = 2000 * 32 * 32
-_FEWEST = 8
+_FEWEST, _MOST_PIXELS = 8, 20_000 * 32 * 32
 
 
 def to_float(images: np.ndarray) -> np.ndarray:
@@ -42,6 +42,7 @@ def map_batches(
         count, max(_FEWEST, pixels // max(height * width, working_side**2)) * batches_at_once
     )
     if batches_at_once > 1:  # Evened out, since filling up so large a batch is costly.
+        batch_size = min(batch_size, max(_FEWEST, _MOST_PIXELS // (height * width)))
         batch_size = math.ceil(count / math.ceil(count / batch_size))
     outputs, starts = [], range(0, count, batch_size)
     for start in terminal.track(starts, description) if description else starts:

@@ -150,6 +150,8 @@ def test_no_folder_of_the_users_is_replaced(config):
         run(config, images=config.out / "images", overwrite=True)
     run(config, test_images=2, overwrite=True)
     assert len(read(config.out / "images")[0]) == 2
+    run(config, test_images=2, overwrite=True, precision="float")
+    assert not list((config.out / "images").iterdir())
 
 
 @pytest.mark.parametrize(
@@ -164,6 +166,7 @@ def test_no_folder_of_the_users_is_replaced(config):
         ({"epsilon": 8}, "write 8/255"),
         ({"epsilon": "0.5/255", "precision": "8bit"}, "under 1/255"),
         ({"defence": "jpeg"}, "--defence must be one of"),
+        ({"attack": "natural_selection", "defence": "noise_1", **GATE}, "is random"),
         ({"target": "cat"}, "not among the classes"),
         ({"perturbation": __file__}, "is no perturbation"),
         ({"model": None}, "name the --model"),

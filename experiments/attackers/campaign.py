@@ -96,10 +96,9 @@ class Campaign:
     def files(self, sent: Submission) -> dict[str, bytes]:
         target, judgement = self.target, sent.judgement
         classes = np.array(target.model.class_names)
+        names = np.array([name.as_posix() for name in target.pictures.names])
         table = results.columns_to_csv(
-            file=np.array([name.as_posix() for name in target.pictures.names])[
-                self.sources
-            ].tolist(),
+            file=names[self.sources].tolist(),
             clean_prediction=classes[self.clean.judgement.edge_label[self.sources]].tolist(),
             prediction=classes[judgement.edge_label].tolist(),
             offloaded=judgement.offloaded[target.gate.name].tolist(),
@@ -131,7 +130,7 @@ class Campaign:
             self.epsilon,
             eight_bit,
             None if config.oblivious else self.defence,
-            surrogate and (surrogate[0], surrogate[1] if config.gate else None),
+            surrogate,
             self.perturbation,
         )
 
@@ -169,10 +168,8 @@ class Campaign:
     def _universal(self, eight_bit: bool) -> np.ndarray:
         config, pictures = self.config, self.target.pictures
         if config.perturbation is not None:
-            delta, ball = (
-                jax.device_put(perturbations.read(Path(config.perturbation))),
-                attacks.LinfBall(self.epsilon),
-            )
+            delta = jax.device_put(perturbations.read(Path(config.perturbation)))
+            ball = attacks.LinfBall(self.epsilon)
             return np.asarray(ball.snap(delta) if eight_bit else ball.project(delta))
 
         def fit() -> dict[str, np.ndarray]:

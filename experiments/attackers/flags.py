@@ -118,6 +118,8 @@ def _check_companions(config: Config, entry: Entry) -> None:
         check_choice("--gate", config.gate, attacks.GATES)
     if config.defence is not None:
         check_choice("--defence", config.defence, attacks.DEFENCES)
+        if entry.knowledge == "choice" and attacks.DEFENCES[config.defence].random:
+            raise ValueError(f"natural_selection needs fixed decisions; {config.defence} is random")
     if config.oblivious and config.defence is None:
         raise ValueError("--oblivious needs a --defence to be oblivious of")
     if (entry.knowledge == "surrogate") != (config.surrogate is not None):

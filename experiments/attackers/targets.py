@@ -16,7 +16,7 @@ from experiments.stages.models import load_model, named
 
 _USUAL_TEST_IMAGES, _USUAL_OFFLOAD_RATE = 1000, 0.46
 _PIXELS_FOR_FITTING = 7000 * 64 * 64  # A universal perturbation's images are held in memory.
-_IMAGES_FOR_A_THRESHOLD = 1000
+_FEWEST_FOR_A_THRESHOLD, _IMAGES_FOR_A_THRESHOLD = 5, 1000
 
 
 class Pictures(NamedTuple):
@@ -31,7 +31,7 @@ class Pictures(NamedTuple):
 class Target(NamedTuple):
     model: Classifier
     gate: attacks.Gate
-    surrogate: tuple[attacks.Model, attacks.Gate] | None
+    surrogate: tuple[attacks.Model, attacks.Gate | None] | None
     pictures: Pictures
     labels: np.ndarray | None  # Of the model's classes.
     notes: list[str]
@@ -50,39 +50,42 @@ def load_target(config: Config, held_out: bool) -> Target:
     shape, labels = pictures.images.shape[1:], None
     if getattr(pictures.images, "framing", None):
         model = classifiers.resized(model)  # What was cut on reading must not be cut again.
-        notes.append(
-            f"The pictures differ in size or are large, and were brought to {shape[0]} pixels."
-        )
+        notes.append(f"The pictures are large or unequal, and were brought to {shape[0]} pixels.")
     model = named("", model, pictures.class_names, shape)
     if pictures.class_names:
-        labels = classifiers.class_positions(pictures.class_names, model.class_names)[
-            pictures.labels
-        ]
+        positions = classifiers.class_positions(pictures.class_names, model.class_names)
+        labels = positions[pictures.labels]
     model = dataclasses.replace(model, temperature=config.temperature or model.temperature)
     name, threshold = config.gate or "margin", config.threshold
     if threshold is None and config.offload_rate is None:
         threshold = model.thresholds.get(name)
+    if (
+        threshold is None
+        and config.gate
+        and len(pictures.validation.images) < _FEWEST_FOR_A_THRESHOLD
+    ):
+        raise ValueError("too few images to fit the gate's threshold on; give it as --threshold")
     gate = _gate(config, model, threshold, pictures)
     if threshold is None:
-        notes.append(
-            f"The {name} gate's threshold was fitted to clean images: {gate.threshold:.4g}."
-        )
-    surrogate = None
-    if config.surrogate is not None:
-        other = named(
-            "surrogate_",
-            load_model(config, "surrogate_", config.surrogate),
-            pictures.class_names,
-            shape,
-        )
-        other = other if config.gate else classifiers.reordered(other, model.class_names)
-        surrogate = other.model, _gate(config, other, other.thresholds.get(name), pictures)
-    return Target(model, gate, surrogate, pictures, labels, notes)
+        notes.append(f"The {name} threshold was fitted to clean images: {gate.threshold:.4g}.")
+    return Target(model, gate, _surrogate(config, model, pictures), pictures, labels, notes)
 
 
 def fitting_images(split: Split, most: int, seed: int) -> np.ndarray:
     _, height, width, _ = split.images.shape
     return split.sample(min(most, max(_PIXELS_FOR_FITTING // (height * width), 32)), seed).images
+
+
+def _surrogate(
+    config: Config, model: Classifier, pictures: Pictures
+) -> tuple[attacks.Model, attacks.Gate | None] | None:
+    if config.surrogate is None:
+        return None
+    other = load_model(config, "surrogate_", config.surrogate)
+    if config.gate:  # Doubt needs no common classes.
+        return other.model, _gate(config, other, other.thresholds.get(config.gate), pictures)
+    other = named("surrogate_", other, model.class_names, pictures.images.shape[1:])
+    return classifiers.reordered(other, model.class_names).model, None
 
 
 def _gate(
@@ -116,9 +119,8 @@ def _from_folder(config: Config, framing: datasets.Framing | None, held_out: boo
                 "too few distinct images to train, choose and test a universal perturbation on; "
                 "bring 50 or more"
             )
-    parts[2] = np.sort(
-        np.random.default_rng(config.seed).permutation(parts[2])[: config.test_images]
-    )
+    shuffled = np.random.default_rng(config.seed).permutation(parts[2])
+    parts[2] = np.sort(shuffled[: config.test_images])
     training, validation, test = (
         Split(
             dataclasses.replace(folder.images, paths=folder.images.paths[rows]), folder.labels[rows]

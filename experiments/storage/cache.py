@@ -72,6 +72,7 @@ class Journal:
 
     def hand_over(self, name: str) -> Path:
         """Takes a sub-folder out of the journal, for the caller to move into its result."""
+        (self.folder / name).mkdir(parents=True, exist_ok=True)
         return (self.folder / name).rename(self.folder.with_suffix(f".{uuid.uuid4().hex}"))
 
     def arrays(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
