@@ -9,7 +9,7 @@ from jax import Array
 PAPER_PERCENTILES = (92.0, 30.0, 5.0)
 """K, L and U."""
 
-_RATES_TRIED = 512
+_RATES_TRIED = 1023
 # For a requested rate, the natural images that an early layer flags, and those that it flags or
 # leaves open, as multiples of the share above the middle boundary.
 _FLAGGED_EARLY, _NOT_PASSED_EARLY = 1 / 8, 2.0
@@ -73,7 +73,7 @@ def fit_boundaries(
 @jax.jit
 def fit_to_rate(natural_scores: Array, false_positive_rate: Array | float) -> Boundaries:
     """The boundaries that, over all exits together, flag this share of the natural images."""
-    shares = false_positive_rate * jnp.geomspace(1 / 4, 4, _RATES_TRIED)
+    shares = false_positive_rate * jnp.geomspace(1 / 4, 64, _RATES_TRIED)
     tails = jnp.outer(shares, jnp.array([_NOT_PASSED_EARLY, 1, _FLAGGED_EARLY]))
     tried = jnp.quantile(natural_scores, jnp.clip(1 - tails.ravel(), 0, 1), axis=0)
     tried = tried.reshape(*tails.shape, -1)

@@ -186,7 +186,8 @@ def test_orthogonal_steps_leave_the_other_aim_alone():
 
 @pytest.mark.parametrize("name", ["cifar100", "cifar10"])
 def test_the_shipped_detectors_meet_their_targets(name, data_dir, victim):
-    test = datasets.load(datasets.DataConfig(dataset=name, data_dir=data_dir)).test
+    dataset = datasets.load(datasets.DataConfig(dataset=name, data_dir=data_dir))
+    test = dataset.test
     images = test.sample(250, 0).images
     batch = datasets.Batch(images, victim.logits(images).argmax(axis=1))
     floors = {"cifar100-d1": {4: 0.99}, "cifar100-lite": {4: 0.99, 2: 0.98, 1: 0.95}}
@@ -197,7 +198,12 @@ def test_the_shipped_detectors_meet_their_targets(name, data_dir, victim):
     for source, by_level in floors.items():
         detector = detectors.load(source).detector
         natural = detection.detect(detector, test.images)
-        assert natural.adversarial.mean() == pytest.approx(0.05, abs=0.015)
+        if name == "cifar10":  # A rate holds for the source to which it was fitted.
+            refitted = detection.with_boundaries(detector.layers, dataset.validation.images, 0.05)
+            flagged = detection.detect(refitted, test.images).adversarial
+        else:
+            flagged = natural.adversarial
+        assert flagged.mean() == pytest.approx(0.05, abs=0.015)
         for levels, floor in by_level.items():
             assert (
                 qes.roc_auc(natural.score, detection.detect(detector, attacked[levels]).score)
