@@ -17,14 +17,14 @@ from experiments.storage.cache import Journal
 from experiments.storage.results import Row
 
 EPSILON = 8 / 255
-_CHECKPOINTS = {
-    "edge": "timm/mobilenetv3_small_100.lamb_in1k",
-    "surrogate": "timm/mobilenetv2_100.ra_in1k",
-    "cloud": "timm/tf_efficientnetv2_s.in21k_ft_in1k",
+_FLAGS: dict[str, dict[str, Any]] = {
+    "edge": {"model": "timm/mobilenetv3_small_100.lamb_in1k"},
+    "surrogate": {"model": "timm/mobilenetv2_100.ra_in1k"},
+    "cloud": {"model": "timm/tf_efficientnetv2_s.in21k_ft_in1k", "learning_rate": 5e-4},
 }
 # For each role, the side of its input and its epochs.
 _SCALES = {
-    "cpu": {"edge": (96, 4), "surrogate": (64, 2), "cloud": (96, 1)},
+    "cpu": {"edge": (96, 4), "surrogate": (64, 2), "cloud": (64, 1)},
     "paper": {"edge": (224, 20), "surrogate": (224, 20), "cloud": (224, 5)},
 }
 
@@ -42,7 +42,7 @@ def load(config: Config) -> tuple[dict[str, Classifier], Images]:
     data = datasets.DataConfig(dataset="cifar100", data_dir=config.data_dir)
     dataset = datasets.load(data)
     models = {
-        role: trained_once(data, dataset, model=_CHECKPOINTS[role], image_size=side, epochs=epochs)
+        role: trained_once(data, dataset, **_FLAGS[role], image_size=side, epochs=epochs)
         for role, (side, epochs) in _SCALES[config.scale].items()
     }
     images, labels = dataset.test.sample(10_000, config.seed)
