@@ -1,7 +1,10 @@
 """Convolutions with few channels, in the forms that XLA runs fastest."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 _OUTPUTS_AT_FULL_SPEED = 32
@@ -14,6 +17,25 @@ def patches(inputs: Array, size: int, padded: bool = True) -> Array:
     height, width = (side - size + 1 for side in inputs.shape[-3:-1])
     offsets = [(top, left) for top in range(size) for left in range(size)]
     return jnp.concatenate([inputs[..., y : y + height, x : x + width, :] for y, x in offsets], -1)
+
+
+def planes(inputs: Array, kernel: Array, padded: bool = True) -> list[Array]:
+    """`convolve` for one image [H, W, C] as a plane for each filter, written out term by term.
+
+    XLA fuses these with whatever sums them, which for a small kernel is twice as fast.
+    """
+    size, reach = len(kernel), len(kernel) // 2 * padded
+    by_channel = jnp.pad(inputs.transpose(2, 0, 1), [(0, 0), (reach, reach), (reach, reach)])
+    by_channel = jax.lax.optimization_barrier(by_channel)
+    height, width = (side - size + 1 for side in by_channel.shape[1:])
+    taps = [
+        (by_channel[c, y : y + height, x : x + width], kernel[y, x, c])
+        for c, y, x in np.ndindex(len(by_channel), size, size)
+    ]
+    return [
+        functools.reduce(jnp.add, (window * weights[index] for window, weights in taps))
+        for index in range(kernel.shape[-1])
+    ]
 
 
 def convolve(inputs: Array, kernel: Array, padded: bool = True) -> Array:

@@ -11,6 +11,8 @@ from qes.architecture import Architecture
 from qes.boundaries import Boundaries, Detection, decide, distance_from_passing
 from qes.layers import Layer, for_each, scores_of
 
+_MOST_TERMS_TO_WRITE_OUT = 216  # d1's first layer. More take too long to compile.
+
 
 class Detector(NamedTuple):
     layers: tuple[Layer, ...]
@@ -39,14 +41,24 @@ def detect(detector: Detector, images: Array) -> Detection:
         raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
     layers, boundaries = detector
 
+    # Most images leave at the first layer, so it is scored first and run in full only for the rest.
+    is_small = layers[0].kernel.size <= _MOST_TERMS_TO_WRITE_OUT
+    first_score = layers[0].scorer() if is_small and jax.default_backend() == "cpu" else None
+
     def scores_from(index: int, signal: Array, scores: Array) -> Array:
-        outputs = layers[index](signal)
-        scores = scores.at[index].set(layers[index].score(outputs))
+        layer = layers[index]
+        if index == 0 and first_score:
+            score, outputs = first_score(signal), None
+        else:
+            outputs = layer(signal)
+            score = layer.score(outputs)
+        scores = scores.at[index].set(score)
         if index == len(layers) - 1:
             return scores
-        goes_on = boundaries.leaves_open(scores)[index]
         return jax.lax.cond(
-            goes_on, lambda: scores_from(index + 1, outputs, scores), lambda: scores
+            boundaries.leaves_open(scores)[index],
+            lambda: scores_from(index + 1, layer(signal) if outputs is None else outputs, scores),
+            lambda: scores,
         )
 
     blank = jnp.zeros(len(layers))

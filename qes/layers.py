@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from qes.convolution import convolve
+from qes.convolution import convolve, planes
 from qes.quantisation import Bits, quantise_activations, quantise_weights
 
 
@@ -39,10 +39,28 @@ class Layer:
 
     def score(self, pre_activations: Array) -> Array:
         """The mean magnitude over [H, W, C]: RobustEdge's Equation 1, which calls it energy."""
-        magnitudes = jnp.minimum(jnp.abs(pre_activations), self.limit)
-        if self.head is not None:
-            magnitudes *= quantise_weights(self.head[:, None], self.bits)[:, 0]
+        magnitudes = jnp.minimum(jnp.abs(pre_activations), self.limit) * self._shares()
         return magnitudes.reshape(*magnitudes.shape[:-3], -1).mean(axis=-1)
+
+    def scorer(self) -> Callable[[Array], Array]:
+        """From one image straight to its score, for a small layer whose outputs nobody needs."""
+        kernel, shares = quantise_weights(self.kernel, self.bits), self._shares()
+
+        def score(image: Array) -> Array:
+            sums = planes(quantise_activations(image, self.ceiling, self.bits), kernel, self.padded)
+            total = sum(
+                jnp.minimum(jnp.abs(plane + self.bias[index]), self.limit) * shares[index]
+                for index, plane in enumerate(sums)
+            )
+            # Fused with the mean as well, the terms would no longer be vectorised.
+            return jax.lax.optimization_barrier(jnp.asarray(total)).mean() / len(sums)
+
+        return score
+
+    def _shares(self) -> Array:
+        if self.head is None:
+            return jnp.ones_like(self.bias)
+        return quantise_weights(self.head[:, None], self.bits)[:, 0]
 
 
 def forward(layers: Sequence[Layer], signal: Array) -> Array:

@@ -186,8 +186,8 @@ def test_later_layers_do_not_run_after_an_exit(detector, images):
     layers = tuple(Counted(**vars(layer)) for layer in detector.layers)
     exits = qes.detect(detector._replace(layers=layers), images[2][0]).exit_layer
     jax.effects_barrier()
-    assert [runs.count(n) for n in (8, 16, 32)] == [(exits >= n).sum() for n in (1, 2, 3)]
-    assert runs.count(32) < runs.count(8) / 2
+    assert [runs.count(n) for n in (16, 32)] == [(exits >= n).sum() for n in (2, 3)]
+    assert 0 < runs.count(16) < len(exits) / 2
 
 
 @given(st.integers(0, 1000))
