@@ -29,7 +29,7 @@ class Config(HardwareConfig, command.Config):
     model: str | None = None
     """A classifier to price instead: an architecture, a shipped name, timm/NAME or a path."""
     image_size: int | None = bounded(None, 1, LARGEST_IMAGE)
-    """Side of the image, in pixels. By default the classifier's own, or 32."""
+    """Side of the image, in pixels. By default a trained model's own, or 32."""
     natural_exits: str | None = None
     """Shares of natural images that leave at each layer, such as 0.67,0.05,0.28."""
     adversarial_exits: str | None = None
@@ -64,7 +64,7 @@ def _place(config: Config) -> Accelerator:
     if config.quality is not None and config.grid is None:
         raise ValueError("--quality is plotted over a --grid, such as 'detector=d1,lite bits=all'")
     if config.model is None:
-        return Accelerator(config, config.image_size or workloads.USUAL_IMAGE_SIZE)
+        return Accelerator(config, config.image_size)
     if config.detector != Config.detector:
         raise ValueError("name a --detector or a --model, but not both")
     layers, image_size = workloads.of_classifier(str(config.model), config.image_size)
@@ -91,6 +91,7 @@ def _one_design(config: Config, accelerator: Accelerator) -> tuple[Result, list[
         figures |= accelerator.system_row(*traffic) | accelerator.limits_row(*traffic)
         figures |= _placements_row(config, accelerator, systems)
         figures["rates_from"] = source
+        figures["aware_pass_rate"] = accelerator.tested and accelerator.tested.aware_pass_rate
         parts += [energy_page.placements(systems, figures), energy_page.limits(figures)]
     return Result([figures], [], {"layers.csv": to_csv(layers)}), parts
 

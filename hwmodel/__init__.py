@@ -13,7 +13,15 @@ from hwmodel.energy import (
     with_early_exit,
 )
 from hwmodel.pareto import pareto_front
-from hwmodel.platforms import BIT_WIDTHS, LISTS, PLATFORMS, Board, Platform, check_platform
+from hwmodel.platforms import (
+    BIT_WIDTHS,
+    LISTS,
+    PLATFORMS,
+    Board,
+    Platform,
+    check_platform,
+    price_at,
+)
 from hwmodel.system import (
     PLACEMENTS,
     Flow,
@@ -63,6 +71,7 @@ __all__ = [
     "mixed",
     "pareto_front",
     "price",
+    "price_at",
     "radio",
     "system_energy",
     "trace",

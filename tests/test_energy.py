@@ -86,12 +86,25 @@ def test_a_grid_equals_its_designs_one_by_one_and_finds_both_fronts(tmp_path):
     whole, early = run(bits=8).rows[0], run().rows[0]
     assert float(designs[0]["energy_pj"]) == pytest.approx(whole["detection_energy_pj"])
     assert float(designs[0]["latency_ms"]) == pytest.approx(whole["latency_ms"])
+    for key in ("macs", "mac_energy_pj", "detection_energy_pj"):
+        assert float(designs[2][key]) == pytest.approx(early[key])
     early_pj = early["layer_1_energy_pj"] + early["layer_2_energy_pj"] / 2
     assert float(designs[2]["energy_pj"]) == pytest.approx(early_pj)
     best = [(row["detector"], row["bits"]) for row in result.rows if row["on_quality_front"]]
     assert best == [("lite", 8), ("d1", 16)]
     assert {row["detector"] for row in result.rows if row["on_latency_front"]} == {"lite"}
     assert result.files["report.html"].count(b"<img") == 2
+
+
+def test_the_shipped_lite_costs_a_fifth_of_the_shipped_d1_with_their_measured_exits():
+    d1, lite = (run(detector=f"cifar100-{name}").rows[0] for name in ("d1", "lite"))
+    assert (d1["bits"], lite["bits"], d1["adversarial_share"]) == (16, 8, 0.5)
+    assert "PGD at 8/255" in d1["rates_from"]
+    assert lite["early_exit_energy_pj"] <= d1["early_exit_energy_pj"] / 5
+    assert d1["early_exit_energy_pj"] < d1["detection_energy_pj"]
+    assert "system_energy_pj" not in run(detector="cifar100-d1", bits=8).rows[0]
+    cheapest = run(grid="detector=cifar100-d1,cifar100-lite").rows[0]
+    assert cheapest["on_quality_front"] and cheapest["bits"] == 8
 
 
 def test_a_platform_file_sets_prices_and_its_name_stays_text(tmp_path):

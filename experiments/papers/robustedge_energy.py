@@ -47,7 +47,8 @@ def energy_by_bit_width(costs: Costs) -> Section:
     return Section(
         "Figure 5: system energy by bit width",
         f"{_UNIT}, on the accelerator. What a detector saves in sending natural images, it saves "
-        "by wrongly dropping them.",
+        "by wrongly dropping them. As in the paper, no attack in these energy figures knows the "
+        "detector; each image that such an attacker gets past it is sent.",
         rows,
         (Column("Case", "case"), *_SYSTEM),
         plots,

@@ -83,6 +83,7 @@ def limits(figures: Row) -> Part:
         lead += " The detector never pays for itself."
     columns = (
         Column("Adversarial share at which it pays for itself", "break_even_share", ".2%"),
+        Column("Images that pass if the attacker knows it", "aware_pass_rate", ".1%"),
         Column("Mean detection, ms", "early_exit_latency_ms", ",.3f"),
         Column("Sending, ms", "send_ms", ",.3f"),
         Column("Frames a second with no loss", "lossless_frames_per_s", ",.0f"),

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -60,12 +60,9 @@ def explore(
             layers, bits = workloads.of_detector(other.architecture, image_size), other.bits
         widths = np.asarray(mesh.get("bits", bits))
         exits, roc_auc = _measurements(name, widths, len(layers), exit_fractions, measured)
-        with jax.enable_x64():
-            cost = hwmodel.cost(layers, widths, base.platform._replace(**sizes), dataflow)
-            energy_pj, latency_ms = (hwmodel.with_early_exit(by_layer, exits) for by_layer in cost)
         block: Axes = {"detector": np.array(name, object), "dataflow": np.array(dataflow, object)}
-        block |= {"bits": widths, **mesh, "energy_pj": energy_pj, "latency_ms": latency_ms}
-        block["roc_auc"] = roc_auc
+        block |= {"bits": widths, **mesh, "roc_auc": roc_auc}
+        block |= _figures(layers, widths, base.platform._replace(**sizes), dataflow, exits)
         blocks.append(dict(zip(block, np.broadcast_arrays(*block.values()), strict=True)))
     return {key: np.concatenate([block[key].ravel() for block in blocks]) for key in blocks[0]}
 
@@ -78,6 +75,30 @@ def fronts(designs: Designs) -> dict[str, np.ndarray]:
             kind: np.asarray(hwmodel.pareto_front(designs["energy_pj"], other))
             for kind, other in others.items()
             if not np.isnan(other).all()
+        }
+
+
+def _figures(
+    layers: Sequence[hwmodel.Convolution],
+    bits: np.ndarray,
+    platform: hwmodel.Platform | hwmodel.Board,
+    dataflow: str,
+    exits: np.ndarray,
+) -> dict[str, Any]:
+    macs = np.asarray(sum(layer.macs for layer in layers), int)
+    with jax.enable_x64():
+        cost = hwmodel.cost(layers, bits, platform, dataflow)
+        mac_pj = (
+            np.nan
+            if isinstance(platform, hwmodel.Board)
+            else hwmodel.price_at(platform.mac_pj, bits)
+        )
+        return {
+            "energy_pj": hwmodel.with_early_exit(cost.energy_pj, exits),
+            "latency_ms": hwmodel.with_early_exit(cost.latency_ms, exits),
+            "macs": macs,
+            "mac_energy_pj": macs * mac_pj,
+            "detection_energy_pj": cost.energy_pj.sum(-1),
         }
 
 

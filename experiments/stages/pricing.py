@@ -37,6 +37,7 @@ class Tested(NamedTuple):
     natural: hwmodel.Flow
     adversarial: hwmodel.Flow
     roc_auc: float
+    aware_pass_rate: float  # Of the images of an attacker that knows the detector.
 
 
 def dataflow_named(flag: str, text: str) -> str:
@@ -50,7 +51,7 @@ class Accelerator:
     def __init__(
         self,
         config: HardwareConfig,
-        image_size: int,
+        image_size: int | None,
         layers: Sequence[hwmodel.Convolution] | None = None,
     ) -> None:
         self.architecture = detectors.architecture(config.detector)
@@ -60,6 +61,8 @@ class Accelerator:
         own_bits = trained.detector.bits if trained else 8 if self.architecture.head else 16
         self.bits = own_bits if config.bits is None else config.bits
         check_choice("--bits", self.bits, hwmodel.BIT_WIDTHS)
+        if image_size is None:
+            image_size = trained.image_size if trained else workloads.USUAL_IMAGE_SIZE
         check_range("--image_size", image_size, 1, LARGEST_IMAGE)
         # What was measured at one width says nothing of another.
         self.tested = _tested(trained.figures) if trained and self.bits == own_bits else None
@@ -174,7 +177,8 @@ def _tested(figures: Sequence[Row]) -> Tested | None:
         return hwmodel.Flow(np.array(exits), 1 - each["flagged"])
 
     last = {each["attack"]: each for each in figures}  # Budgets rise.
-    if not last.keys() >= {"none", "pgd"}:
+    if not last.keys() >= {"none", "pgd", "aware_pgd"}:
         return None
-    attacked = last["pgd"]
-    return Tested(attacked["title"], flow(last["none"]), flow(attacked), attacked["roc_auc"])
+    natural, attacked, aware = last["none"], last["pgd"], last["aware_pgd"]
+    flows = flow(natural), flow(attacked)
+    return Tested(attacked["title"], *flows, attacked["roc_auc"], 1 - aware["flagged"])
