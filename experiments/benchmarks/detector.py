@@ -18,6 +18,7 @@ from experiments.storage.results import Result, Row, row
 
 PEERS = ("torch", "onnx", "onnxruntime")
 _TRAINING_IMAGES, _SCORED_IMAGES, _BITS, _RATE = 4000, 10_000, 16, 0.05
+_Pair = tuple[np.ndarray, np.ndarray]  # Natural and adversarial images.
 _PEER_EPOCHS = 10
 _PEER_BATCH_SIZES = (32, 100, 250, 1000)
 
@@ -41,7 +42,8 @@ def race(config: Config) -> Result:
     held_out = dataset.validation.sample(1000, config.seed).images
     natural = dataset.test.sample(_SCORED_IMAGES, config.seed).images
 
-    ours, training = _train_ours(config, (train.images, mixed), held_out, (test.images, attacked))
+    varied = detectors.partly_recompressed(train.images)
+    ours, training = _train_ours(config, (varied, mixed), held_out, (test.images, attacked))
     theirs = _train_peer(config, (train.images, strong), held_out, (test.images, attacked))
     training = [
         each | {"speedup": theirs["wall_s"] / each["wall_s"]} for each in (theirs, *training)
@@ -82,7 +84,7 @@ def race(config: Config) -> Result:
 
 
 def _train_ours(
-    config: Config, images: tuple, held_out: np.ndarray, test: tuple
+    config: Config, images: _Pair, held_out: np.ndarray, test: _Pair
 ) -> tuple[dict[str, qes.Detector], list[Row]]:
     pairs, trained, rows = detection.training_pairs(*images, config.seed), {}, []
     for name, bits in (("d1", _BITS), ("lite", 8)):
@@ -103,7 +105,7 @@ def _train_ours(
     return trained, rows
 
 
-def _train_peer(config: Config, images: tuple, held_out: np.ndarray, test: tuple) -> Row:
+def _train_peer(config: Config, images: _Pair, held_out: np.ndarray, test: _Pair) -> Row:
     """It is stopped long before its 500 epochs, and its AUC shows how far it had come."""
     import torch
 
