@@ -87,7 +87,7 @@ def energy_by_architecture(costs: Costs) -> Section:
         f"{_UNIT} of CIFAR-100. The paper finds d1 the cheapest and the best of its three.",
         rows,
         (_SYSTEM[0], Column("Attack", "attack"), *_QUALITY, _DETECTION),
-        [functools.partial(queue_plots.curves, rows, _DETECTION, _QUALITY[1], "system", "x")],
+        [functools.partial(queue_plots.curves, rows, _DETECTION, _QUALITY[0], "system", "x")],
     )
 
 
