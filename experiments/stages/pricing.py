@@ -58,7 +58,7 @@ class Accelerator:
         trained = (
             None if detectors.untrained_shape(config.detector) else detectors.load(config.detector)
         )
-        own_bits = trained.detector.bits if trained else 8 if self.architecture.head else 16
+        own_bits = trained.detector.bits if trained else detectors.usual_bits(self.architecture)
         self.bits = own_bits if config.bits is None else config.bits
         check_choice("--bits", self.bits, hwmodel.BIT_WIDTHS)
         if image_size is None:
