@@ -16,9 +16,8 @@ _NOISE_SEEDS = 3
 _BUDGET = Column("Budget, of 255", "levels", "g")
 _OFFLOAD = Column("Offloaded", "attacked_offload", ".1%")
 _SERIES = {
-    "plain_float": ("PGD, plain", "pgd_plain", False),
-    "pgd_float": ("PGD", "pgd", False),
-    "pgd_8bit": ("PGD, 8-bit", "pgd", True),
+    "plain_float": ("Plain PGD", "pgd_plain", False),
+    "pgd_8bit": ("Our PGD, 8-bit", "pgd", True),
     "noise_float": ("Noise", "sign_noise", False),
 }
 
