@@ -13,10 +13,10 @@ COMMANDS = {
     "simulate": "The cloud's queue under a flood or your own log, for each admission policy",
     "plan": "Admission settings that meet a latency target under the worst attacker",
     "measure": "A model's service times on this machine",
-    "energy": "Energy of a detector on the accelerator, and of the whole system",
+    "energy": "Energy and latency of a detector, a model or a grid of designs",
     "train_classifier": "Train a classifier from scratch, or fine-tune a stored one",
     "reproduce": "A paper's tables and figures, beside ours",
-    "bench": "Speed beside Ciw, SimPy and PyTorch",
+    "bench": "Speed and strength beside the peers",
 }
 
 

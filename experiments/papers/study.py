@@ -11,9 +11,10 @@ class Config(command.Config):
     """Flags of offgate reproduce."""
 
     paper: str = "gatedrain"
-    """gatedrain."""
+    """gatedrain or robustedge."""
     part: str | None = None
-    """queue (the default) or attacks, between commas, or all."""
+    """Between commas, or all. Of gatedrain: queue (the default) and attacks. Of robustedge:
+    detection and energy (by default both)."""
     scale: str = "cpu"
     """cpu, or paper for the full settings, which want a GPU. The queue is the same under both."""
     data_dir: Path | None = None
