@@ -47,7 +47,8 @@ def energy_by_bit_width(costs: Costs) -> Section:
     return Section(
         "Figure 5: system energy by bit width",
         f"{_UNIT}, on the accelerator. What a detector saves in sending natural images, it saves "
-        "by wrongly dropping them.",
+        "by wrongly dropping them. As in the paper, no attack in these energy figures knows the "
+        "detector; each image that such an attacker gets past it is sent.",
         rows,
         (Column("Case", "case"), *_SYSTEM),
         plots,
@@ -86,7 +87,7 @@ def energy_by_architecture(costs: Costs) -> Section:
         f"{_UNIT} of CIFAR-100. The paper finds d1 the cheapest and the best of its three.",
         rows,
         (_SYSTEM[0], Column("Attack", "attack"), *_QUALITY, _DETECTION),
-        [functools.partial(queue_plots.curves, rows, _DETECTION, _QUALITY[1], "system", "x")],
+        [functools.partial(queue_plots.curves, rows, _DETECTION, _QUALITY[0], "system", "x")],
     )
 
 
