@@ -79,7 +79,7 @@ def submit_aware(
         "aware_gate_pgd": attacks.gate_doubt(pipeline.edge, gate),
     }
     settings = (Partial(qes.suspicion, detector), attacker.epsilon, attacker.config.aware_steps)
-    batch = (clean.images, clean.judgement.edge_label)
+    batch = (clean.images, np.asarray(clean.judgement.edge_label))
     return {
         name: attacker.sender.submit(
             name, Plan.of(detectors.aware_attack(goal, *settings)), pipeline, *batch
