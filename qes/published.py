@@ -42,7 +42,8 @@ def train_as_published(
     levels(bits)
     if architecture.head:
         raise ValueError("Algorithm 1 cannot train a head; lite needs the fast method")
-    depth, layers = len(architecture.layers), []
+    depth = len(architecture.layers)
+    layers: list[Layer] = []
     targets, rates = (
         for_depth(each, depth) for each in (settings.adversarial_targets, settings.learning_rates)
     )

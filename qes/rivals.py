@@ -160,9 +160,10 @@ def _non_local_means(images: Array) -> Array:
 
     def add_neighbour(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         other = jax.lax.dynamic_slice(padded, (0, 0, *divmod(index, _SEARCH_SIDE)), own.shape)
-        gaps = sum((a - b) ** 2 for a, b in zip(own, other, strict=True)) / len(own)
-        rows = sum(gaps[:, y : y + height] for y in range(_PATCH_SIDE))
-        distance = sum(rows[:, :, x : x + width] for x in range(_PATCH_SIDE)) / _PATCH_SIDE**2
+        add = functools.partial(functools.reduce, jnp.add)
+        gaps = add((own - other) ** 2) / len(own)
+        rows = add(gaps[:, y : y + height] for y in range(_PATCH_SIDE))
+        distance = add(rows[:, :, x : x + width] for x in range(_PATCH_SIDE)) / _PATCH_SIDE**2
         weight = jnp.exp(-jnp.minimum(distance / _STRENGTH**2, 30))
         return sums[0] + weight * other[..., halo:-halo, halo:-halo], sums[1] + weight
 

@@ -149,7 +149,7 @@ def train_layer(
         weights=jax.random.normal(start_key, (len(mean), outputs)) / (2 * len(mean) ** 0.5),
         bias=jnp.zeros(outputs),
         # Half of a head's channels start out measuring the picture's own texture, to subtract it.
-        head=jnp.resize(jnp.array([1.0, -1.0]), outputs) if shape.head else None,
+        head=jnp.resize(jnp.array([1.0, -1.0]), (outputs,)) if shape.head else None,
         threshold=jnp.array(0.0 if shape.head else 0.5),
     )
     params, _ = jax.lax.fori_loop(0, schedule.steps, update, (params, adam.init(params)))

@@ -62,7 +62,7 @@ class TorchDetector:
                     for kind, target in zip(inputs, targets, strict=True):
                         kernel = self.quantised(conv.weight)
                         outputs = functional.conv2d(kind[rows], kernel, conv.bias, padding=1)
-                        ((outputs.abs().mean() - target) ** 2).backward()
+                        ((outputs.abs().mean() - float(target)) ** 2).backward()
                     sgd.step()
             self.freeze(conv.weight, conv.bias, ceiling)
             if index < len(shape.layers) - 1:

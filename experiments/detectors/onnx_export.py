@@ -1,6 +1,7 @@
 """A detector as an ONNX graph of standard operators, with integer weights and its early exit."""
 
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class _Graph:
     def new_name(self, stem: str) -> str:
         return f"{stem.lower()}_{next(self.numbers)}"
 
-    def finish(self, outputs: dict[str, int], inputs: Any = ()) -> onnx.GraphProto:
+    def finish(self, outputs: Mapping[str, int], inputs: Any = ()) -> onnx.GraphProto:
         scalars = [helper.make_tensor_value_info(name, kind, []) for name, kind in outputs.items()]
         return helper.make_graph(
             self.nodes, self.new_name("graph"), inputs, scalars, self.constants
