@@ -1,6 +1,6 @@
 """Train a detector and set its boundaries, or refit a trained one's to a new source of images.
 
-Example: offgate train_detector --detector=d1 --dataset=cifar100 --data_dir=DIR    (about a minute)
+Example: offgate train_detector --detector=d1 --dataset=cifar100 --data_dir=DIR
 Refit:   offgate train_detector --detector=cifar100-lite --images=DIR
 """
 
