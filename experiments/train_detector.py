@@ -222,7 +222,11 @@ def _test(
         images = detection.attacked("pgd", attacks.pgd(victim.model, budget), test, config.seed)
         rows.append(judged("pgd", f"PGD at {budget * 255:.0f}/255", images, budget))
     goal, largest = attacks.cross_entropy(victim.model), budgets[-1]
-    images = detection.evade(detector, goal, test, largest, config.aware_steps, config.seed)
+    aware = detection.evade(detector, goal, test, largest, config.aware_steps, config.seed)
+    # Whoever knows the detector can also send the plain PGD image where that already wins.
+    wins = victim.logits(images).argmax(axis=1) != test.labels
+    wins &= ~np.asarray(detection.detect(detector, images).adversarial)
+    images = np.where(wins[:, None, None, None], images, aware)
     title = f"Detector-aware PGD at {largest * 255:.0f}/255"
     return [*rows, judged("aware_pgd", title, images, largest)]
 
