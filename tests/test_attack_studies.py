@@ -36,7 +36,9 @@ def test_gatedrains_attack_tables_on_a_few_images(data_dir, monkeypatch):
     assert stealthy["attacked_accuracy"] == clean["attacked_accuracy"]
     assert [row["attacked_offload"] for row in sections["preprocessing"].rows] == [1, 1]
     _, small, large = sections["budgets"].rows
-    assert clean["attacked_offload"] == small["pgd_8bit"] < small["plain_float"] <= large["pgd_8bit"]
+    assert (
+        clean["attacked_offload"] == small["pgd_8bit"] < small["plain_float"] <= large["pgd_8bit"]
+    )
     assert sections["budget_replay"].rows[1]["attacker_offload"] == small["plain_float"]
 
 

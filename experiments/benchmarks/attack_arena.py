@@ -23,13 +23,15 @@ class Arena:
 
         logits = model.logits(candidates.images)
         rows = np.flatnonzero(logits.argmax(axis=1) == candidates.labels)[:count]
-        self.model, self.key, self.classes = model, jax.random.key(seed), logits.shape[1]
+        self.model, self.seed, self.classes = model, seed, logits.shape[1]
         self.images, self.labels = to_float(candidates.images[rows]), candidates.labels[rows]
         self.runners_up = np.argsort(logits[rows], axis=1)[:, -2]
         self.twin = Twin(model, on_gpu=jax.default_backend() == "gpu")
         self.twin.check_against(model, candidates.images[:32])
 
-    def ours(self, name: str, epsilon: float, steps: int, **options: Any) -> np.ndarray:
+    def ours(
+        self, name: str, epsilon: float, steps: int, draw: int = 0, **options: Any
+    ) -> np.ndarray:
         """With the peers' settings where their defaults differ from ours."""
         from experiments.benchmarks.attack_peers import pgd_step
 
@@ -42,15 +44,17 @@ class Arena:
             options |= {"descents": 1, "first_weight": 1.0}
         threat = attackers.Threat(self.model.model, None, epsilon, eight_bit=False)
         perturb = attackers.plan(entry, threat, **options).perturb
-        return np.asarray(perturb(self.key, self.images, self._aims(name)).images)
+        key = jax.random.key(self.seed + draw)
+        return np.asarray(perturb(key, self.images, self._aims(name)).images)
 
     def theirs(
-        self, peer: Callable, name: str, epsilon: float, steps: int, batch_size: int
+        self, peer: Callable, name: str, epsilon: float, steps: int, batch_size: int, draw: int = 0
     ) -> np.ndarray:
         from experiments.benchmarks.attack_peers import run_in_batches
 
         attack = peer(name, self.twin, epsilon, steps, self.classes)
-        return run_in_batches(attack, self.twin, self.images, self._aims(name), batch_size)
+        batch = (self.images, self._aims(name))
+        return run_in_batches(attack, self.twin, *batch, batch_size, self.seed + draw)
 
     def success(self, name: str, epsilon: float, attacked: np.ndarray) -> float:
         """The share that meets the goal within the budget."""

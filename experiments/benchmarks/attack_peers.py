@@ -81,10 +81,15 @@ def in_reference(name: str, twin: Twin, epsilon: float, steps: int, classes: int
 
 
 def run_in_batches(
-    attack: PeerAttack, twin: Twin, images: np.ndarray, labels: np.ndarray, batch_size: int
+    attack: PeerAttack,
+    twin: Twin,
+    images: np.ndarray,
+    labels: np.ndarray,
+    batch_size: int,
+    seed: int,
 ) -> np.ndarray:
-    """From and to float NHWC images, with the same draws each time."""
-    torch.manual_seed(0)
+    """From and to float NHWC images."""
+    torch.manual_seed(seed)
     # torchattacks' `view` needs the usual layout. The twin turns it to `channels_last`.
     inputs, truth = twin.nchw(images).contiguous(), torch.tensor(labels, device=twin.device).long()
     batches = zip(inputs.split(batch_size), truth.split(batch_size), strict=True)

@@ -1,5 +1,8 @@
 """Each label attack's success beside the peer's, at budgets that leave room to differ."""
 
+import functools
+import statistics
+
 from experiments import terminal
 from experiments.benchmarks.attack_arena import Arena
 from experiments.benchmarks.flags import Config
@@ -29,6 +32,7 @@ _CASES = {
     "square": (4 / 255, 300),
     "autoattack": (_LINF, 100),
 }
+_DRAWS = {"gaussian_noise": 50}  # One draw of it is off by a point or two.
 _PEER_BATCH_SIZE = 250
 
 
@@ -41,9 +45,12 @@ def race(config: Config) -> Result:
     for name, (epsilon, steps) in _CASES.items():
         terminal.say(f"Comparing {name}")
         peer = in_reference if name == "autoattack" else in_torchattacks
-        ours = arena.success(name, epsilon, arena.ours(name, epsilon, steps))
-        attacked = arena.theirs(peer, name, epsilon, steps, _PEER_BATCH_SIZE)
-        theirs = arena.success(name, epsilon, attacked)
+        draws, judge = range(_DRAWS.get(name, 1)), functools.partial(arena.success, name, epsilon)
+        ours = statistics.mean(judge(arena.ours(name, epsilon, steps, draw)) for draw in draws)
+        theirs = statistics.mean(
+            judge(arena.theirs(peer, name, epsilon, steps, _PEER_BATCH_SIZE, draw))
+            for draw in draws
+        )
         setting = {"racer": name, "epsilon": epsilon, "steps": steps, "images": len(arena.images)}
         rows.append(row(setting, peer_success=theirs, success=ours, lead=ours - theirs))
     columns = (
