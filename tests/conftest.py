@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import hypothesis
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -15,6 +16,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forget_compilations():
+    """Every compiled kernel holds memory maps, and Linux allows a process 65,530 of them."""
+    yield
+    jax.clear_caches()
 
 
 @pytest.fixture(scope="session")
