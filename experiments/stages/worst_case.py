@@ -77,6 +77,8 @@ def worst_case_rows(
 
         wins: dict[str, dict[str, np.ndarray]] = {}
         for name, options in _OPTIONS[goal].items():
+            if name == "apgd_t" and len(subject.edge.class_names) < 4:
+                continue  # Its loss needs four logits. FAB still tries each rival.
             _, entry = attackers.find(name, on_gate=goal == "gate")
             sent = sender.submit(name, attackers.plan(entry, threat, **options), pipeline, *test)
             wins.setdefault(entry.knowledge, {})[name] = won(sent)
