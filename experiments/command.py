@@ -19,6 +19,8 @@ from experiments.checks import bounded, check_bounds
 from experiments.storage import results
 from experiments.storage.results import Result
 
+LIMIT_BROKEN = 3  # The exit status. A mistake gives 1, and an interruption 130.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
@@ -76,7 +78,8 @@ def launch(config_type: type[ConfigT], run: Callable[[ConfigT], Result]) -> None
         if config.out is None:
             config = dataclasses.replace(config, out=_new_folder(name))
         try:
-            terminal.show(run(config).summary)
+            result = run(config)
+            terminal.show(result.summary)
         except (ValueError, OSError) as error:
             if logging.level_debug():  # --verbosity=1 asks for the traceback.
                 raise
@@ -85,6 +88,9 @@ def launch(config_type: type[ConfigT], run: Callable[[ConfigT], Result]) -> None
             print(f"offgate {name}: interrupted", file=sys.stderr)
             sys.exit(130)
         print(f"Results are in {config.out}")
+        if result.broken_limits:
+            print(f"offgate {name}: {' '.join(result.broken_limits)}", file=sys.stderr)
+            sys.exit(LIMIT_BROKEN)
 
     logging.set_verbosity(logging.WARNING)
     app.run(main, flags_parser=parse)

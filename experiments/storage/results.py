@@ -32,6 +32,7 @@ class Result:
     summary: list[str | Table]  # What the command prints.
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     folders: dict[str, Path] = dataclasses.field(default_factory=dict)  # Saving moves them in.
+    broken_limits: list[str] = dataclasses.field(default_factory=list)  # Of those the user gave.
 
 
 def row(*parts: Mapping[str, Any], **values: Any) -> Row:
