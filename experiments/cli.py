@@ -15,6 +15,7 @@ COMMANDS = {
     "measure": "A model's service times on this machine",
     "energy": "Energy and latency of a detector, a model or a grid of designs",
     "train_classifier": "Train a classifier from scratch, or fine-tune a stored one",
+    "sweep": "Any of these over a grid and seeds, here or on a Ray cluster",
     "reproduce": "A paper's tables and figures, beside ours",
     "bench": "Speed and strength beside the peers",
 }

@@ -9,16 +9,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-import jax
-import platformdirs
 import simple_parsing
 from absl import app, flags, logging
 
 from experiments import terminal
 from experiments.checks import bounded, check_bounds
-from experiments.storage import results
+from experiments.storage import compilations, results
 from experiments.storage.results import Result
 
+LAST_SEED = 2**31 - 2
 LIMIT_BROKEN = 3  # The exit status. A mistake gives 1, and an interruption 130.
 
 
@@ -28,7 +27,7 @@ class Config:
     """Folder for the results. By default a new one under results/; from Python, none."""
     overwrite: bool = False
     """Replace an earlier result in --out."""
-    seed: int = bounded(0, 0, 2**31 - 2)
+    seed: int = bounded(0, 0, LAST_SEED)
     """Seed of everything random."""
 
 
@@ -51,8 +50,15 @@ def command(compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]
     return run
 
 
-def launch(config_type: type[ConfigT], run: Callable[[ConfigT], Result]) -> None:
-    """Runs a command as an absl binary, with flags made from its config."""
+def launch(
+    config_type: type[ConfigT],
+    run: Callable[[ConfigT], Result],
+    take_others: Callable[[ConfigT, list[str]], ConfigT] | None = None,
+) -> None:
+    """Runs a command as an absl binary, with flags made from its config.
+
+    Other arguments are a mistake, unless `take_others` puts them into the config.
+    """
     name = _name(run)
 
     def fail(problem: object) -> NoReturn:
@@ -60,21 +66,25 @@ def launch(config_type: type[ConfigT], run: Callable[[ConfigT], Result]) -> None
 
     def parse(argv: list[str]) -> Any:
         parser = simple_parsing.ArgumentParser(
-            prog=f"offgate {name}", description=sys.modules[run.__module__].__doc__
+            prog=f"offgate {name}",
+            description=sys.modules[run.__module__].__doc__,
+            allow_abbrev=False,
         )
         parser.error = fail  # type: ignore[method-assign, assignment]
         parser.add_arguments(config_type, dest="config")
         parsed, for_absl = parser.parse_known_args(argv[1:])
         try:
-            stray = flags.FLAGS(["", *for_absl])[1:]
-        except flags.Error as error:
+            stray = flags.FLAGS(["", *for_absl], known_only=bool(take_others))[1:]
+            if take_others:
+                return take_others(parsed.config, stray)
+        except (flags.Error, ValueError, OSError) as error:
             fail(error)
         if stray:
             fail(f"unexpected argument {stray[0]!r}; flags look like --name=value")
         return parsed.config
 
     def main(config: ConfigT) -> None:
-        _keep_compilations()
+        compilations.keep()
         if config.out is None:
             config = dataclasses.replace(config, out=_new_folder(name))
         try:
@@ -87,7 +97,8 @@ def launch(config_type: type[ConfigT], run: Callable[[ConfigT], Result]) -> None
         except KeyboardInterrupt:
             print(f"offgate {name}: interrupted", file=sys.stderr)
             sys.exit(130)
-        print(f"Results are in {config.out}")
+        if result.saved_in:
+            print(f"Results are in {result.saved_in}")
         if result.broken_limits:
             print(f"offgate {name}: {' '.join(result.broken_limits)}", file=sys.stderr)
             sys.exit(LIMIT_BROKEN)
@@ -105,11 +116,3 @@ def _new_folder(name: str) -> Path:
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     earlier = len(list(Path("results").glob(f"{stem}*")))
     return Path("results") / (f"{stem}-{earlier + 1}" if earlier else stem)
-
-
-def _keep_compilations() -> None:
-    """Turns on JAX's persistent cache, unless the user has set one up."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = platformdirs.user_cache_path("offgate") / "jax"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

@@ -44,6 +44,16 @@ class Config(HardwareConfig, command.Config):
     """Capacity of the device's battery."""
     frames_per_s: float = bounded(30.0, 0)
     """Rate at which it takes images, for the battery's life."""
+    dram_pj: float | None = bounded(None, 0)
+    """Replaces the platform's price for a word of DRAM."""
+    cache_pj: float | None = bounded(None, 0)
+    """The same for its caches."""
+    scratchpad_pj: float | None = bounded(None, 0)
+    """The same for its scratchpads."""
+    transmit_mj: float | None = bounded(None, 0)
+    """The same for sending a 32x32 image."""
+    processing_elements: int | None = bounded(None, 1)
+    """Replaces the platform's number of them."""
     grid: str | None = None
     """Designs to explore, such as 'detector=d1,lite bits=all processing_elements=8:256:8'."""
     quality: Path | None = None
@@ -53,6 +63,7 @@ class Config(HardwareConfig, command.Config):
 @command.command
 def run(config: Config) -> Result:
     accelerator = _place(config)
+    accelerator.platform = _with_flags(accelerator.platform, config)
     result, parts = (_one_design if config.grid is None else _many_designs)(config, accelerator)
     result.summary = [line for part in parts for line in (part.lead, part.table)]
     if config.out is not None:  # Plots take longer than all the rest.
@@ -71,6 +82,19 @@ def _place(config: Config) -> Accelerator:
     accelerator = Accelerator(config, image_size, layers)
     accelerator.design |= {"detector": None, "model": str(config.model)}
     return accelerator
+
+
+def _with_flags(
+    platform: hwmodel.Platform | hwmodel.Board, config: Config
+) -> hwmodel.Platform | hwmodel.Board:
+    given = {
+        n: x for n, x in vars(config).items() if n in hwmodel.Platform._fields and x is not None
+    }
+    for name in given.keys() - platform._fields:
+        raise ValueError(
+            f"--{name} is for a modelled accelerator, and {config.platform} is a board"
+        )
+    return platform._replace(**given)
 
 
 def _one_design(config: Config, accelerator: Accelerator) -> tuple[Result, list[Part]]:

@@ -1,19 +1,35 @@
 """95% confidence intervals."""
 
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 _Z = 1.959964
 
 
-def mean_interval(samples: np.ndarray) -> tuple[float, float]:
-    """The mean of the samples that are not NaN, and the half-width of Student's interval."""
+def mean_interval(samples: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Over the last axis, the mean of what is not NaN and the half-width of Student's interval."""
+    values = np.asarray(samples, np.float64)
+    if values.shape[-1] == 1:
+        return values[..., 0], np.full(values.shape[:-1], np.nan)
     from scipy.special import stdtrit
 
-    defined = np.asarray(samples, np.float64)[~np.isnan(samples)]
-    count = len(defined)
-    if count < 2:
-        return float(defined[0]) if count else np.nan, np.nan
-    return defined.mean(), stdtrit(count - 1, 0.975) * defined.std(ddof=1) / np.sqrt(count)
+    defined = ~np.isnan(values)
+    count = defined.sum(axis=-1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = values.sum(axis=-1, where=defined) / count
+        variance = np.square(values - mean[..., None]).sum(axis=-1, where=defined) / (count - 1)
+        return mean, stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
+
+
+def with_intervals(samples: Mapping[str, Sequence | np.ndarray]) -> dict[str, Any]:
+    """Each figure's mean, then each half-width as `_ci95`. What is undefined is None."""
+    keys = [*samples, *(f"{key}_ci95" for key in samples)]
+    values = np.concatenate(mean_interval(list(samples.values()))).tolist() if samples else []
+    return {key: x if math.isfinite(x) else None for key, x in zip(keys, values, strict=True)}
 
 
 def rate_interval(rate: float, count: int) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """The cloud's queue: traffic, service times, admission policies, the simulator and its metrics."""
 
 from queueing.arrivals import draw_requests
+from queueing.batches import Case, Program, cores, programs, run_cases, run_seeds
 from queueing.clock import MAX_STEP_US, Time
 from queueing.closed_forms import compute_ms, mm1_latency_ms, saturating_fraction
 from queueing.kernel import Store
@@ -15,7 +16,7 @@ from queueing.metrics import (
 )
 from queueing.policies import POLICIES, Arrival, Policy, policy
 from queueing.records import OUTCOMES, TIERS, Records, Requests
-from queueing.runs import Scenario, over_seeds, run, run_seeds, sizes
+from queueing.runs import Scenario, run, sizes
 from queueing.servers import Cluster, cluster
 from queueing.service import draw_service_us, gamma_service, service_from_samples
 from queueing.simulator import simulate
@@ -29,10 +30,12 @@ __all__ = [
     "TIERS",
     "Accounting",
     "Arrival",
+    "Case",
     "Cluster",
     "DutyCycle",
     "Periodic",
     "Policy",
+    "Program",
     "Records",
     "Requests",
     "Scenario",
@@ -42,6 +45,7 @@ __all__ = [
     "Traffic",
     "cluster",
     "compute_ms",
+    "cores",
     "draw_requests",
     "draw_service_us",
     "gamma_service",
@@ -49,10 +53,11 @@ __all__ = [
     "missed_requests",
     "mm1_latency_ms",
     "modelled_accuracy",
-    "over_seeds",
     "policy",
     "population",
+    "programs",
     "run",
+    "run_cases",
     "run_seeds",
     "saturating_fraction",
     "service_from_samples",

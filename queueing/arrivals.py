@@ -66,7 +66,8 @@ def senders(traffic: Traffic, periodic: Periodic) -> Array:
 
 def _poisson(key: Array, traffic: Traffic, rates: Array, count: int) -> _Candidates:
     """All sources merged into one process."""
-    bits = jax.random.bits(key, (2, count), jnp.uint32)
+    # A key for each row, so that a larger `count` begins with the same draws.
+    bits = jax.vmap(lambda key: jax.random.bits(key, (count,), jnp.uint32))(jax.random.split(key))
     for_gap, for_sender = ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23  # Inside (0, 1).
     gap_us = jnp.minimum(jnp.round(-jnp.log(for_gap) * (US_PER_S / rates.sum())), MAX_STEP_US)
     # The tiers divide a line by their rates, and each tier's identities divide its part evenly.

@@ -19,6 +19,11 @@ class Time(NamedTuple):
     def zero() -> "Time":
         return Time(jnp.int32(0), jnp.int32(0))
 
+    @staticmethod
+    def at(seconds: Array | float) -> "Time":
+        whole, fraction = jnp.divmod(seconds, 1)
+        return Time(whole.astype(jnp.int32), jnp.round(fraction * US_PER_S).astype(jnp.int32))
+
     def plus(self, step_us: Array) -> "Time":
         total = self.us + step_us
         seconds = jax.lax.div(total, jnp.int32(US_PER_S))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from queueing.clock import US_PER_S, Time
+from queueing.clock import Time
 from queueing.percentiles import count, percentiles
 from queueing.records import ATTACKER, EXPIRED, OUTCOMES, SERVED, TIERS, Records, Requests
 from queueing.traffic import Traffic
@@ -55,8 +55,8 @@ def latency_ms(records: Records, accounting: Accounting) -> Array:
 
 @jax.jit
 def summarise(requests: Requests, records: Records, accounting: Accounting) -> Summary:
-    offered = ~requests.arrival.reached(_instant(accounting.duration_s))
-    counted = offered & requests.arrival.reached(_instant(accounting.warmup_s))
+    offered = ~requests.arrival.reached(Time.at(accounting.duration_s))
+    counted = offered & requests.arrival.reached(Time.at(accounting.warmup_s))
     latency = latency_ms(records, accounting)
     tier = jnp.where(counted, requests.tier, _IGNORED)
     served_tier = jnp.where(records.outcome == SERVED, tier, _IGNORED)
@@ -117,8 +117,3 @@ def _over_requests(traffic: Traffic, when_local: Array | float, when_offloaded: 
     return jnp.sum(weights * by_tier[..., None, :], axis=-1, where=weights > 0) / weights.sum(
         axis=1
     )
-
-
-def _instant(seconds: Array | float) -> Time:
-    whole, fraction = jnp.divmod(seconds, 1)
-    return Time(whole.astype(jnp.int32), jnp.round(fraction * US_PER_S).astype(jnp.int32))

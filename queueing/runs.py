@@ -1,18 +1,14 @@
-"""From a seed to a summary, for many seeds at once."""
+"""One run of the queue, from a key to a summary."""
 
 import math
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from queueing.arrivals import candidates_per_s, draw_requests, senders
-from queueing.clock import MAX_STEP_US, US_PER_S
+from queueing.clock import MAX_STEP_US, US_PER_S, Time
 from queueing.metrics import Accounting, Summary, summarise
 from queueing.policies import Policy
 from queueing.servers import Cluster
@@ -22,7 +18,7 @@ from queueing.traffic import Traffic
 MAX_ARRIVALS_PER_RUN = 20_000_000
 MAX_SOURCES = 1_000_000
 MIN_ARRIVALS_PER_S = 0.01  # Below this, gaps could outgrow the clock's longest step.
-_ARRIVALS_IN_MEMORY = 40_000_000  # Over all threads, at about 80 bytes each.
+_OVERRUN = 1.01  # Arrivals go on this long, so that the last ones that count are overtaken too.
 
 
 class Scenario(NamedTuple):
@@ -34,11 +30,15 @@ class Scenario(NamedTuple):
 
 @jax.jit(static_argnames=("arrivals", "sources"))
 def run(key: Array, policy: Policy, scenario: Scenario, arrivals: int, sources: int) -> Summary:
-    """One run. If `arrivals` or `sources` is too small for the scenario, every figure is NaN."""
+    """One run. If `arrivals` or `sources` is too small for the scenario, every figure is NaN.
+
+    Larger ones draw the same requests, so scenarios can share a compilation.
+    """
     requests = draw_requests(key, scenario.traffic, scenario.service_us, arrivals, sources)
-    records = simulate(policy, requests, sources, scenario.cluster)
+    count = jnp.sum(~requests.arrival.reached(Time.at(_OVERRUN * scenario.accounting.duration_s)))
+    records = simulate(policy, requests, sources, scenario.cluster, count)
     summary = summarise(requests, records, scenario.accounting)
-    fits = (summary.offloads < arrivals) & (_demand(scenario.traffic)[1] <= sources)
+    fits = (count < arrivals) & (_demand(scenario.traffic)[1] <= sources)
     return jax.tree.map(lambda figure: jnp.where(fits, figure, jnp.nan), summary)
 
 
@@ -49,13 +49,12 @@ def sizes(scenario: Scenario) -> tuple[int, int]:
     a compilation.
     """
     rate_per_s, sources = (each.item() for each in _demand(scenario.traffic))
-    periodic = scenario.traffic.periodic
+    periodic, duration_s = scenario.traffic.periodic, float(scenario.accounting.duration_s)
     cycle_s = 0 if periodic is None else float(periodic.period_s * periodic.batch)
-    mean = rate_per_s * (float(scenario.accounting.duration_s) + cycle_s)
-    if mean > MAX_ARRIVALS_PER_RUN:
+    if rate_per_s * (duration_s + cycle_s) > MAX_ARRIVALS_PER_RUN:
         raise ValueError(
-            f"a run of {mean:,.0f} offloads exceeds the limit of {MAX_ARRIVALS_PER_RUN:,}; "
-            "shorten it and add seeds"
+            f"a run of {rate_per_s * (duration_s + cycle_s):,.0f} offloads exceeds the limit of "
+            f"{MAX_ARRIVALS_PER_RUN:,}; shorten it and add seeds"
         )
     if sources > MAX_SOURCES:
         raise ValueError(f"{sources:,} identities exceed the limit of {MAX_SOURCES:,}")
@@ -64,45 +63,10 @@ def sizes(scenario: Scenario) -> tuple[int, int]:
             f"too little traffic to simulate: the limits are {MIN_ARRIVALS_PER_S} offloads a "
             f"second in all, and a period of {MAX_STEP_US // US_PER_S} s"
         )
+    mean = rate_per_s * (_OVERRUN * duration_s + cycle_s)
     arrivals = math.ceil(mean + 6 * math.sqrt(mean) + 32)
     step = 2 ** (arrivals.bit_length() - 4)
     return -(-arrivals // step) * step, max(4096, 2 ** sources.bit_length())
-
-
-def run_seeds(
-    key: Array, policy: Policy, scenario: Scenario, seeds: int, threads: int | None = None
-) -> Summary:
-    """A Summary with a leading axis of `seeds`. Policies given one key face the same requests."""
-    arrivals, sources = sizes(scenario)
-    summary = over_seeds(
-        lambda key, arguments: run(key, *arguments, arrivals, sources),
-        key,
-        (policy, scenario),
-        seeds,
-        min(threads or os.cpu_count() or 1, _ARRIVALS_IN_MEMORY // arrivals),
-    )
-    if np.isnan(summary.offloads).any():
-        raise RuntimeError("a run used up its arrivals before its end; try another key")
-    return summary
-
-
-def over_seeds(
-    function: Callable[[Array, Any], Any], key: Array, arguments: Any, seeds: int, threads: int
-) -> Any:
-    """Stacks `function(key of a seed, arguments)`, run on the CPU's cores.
-
-    They are used even where there is a GPU, on which a loop this sequential pays a launch for
-    every operation.
-    """
-    cpu = jax.devices("cpu")[0]
-    key, arguments = jax.device_put((key, arguments), cpu)
-
-    def one(seed: int) -> Any:
-        with jax.default_device(cpu):
-            return jax.device_get(function(jax.random.fold_in(key, seed), arguments))
-
-    with ThreadPoolExecutor(threads) as pool:
-        return jax.tree.map(lambda *runs: np.array(runs), *pool.map(one, range(seeds)))
 
 
 @jax.jit

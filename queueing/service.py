@@ -11,9 +11,9 @@ from queueing.clock import MAX_STEP_US
 _QUANTILES = 2**14  # An exponential law is cut off at 10.4 means, and loses 0.002% of its mean.
 
 
-def draw_service_us(key: Array, table_us: Array, count: int) -> Array:
-    drawn = jax.random.bits(key, (count,), jnp.uint32) % jnp.uint32(len(table_us))
-    return jnp.asarray(table_us)[drawn]
+def draw_service_us(key: Array, table_us: ArrayLike, count: int) -> Array:
+    table = jnp.asarray(table_us)
+    return table[jax.random.bits(key, (count,), jnp.uint32) % jnp.uint32(len(table))]
 
 
 def service_from_samples(samples_ms: ArrayLike) -> np.ndarray:

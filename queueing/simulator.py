@@ -1,4 +1,4 @@
-"""Admission control in front of the cloud's servers, as a scan over arrivals."""
+"""Admission control in front of the cloud's servers, as a loop over arrivals."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,35 +26,41 @@ class _Cloud(NamedTuple):
 
 @jax.jit(static_argnames="sources")
 def simulate(
-    policy: Policy, requests: Requests, sources: int, cluster: Cluster | None = None
+    policy: Policy,
+    requests: Requests,
+    sources: int,
+    cluster: Cluster | None = None,
+    offered: Array | None = None,
 ) -> Records:
     """What becomes of each request, on one server or a cluster. Sources are below `sources`.
 
     A departure comes before an arrival at the same instant. After the last arrival the queue
-    drains, so every request ends as served, refused or expired.
+    drains, so every request ends as served, refused or expired. With `offered`, only that many
+    arrive, and the records of the rest mean nothing.
     """
     chex.assert_equal_shape(jax.tree.leaves(requests))
-    cloud = as_one_kernel(partial(_simulate, sources=sources), policy, requests, cluster)
+    offered = jnp.int32(len(requests.source) if offered is None else offered)
+    cloud = as_one_kernel(partial(_simulate, sources=sources), policy, requests, cluster, offered)
     return Records(*cloud.backlog.outcomes(), *cloud.servers.services(requests))
 
 
-def _simulate(policy: Policy, requests: Requests, cluster: Cluster | None, sources: int) -> _Cloud:
+def _simulate(
+    policy: Policy, requests: Requests, cluster: Cluster | None, offered: Array, sources: int
+) -> _Cloud:
     count = len(requests.source)
 
-    def arrive(carry: tuple[Array, _Cloud], _: None) -> tuple[tuple[Array, _Cloud], None]:
-        request, cloud = carry
+    def arrive(request: Array, cloud: _Cloud) -> _Cloud:
         now, source, tier = get((requests.arrival, requests.source, requests.tier), request)
         servers, backlog = cloud.servers.work_until(now, policy, requests, cloud.backlog)
         servers, in_service = servers.see_arrival(now)
         arrival = Arrival(now, source, tier == TRUSTED, backlog.size + in_service)
         admitted = policy.admits(cloud.policy_state, arrival)
-        cloud = _Cloud(
+        return _Cloud(
             servers,
             backlog.offer(policy, request, arrival, cloud.last_admitted.read(source), admitted),
             policy.update(cloud.policy_state, arrival, admitted),
             cloud.last_admitted.write(source, request, admitted),
         )
-        return (request + 1, cloud), None
 
     start = _Cloud(
         OneServer(Time.zero()) if cluster is None else Fleet.idle(cluster, count),
@@ -62,7 +68,7 @@ def _simulate(policy: Policy, requests: Requests, cluster: Cluster | None, sourc
         policy.start(sources),
         Store.filled(sources, jnp.int32(NOBODY)),
     )
-    (_, cloud), _ = jax.lax.scan(arrive, (jnp.int32(0), start), length=count)
+    cloud = jax.lax.fori_loop(jnp.int32(0), offered, arrive, start)
     never = Time(jnp.int32(LAST_S), jnp.int32(0))
     servers, backlog = cloud.servers.work_until(never, policy, requests, cloud.backlog)
     return cloud._replace(servers=servers, backlog=backlog)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from queueing.records import ATTACKER
@@ -38,7 +39,7 @@ class Traffic(NamedTuple):
     def mean_offload_probability(self) -> Array:
         if self.duty is None:
             return self.offload_probability
-        idle_share = (1 - self.duty.share) * (jnp.arange(3) == ATTACKER)
+        idle_share = (1 - self.duty.share) * (np.arange(3) == ATTACKER)
         change = self.duty.idle_offload_probability - self.offload_probability
         return self.offload_probability + idle_share * change
 

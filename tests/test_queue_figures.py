@@ -177,9 +177,32 @@ def test_too_few_arrivals_give_no_figures():
     assert np.isnan(np.hstack(queueing.run(KEY, queueing.Policy(), FLOOD, 1000, 512))).all()
 
 
-def test_threads_do_not_change_the_result():
-    one, two = (queueing.run_seeds(KEY, queueing.Policy(), FLOOD, 3, threads) for threads in (1, 2))
-    jax.tree.map(np.testing.assert_array_equal, one, two)
+@pytest.mark.parametrize("periodic", [None, queueing.Periodic(1.0, 4)])
+def test_a_run_is_the_same_alone_and_among_heavier_ones(periodic):
+    def scenario(flood_per_s):
+        traffic = queueing.population(0.46, 1.0, attacker_requests_per_s=flood_per_s)
+        return FLOOD._replace(
+            traffic=traffic._replace(periodic=periodic), accounting=queueing.Accounting(5.0, 60.0)
+        )
+
+    # The untrusted starve, so the last of them would feel any arrivals that padding added.
+    policy, light = queueing.policy("priority", capacity=500), scenario(40.0)
+    cases = [queueing.Case(KEY, policy, scenario(300.0), 3), queueing.Case(KEY, policy, light, 2)]
+    (program,) = set(queueing.programs(cases))
+    assert program.arrivals > 4 * queueing.sizes(light)[0]
+    alone = queueing.run(jax.random.fold_in(KEY, 1), policy, light, *queueing.sizes(light))
+    for cores in (1, 2):
+        last = jax.tree.map(lambda x: x[4], queueing.run_cases(cases, most_cores=cores))
+        np.testing.assert_allclose(last.mean_ms, alone.mean_ms, rtol=1e-5)
+        jax.tree.map(np.testing.assert_array_equal, last._replace(mean_ms=alone.mean_ms), alone)
+
+
+def test_many_light_runs_get_a_program_of_their_own():
+    light = FLOOD._replace(accounting=queueing.Accounting(5.0, 60.0))
+    cases = [queueing.Case(KEY, queueing.Policy(), each, 1000) for each in (FLOOD, light)]
+    assert [each.arrivals for each in queueing.programs(cases)] == [
+        queueing.sizes(each)[0] for each in (FLOOD, light)
+    ]
 
 
 class EveryOther(queueing.Policy):

@@ -2,7 +2,8 @@
 
 from experiments.cloud.figures import COLUMNS, Samples, estimates
 from experiments.cloud.flags import ARRIVALS, FloodConfig, PolicyConfig, RatesConfig, ServiceConfig
-from experiments.cloud.service import Service, flood_rows, without_attack
+from experiments.cloud.floods import flood_rows
+from experiments.cloud.service import Service, without_attack
 
 __all__ = [
     "ARRIVALS",

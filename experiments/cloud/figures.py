@@ -1,11 +1,15 @@
 """Turns runs of the queue into flat rows, with intervals over seeds."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
 import queueing
-from experiments.intervals import mean_interval
+from experiments.intervals import with_intervals
 from experiments.reports.tables import Column
-from experiments.storage.results import Row, row
+from experiments.storage.results import Row
 
 Samples = dict[str, np.ndarray]
 """For each figure, its value in each seed."""
@@ -22,9 +26,33 @@ COLUMNS = (
 _COMPARED = ("p99_", "refused_", "missed_", "attacker_share", "accuracy_")
 
 
-def flatten(summary: queueing.Summary, transmit_mj: float, **more: np.ndarray) -> Samples:
+def samples_of(
+    cases: Sequence[queueing.Case],
+    programs: Sequence[queueing.Program] | None = None,
+    cores: int | None = None,
+) -> list[Samples]:
+    """For each of `Service.case`'s."""
+    seeds = [case.seeds for case in cases]
+    summary, more = queueing.run_cases(cases, _with_requests, programs, cores)
+    transmit_mj = np.repeat([case.extra[-1:] for case in cases], seeds, axis=0)
+    figures = flatten(summary, transmit_mj, **more)
+    by_case = np.split(np.array(list(figures.values()), np.float64), np.cumsum(seeds)[:-1], axis=1)
+    return [dict(zip(figures, each, strict=True)) for each in by_case]
+
+
+def _with_requests(
+    summary: queueing.Summary, scenario: queueing.Scenario, extra: Array
+) -> tuple[queueing.Summary, dict[str, Array]]:
+    """Adds the figures that count local requests too."""
+    return summary, {
+        "missed_requests": queueing.missed_requests(scenario.traffic, summary, scenario.accounting),
+        "accuracy": queueing.modelled_accuracy(scenario.traffic, summary, *extra[:-1]),
+    }
+
+
+def flatten(summary: queueing.Summary, transmit_mj: ArrayLike, **more: np.ndarray) -> Samples:
     """Figures by group get the group in their name, before any unit: `p99_trusted_ms`."""
-    figures = summary._asdict() | {"transport_mj": summary.sent * transmit_mj} | more
+    figures = summary._asdict() | {"transport_mj": np.multiply(summary.sent, transmit_mj)} | more
     samples: Samples = {}
     for name, values in figures.items():
         stem, unit = (name[:-3], name[-3:]) if name.endswith(("_ms", "_mj")) else (name, "")
@@ -44,17 +72,14 @@ def estimates(samples: Samples, baseline: Samples | None = None) -> Row:
             for key in samples
             if key.startswith(_COMPARED)
         }
-    intervals = {key: mean_interval(values) for key, values in samples.items()}
-    return row(
-        {key: mean for key, (mean, _) in intervals.items()},
-        {f"{key}_ci95": half_width for key, (_, half_width) in intervals.items()},
-    )
+    return with_intervals(samples)
 
 
 def compare(by_policy: dict[str, Samples], **shared: object) -> list[Row]:
-    """A row for each policy, each paired with the first."""
+    """A row for each policy. If there are several, each is paired with the first."""
     first = next(iter(by_policy))
+    baseline, named = (by_policy[first], {"baseline": first}) if len(by_policy) > 1 else (None, {})
     return [
-        row({"policy": name}, shared, estimates(samples, by_policy[first]), baseline=first)
+        {"policy": name} | shared | estimates(samples, baseline) | named
         for name, samples in by_policy.items()
     ]

@@ -54,8 +54,8 @@ class Planner:
         """The figures under the attacker with the highest p99, and the worst refusals of any."""
         policy = service.policy(candidate.policy, candidate.config)
         tried = []
-        for attacker, scenario in zip(self.attackers, self.scenarios, strict=True):
-            samples = service.samples(policy, scenario, self.rates)
+        runs = service.samples_of((policy, scenario, self.rates) for scenario in self.scenarios)
+        for attacker, samples in zip(self.attackers, runs, strict=True):
             figures = estimates({k: v for k, v in samples.items() if k.startswith(_REPORTED)})
             # A policy that serves no benign offload has no p99, and meets no target.
             p99 = math.inf if figures["p99_benign_ms"] is None else figures["p99_benign_ms"]

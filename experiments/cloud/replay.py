@@ -1,9 +1,9 @@
 """Replays a user's log of offloads through the queue."""
 
-import os
+import functools
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +14,8 @@ from experiments.cloud.figures import compare, flatten
 from experiments.cloud.service import Service
 from experiments.storage.results import Row, columns_to_csv
 from experiments.storage.traces import Trace, read_trace
+
+_MOST_THREADS = 4  # Each holds a record for every line of the log.
 
 
 def replay(
@@ -33,28 +35,28 @@ def replay(
     if accounting.warmup_s > trace.time_us.max() / 1e6:
         raise ValueError(f"--warmup_s is longer than {path}")
 
-    def run(key: jax.Array, arguments: Any) -> tuple[queueing.Summary, queueing.Records]:
-        policy, offered, table_us, cluster = arguments
+    cpu = jax.devices("cpu")[0]  # Even beside a GPU, as in `queueing.run_cases`.
+    key, requests = jax.device_put((service.key, requests), cpu)
+
+    def run(policy: queueing.Policy, seed: int) -> tuple[queueing.Summary, queueing.Records | None]:
+        offered = requests
         if drawn:
-            offered = offered._replace(
-                service_us=queueing.draw_service_us(key, table_us, len(order))
-            )
-        records = queueing.simulate(policy, offered, sources, cluster)
-        return queueing.summarise(offered, records, accounting), records
+            own_key = jax.random.fold_in(key, seed)
+            times_us = queueing.draw_service_us(own_key, service.service_us, len(order))
+            offered = requests._replace(service_us=times_us)
+        records = queueing.simulate(policy, offered, sources, service.cluster)
+        summary = queueing.summarise(offered, records, accounting)
+        return jax.device_get((summary, None if seed else records))
 
     by_policy, log_order = {}, np.argsort(order)
     files: dict[str, bytes] = {}
+    seeds = range(service.config.seeds if drawn else 1)
     for name, policy in terminal.track(list(policies.items()), "Replaying"):
-        arguments = (policy, requests, service.service_us, service.cluster)
-        runs, records = queueing.over_seeds(run, service.key, arguments, 1, 1)
-        if drawn:
-            seeds, threads = service.config.seeds, min(4, os.cpu_count() or 1)
-            runs = queueing.over_seeds(
-                lambda *a: run(*a)[0], service.key, arguments, seeds, threads
-            )
-        by_policy[name] = flatten(runs, transmit_mj)
+        with ThreadPoolExecutor(min(_MOST_THREADS, queueing.cores())) as pool:
+            runs, records = zip(*pool.map(functools.partial(run, policy), seeds), strict=True)
+        by_policy[name] = flatten(jax.tree.map(lambda *each: np.array(each), *runs), transmit_mj)
         suffix = "_" + re.sub(r"[^\w+]", "_", name) if files else ""
-        in_log_order = jax.tree.map(lambda column: column[0, log_order], records)
+        in_log_order = jax.tree.map(lambda column: column[log_order], records[0])
         files[f"requests{suffix}.csv"] = _requests_csv(trace, in_log_order, accounting)
     return compare(by_policy), files
 

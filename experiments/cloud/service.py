@@ -3,38 +3,39 @@
 import dataclasses
 import functools
 import pkgutil
+from collections.abc import Iterable
 from pathlib import Path
 
 import jax
 import numpy as np
 
 import queueing
-from experiments import terminal
 from experiments.checks import check_bounds, check_choice
-from experiments.cloud.figures import Samples, compare, flatten
+from experiments.cloud.figures import Samples, samples_of
 from experiments.cloud.flags import ARRIVALS, FloodConfig, PolicyConfig, RatesConfig, ServiceConfig
+from experiments.storage.fingerprints import stamp
 from experiments.storage.inputs import read_service_times
-from experiments.storage.results import Row
 
 _gamma_service = functools.lru_cache(queueing.gamma_service)
+key_of = functools.lru_cache(4096)(jax.random.key)
 
 
 class Service:
     def __init__(self, config: ServiceConfig, seed: int) -> None:
         check_bounds(config)
         check_choice("--arrivals", config.arrivals, ARRIVALS)
-        self.config, self.key = config, jax.random.key(seed)
+        self.config, self.key = config, key_of(seed)
         warmup_s = config.duration_s / 10 if config.warmup_s is None else config.warmup_s
         delays_ms = (config.edge_ms, config.network_ms, config.latency_limit_ms)
         self.accounting = queueing.Accounting(
             *map(float, (warmup_s, config.duration_s, *delays_ms))
         )
-        measured = {}
+        measured: dict[int, np.ndarray] = {}
         if config.service_times is None:
             self.service_us = _gamma_service(config.service_ms, config.service_cv)
         else:
-            measured = read_service_times(Path(config.service_times))
-            self.service_us = queueing.service_from_samples(measured[1])
+            path = Path(config.service_times)
+            measured, self.service_us = _measured_service(path, stamp(path))
         self.batch_cost = _batch_cost(config, measured)
         if max(self.batch_cost) * self.service_us.max() > queueing.MAX_STEP_US:
             raise ValueError(f"a batch must take at most {queueing.MAX_STEP_US // 1000:,} ms")
@@ -99,6 +100,7 @@ class Service:
             requests_per_s=float(config.requests_per_s),
             attacker_requests_per_s=attacker_requests_per_s,
         )
+        traffic = jax.device_get(traffic)  # What follows is arithmetic on three numbers.
         if duty < 1:
             cycle = queueing.DutyCycle(duty, rates.benign_offload, duty_period_s)
             traffic = traffic._replace(duty=cycle)
@@ -127,30 +129,28 @@ class Service:
     def utilisation(self, scenario: queueing.Scenario) -> float:
         return float(scenario.traffic.offloads_per_s.sum()) / self.throughput_per_s
 
+    def case(
+        self, policy: queueing.Policy, scenario: queueing.Scenario, rates: RatesConfig
+    ) -> queueing.Case:
+        """For `samples_of`."""
+        accuracies = (rates.local_accuracy, rates.cloud_accuracy, rates.fallback_accuracy)
+        extra = np.array([*accuracies, rates.transmit_mj], np.float64)
+        return queueing.Case(self.key, policy, scenario, self.config.seeds, extra)
+
     def samples(
         self, policy: queueing.Policy, scenario: queueing.Scenario, rates: RatesConfig
     ) -> Samples:
-        runs = queueing.run_seeds(self.key, policy, scenario, self.config.seeds)
-        accuracies = (rates.local_accuracy, rates.cloud_accuracy, rates.fallback_accuracy)
-        return flatten(
-            runs,
-            rates.transmit_mj,
-            missed_requests=np.asarray(
-                queueing.missed_requests(scenario.traffic, runs, self.accounting)
-            ),
-            accuracy=np.asarray(queueing.modelled_accuracy(scenario.traffic, runs, *accuracies)),
-        )
+        return self.samples_of([(policy, scenario, rates)])[0]
 
-
-def flood_rows(config: FloodConfig, rates: RatesConfig, seed: int) -> list[Row]:
-    """A row for each of the config's policies."""
-    service = Service(config, seed)
-    policies, scenario = service.policies(config), service.flood(config, rates)
-    by_policy = {
-        name: service.samples(policy, scenario, rates)
-        for name, policy in terminal.track(list(policies.items()), "Simulating")
-    }
-    return compare(by_policy, utilisation=service.utilisation(scenario))
+    def samples_of(
+        self,
+        settings: Iterable[tuple[queueing.Policy, queueing.Scenario, RatesConfig]],
+        room: queueing.Scenario | None = None,
+    ) -> list[Samples]:
+        """In one batch. Batches with one `room`, their heaviest scenario, share a compilation."""
+        cases = [self.case(*each) for each in settings]
+        spare = [] if room is None else [cases[0]._replace(scenario=room, seeds=0)]
+        return samples_of(cases, queueing.programs(cases + spare)[: len(cases)])
 
 
 def without_attack(config: FloodConfig) -> FloodConfig:
@@ -158,6 +158,13 @@ def without_attack(config: FloodConfig) -> FloodConfig:
     return dataclasses.replace(
         config, attacker_fraction=0.0, attacker_requests_per_s=None, rate_shaping=None, duty=1.0
     )
+
+
+@functools.lru_cache(8)
+def _measured_service(path: Path, stamp: object) -> tuple[dict[int, np.ndarray], np.ndarray]:
+    """Read once for each state of the file."""
+    measured = read_service_times(path)
+    return measured, queueing.service_from_samples(measured[1])
 
 
 def _batch_cost(config: ServiceConfig, measured: dict[int, np.ndarray]) -> tuple[float, ...]:

@@ -16,11 +16,13 @@ from experiments.papers.gatedrain_runs import (
     SHORT_RUNS,
     Runs,
 )
-from experiments.papers.section import Section, published
+from experiments.papers.section import Section, beside_the_paper, published
 from experiments.reports.queue_plots import curves, latency_by_policy
 from experiments.reports.tables import Column
+from experiments.sweeps import grid
 
 _LATENCIES = (P99_TRUSTED, P99_ANONYMOUS, P99_BENIGN)
+_POLICIES = grid(policy=queueing.POLICIES)
 _REFUSALS = (REFUSED_TRUSTED, REFUSED_ANONYMOUS)
 
 
@@ -41,7 +43,7 @@ def sybil_flood(runs: Runs) -> Section:
             p99_benign_ms=85, refused_anonymous=0.521, attacker_share=0.59, accuracy_benign=0.855
         ),
     }
-    rows = [runs.row(policy=name) | paper.get(name, {}) for name in queueing.POLICIES]
+    rows = beside_the_paper(runs.rows(_POLICIES), paper, "policy")
     return Section(
         "The policies under the Sybil flood (Table V)",
         "25 offloads a second over 250 identities. deadline is ours; its refusals include the "
@@ -53,11 +55,9 @@ def sybil_flood(runs: Runs) -> Section:
 
 
 def concentrated_flood(runs: Runs) -> Section:
-    paper = {"per_source": 252, "priority": 77, "be": 75}
-    rows = [
-        runs.row(policy=name, attacker_identities=25) | published(p99_trusted_ms=paper.get(name))
-        for name in queueing.POLICIES
-    ]
+    p99_ms = {"per_source": 252, "priority": 77, "be": 75}
+    paper = {name: published(p99_trusted_ms=ms) for name, ms in p99_ms.items()}
+    rows = beside_the_paper(runs.rows(_POLICIES, attacker_identities=25), paper, "policy")
     return Section(
         "The policies under the concentrated flood (Table V)",
         "The same volume from 25 identities.",
@@ -80,7 +80,7 @@ def clean_load(runs: Runs) -> Section:
         "be": bounded,
         "be_g": bounded,
     }
-    rows = [runs.row(policy=p, attacker_fraction=0.0) | paper.get(p, {}) for p in queueing.POLICIES]
+    rows = beside_the_paper(runs.rows(_POLICIES, attacker_fraction=0.0), paper, "policy")
     return Section(
         "The cost under clean load",
         "All 50 principals are benign.",
@@ -92,28 +92,25 @@ def clean_load(runs: Runs) -> Section:
 def traffic_shaping(runs: Runs) -> Section:
     bucket_per_s, flood_per_s = cloud.PolicyConfig().source_rate_per_s, 25
     sybils = [
-        {"strategy": f"Identities: {count:,}"}
-        | runs.row(
-            policy=policy,
-            attacker_identities=count,
-            attacker_requests_per_s=min(count, flood_per_s),
-        )
+        {
+            "strategy": f"Identities: {count:,}",
+            "policy": policy,
+            "attacker_identities": count,
+            "attacker_requests_per_s": min(count, flood_per_s),
+        }
         for policy in ("be_g", "deadline")
         for count in (1, 5, 25, 100, 250, 1000, 2500)
     ]
     shaped = [
-        {"strategy": f"Each at {factor} of its bucket's rate"}
-        | runs.row(
-            policy="be_g",
-            rate_shaping=factor,
-            attacker_identities=round(flood_per_s / (factor * bucket_per_s)),
-        )
+        {
+            "strategy": f"Each at {factor} of its bucket's rate",
+            "rate_shaping": factor,
+            "attacker_identities": round(flood_per_s / (factor * bucket_per_s)),
+        }
         for factor in (0.8, 0.99, 1.2)
     ]
-    cycled = [
-        {"strategy": f"Duty {duty}"} | runs.row(policy="be_g", duty=duty)
-        for duty in (0.25, 0.5, 0.75)
-    ]
+    cycled = [{"strategy": f"Duty {duty}", "duty": duty} for duty in (0.25, 0.5, 0.75)]
+    rows = runs.rows(sybils + shaped + cycled, policy="be_g")
     identities = Column("Attacker identities", "attacker_identities")
     return Section(
         "Traffic shaping (Figure 6 and Table VI)",
@@ -121,7 +118,7 @@ def traffic_shaping(runs: Runs) -> Section:
         "attacker share of at most 59%, and 20 to 52% of anonymous offloads refused. Its text "
         "lists neither its duties nor its numbers of shaped identities; here these keep the "
         "volume. 1 and 5 identities send one request a second each.",
-        sybils + shaped + cycled,
+        rows,
         [
             Column("Attacker", "strategy"),
             POLICY,
@@ -131,14 +128,14 @@ def traffic_shaping(runs: Runs) -> Section:
             ATTACKER_SHARE,
         ],
         [
-            partial(curves, sybils, identities, y, "policy", "x")
+            partial(curves, rows[: len(sybils)], identities, y, "policy", "x")
             for y in (P99_BENIGN, ATTACKER_SHARE, REFUSED_ANONYMOUS)
         ],
     )
 
 
 def deadlines(runs: Runs) -> Section:
-    paper = {
+    missed = {
         ("No attack", 100): 0.078,
         ("none", 100): 0.949,
         ("none", 500): 0.708,
@@ -149,13 +146,13 @@ def deadlines(runs: Runs) -> Section:
     }
     cases: dict[str, dict] = {"No attack": {"attacker_fraction": 0.0}}
     cases |= {name: {"policy": name} for name in ("none", "be", "be_g", "deadline")}
-    rows = [
-        {"case": case}
-        | runs.row(latency_limit_ms=limit_ms, **flags)
-        | published(missed_served_benign=paper.get((case, limit_ms)))
-        for case, flags in cases.items()
-        for limit_ms in (50, 100, 200, 500)
-    ]
+    points = grid(case=cases, latency_limit_ms=(50, 100, 200, 500))
+    rows = beside_the_paper(
+        runs.rows([point | cases[point["case"]] for point in points]),
+        {point: published(missed_served_benign=share) for point, share in missed.items()},
+        "case",
+        "latency_limit_ms",
+    )
     limit = Column("Deadline, ms", "latency_limit_ms")
     misses = [
         Column("Late, of served trusted", "missed_served_trusted", ".1%"),
@@ -194,16 +191,13 @@ def global_rate(runs: Runs) -> Section:
         ("be_g", 26): published(refused_anonymous=0.1686),
         ("be_g", 32): published(p99_benign_ms=1548.7, refused_anonymous=0.0307),
     }
-    references = [
-        runs.row(policy=name, **SHORT_RUNS) | paper.get((name, None), {})
-        for name in ("none", "priority", "be", "deadline")
+    rate = Column("Global rate, a second", "global_rate_per_s", "g")
+    points = [
+        *grid(policy=("none", "priority", "be", "deadline")),
+        *grid(policy=("global_only", "be_g"), global_rate_per_s=(8, 12, 14.95, 18, 22, 26, 32)),
     ]
-    swept = [
-        runs.row(policy=name, global_rate_per_s=rate, **SHORT_RUNS) | paper.get((name, rate), {})
-        for name in ("global_only", "be_g")
-        for rate in (8, 12, 14.95, 18, 22, 26, 32)
-    ]
-    rate, rows = Column("Global rate, a second", "global_rate_per_s", "g"), references + swept
+    rows = beside_the_paper(runs.rows(points, **SHORT_RUNS), paper, "policy", rate.key)
+    swept = [each for each in rows if rate.key in each]
     return Section(
         "The global bucket's rate (Table VII, Figures 7 and 8)",
         "8 seeds of 800 s under the Sybil flood. Under be_g the paper's trusted p99 stays between "

@@ -4,11 +4,18 @@ from functools import partial
 
 import queueing
 from experiments import cloud
-from experiments.papers.gatedrain_runs import P99_BENIGN, REFUSED_BENIGN, SHORT_RUNS, Runs
-from experiments.papers.section import Section, published
+from experiments.papers.gatedrain_runs import (
+    NO_ATTACK,
+    P99_BENIGN,
+    REFUSED_BENIGN,
+    SHORT_RUNS,
+    Runs,
+)
+from experiments.papers.section import Section, beside_the_paper, published
 from experiments.reports.queue_plots import curves
 from experiments.reports.tables import Column
-from experiments.storage.results import Row, row
+from experiments.storage.results import row
+from experiments.sweeps import grid
 
 _SERVICE, _RATES = cloud.ServiceConfig(), cloud.RatesConfig()
 _FRACTIONS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8)
@@ -42,15 +49,11 @@ def direct_cost(runs: Runs) -> Section:
 
 def mm1_reference(runs: Runs) -> Section:
     mean = Column("Simulated mean latency, ms", "mean_benign_ms", ",.0f")
-    rows: list[Row] = [
-        {"capacity": capacity, "queue": name}
-        | runs.row(attacker_fraction=fraction, service_cv=1.0, capacity=capacity)
-        for name, capacity, fractions in (
-            ("No limit", 10**6, _FRACTIONS[:5]),
-            ("K = 64", 64, _FRACTIONS),
-        )
-        for fraction in fractions
+    points = [
+        *grid(queue=["No limit"], capacity=[10**6], attacker_fraction=_FRACTIONS[:5]),
+        *grid(queue=["K = 64"], capacity=[64], attacker_fraction=_FRACTIONS),
     ]
+    rows = runs.rows(points, service_cv=1.0)
     for each in rows:
         in_cloud_ms = queueing.mm1_latency_ms(each["utilisation"], _SERVICE.service_ms)
         each |= row(mm1_ms=_SERVICE.edge_ms + in_cloud_ms)
@@ -79,12 +82,8 @@ def attack_fraction(runs: Runs) -> Section:
             p99_benign_ms=1738, utilisation=1.0, missed_served_benign=0.954, ratio=10.46
         ),
     }
-    rows = [
-        {"policy": "none"}
-        | runs.amplification(attacker_fraction=fraction)
-        | paper.get(fraction, {})
-        for fraction in _FRACTIONS
-    ]
+    ours = runs.rows(grid(attacker_fraction=_FRACTIONS), beside=NO_ATTACK)
+    rows = beside_the_paper(ours, paper, "attacker_fraction")
     missed = Column("Served benign over 100 ms", "missed_served_benign", ".1%")
     return Section(
         "Attack fraction at a fixed request volume (Figure 4)",
@@ -97,11 +96,8 @@ def attack_fraction(runs: Runs) -> Section:
 
 def service_models(runs: Runs) -> Section:
     laws = {"Exponential": 1.0, "Deterministic": 0.0, "Gamma": _SERVICE.service_cv}
-    rows = [
-        {"service": name} | runs.row(attacker_fraction=fraction, service_cv=cv)
-        for name, cv in laws.items()
-        for fraction in _FRACTIONS
-    ]
+    points = grid(service=laws, attacker_fraction=_FRACTIONS)
+    rows = runs.rows([point | {"service_cv": laws[point["service"]]} for point in points])
     return Section(
         "Service models",
         "The paper finds the knee between fractions of 0.4 and 0.5 under each law, and a largest "
@@ -123,16 +119,12 @@ def arrival_processes(runs: Runs) -> Section:
         ),
         "in_phase": published(defended_p99_ms=388),
     }
-    rows = []
-    for process in cloud.ARRIVALS:
-        flags = {"arrivals": process, "attacker_identities": 25}
-        others = {
-            "sub_knee_p99_ms": runs.samples(arrivals=process, attacker_fraction=0.4)[
-                "p99_benign_ms"
-            ],
-            "defended_p99_ms": runs.samples(policy="be_g", **flags)["p99_benign_ms"],
-        }
-        rows.append(runs.amplification(**flags) | cloud.estimates(others) | paper.get(process, {}))
+    others: dict[str, dict] = {
+        "sub_knee_p99_ms": {"attacker_fraction": 0.4},
+        "defended_p99_ms": {"policy": "be_g"},
+    }
+    points = grid(arrivals=cloud.ARRIVALS, attacker_identities=[25])
+    rows = beside_the_paper(runs.rows(points, beside=NO_ATTACK | others), paper, "arrivals")
     return Section(
         "Arrival processes (Table IV)",
         "The paper's text gives ranges over the four: 133 to 757 ms with no attack, 266 to 1,062 "
@@ -153,19 +145,17 @@ def arrival_processes(runs: Runs) -> Section:
 
 def operating_points(runs: Runs) -> Section:
     ratios = {(30, 64): 1.60, (40, 64): 2.66, (50, 32): 5.16, (50, 128): 20.30}
-    rows = [
-        {"volume_per_s": volume, "queue": f"K = {capacity}"}
-        | runs.amplification(
-            requests_per_s=volume / _SERVICE.principals,
-            capacity=capacity,
-            attacker_identities=25,
-            attacker_offload=1.0,
-            **SHORT_RUNS,
-        )
-        | published(ratio=ratios.get((volume, capacity)))
-        for capacity in (32, 64, 128)
-        for volume in (30, 40, 50, 60)
-    ]
+    points = grid(capacity=(32, 64, 128), volume_per_s=(30, 40, 50, 60))
+    for point in points:
+        point["queue"] = f"K = {point['capacity']}"
+        point["requests_per_s"] = point["volume_per_s"] / _SERVICE.principals
+    flood: dict = SHORT_RUNS | {"attacker_identities": 25, "attacker_offload": 1.0}
+    rows = beside_the_paper(
+        runs.rows(points, beside=NO_ATTACK, **flood),
+        {point: published(ratio=ratio) for point, ratio in ratios.items()},
+        "volume_per_s",
+        "capacity",
+    )
     volume = Column("Requests a second", "volume_per_s")
     return Section(
         "Operating points",

@@ -5,13 +5,10 @@ offgate reproduce --paper=gatedrain --part=attacks --data_dir=DIR
 
 from collections.abc import Iterator
 
-import jax
-
 from experiments.papers import gatedrain_budgets, gatedrain_knowledge, gatedrain_preprocessing
 from experiments.papers.gatedrain_setting import Setting, load
 from experiments.papers.section import Section, run_each
 from experiments.papers.study import Config
-from experiments.storage.cache import Journal
 
 EXPERIMENTS = (
     gatedrain_knowledge.models,
@@ -26,7 +23,4 @@ EXPERIMENTS = (
 
 
 def sections(config: Config) -> Iterator[Section]:
-    models, images = load(config)
-    weights = jax.tree.leaves([model.model for model in models.values()])
-    with Journal((__name__, config.seed, weights, images.test)) as journal:
-        yield from run_each(EXPERIMENTS, Setting(models, images, journal, config.seed))
+    return run_each(EXPERIMENTS, Setting(*load(config), config.seed))

@@ -2,14 +2,13 @@
 
 from functools import partial
 
-import numpy as np
-
 from experiments.papers.gatedrain_runs import P99_BENIGN, Runs
 from experiments.papers.gatedrain_setting import Setting
-from experiments.papers.section import Section, published
+from experiments.papers.section import Section, beside_the_paper, published
 from experiments.reports.queue_plots import curves
 from experiments.reports.tables import Column
 from experiments.storage.results import Row, row
+from experiments.sweeps import grid, over_seeds
 
 _LEVELS = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 4, 8, 16)
 _NOISE_SEEDS = 3
@@ -22,30 +21,32 @@ _SERIES = {
 }
 
 
-def _offload(setting: Setting, name: str, levels: float, eight_bit: bool, **options: int) -> float:
-    def attempt(repeat: int) -> Row:
+def _offload(setting: Setting, levels: float, series: str, seed: int = 0, **options: int) -> Row:
+    _, name, eight_bit = _SERIES[series]
+    sent = setting.clean
+    if levels >= 1 or (levels and not eight_bit):  # Otherwise no image can change.
         threat = setting.threat(epsilon=levels / 255, eight_bit=eight_bit)
-        return setting.row(setting.send(name, threat, None, repeat, **options))
+        sent = setting.send(name, threat, None, seed, **options)
+    return {_OFFLOAD.key: setting.row(sent)[_OFFLOAD.key]}
 
-    if not levels or (eight_bit and levels < 1):  # No image can change.
-        return setting.row(setting.clean)["attacked_offload"]
-    rows = [
-        setting.kept(repr((name, levels, eight_bit, options, repeat)), partial(attempt, repeat))
-        for repeat in range(_NOISE_SEEDS if name == "sign_noise" else 1)
-    ]
-    return float(np.mean([each["attacked_offload"] for each in rows]))
+
+def _by_budget(setting: Setting, series: str) -> list[float]:
+    seeds = range(_NOISE_SEEDS if series == "noise_float" else 1)
+    runs = setting.sweep(_offload, grid(levels=_LEVELS, series=[series], seed=seeds))
+    return [each[_OFFLOAD.key] for each in over_seeds(runs, by=["levels"])]
 
 
 def budgets(setting: Setting) -> Section:
     paper = {0.0: published(plain_float=0.463), 16.0: published(noise_float=0.909)}
+    offloads = {series: _by_budget(setting, series) for series in _SERIES}
     rows = [
         row(
             published(plain_float=0.999 if levels >= 0.5 else None),
             paper.get(levels, {}),
-            {key: _offload(setting, n, levels, grid) for key, (_, n, grid) in _SERIES.items()},
+            {series: each[index] for series, each in offloads.items()},
             levels=levels,
         )
-        for levels in _LEVELS
+        for index, levels in enumerate(_LEVELS)
     ]
     points = [
         {"levels": each["levels"], "attacked_offload": each[key], "series": title}
@@ -64,16 +65,14 @@ def budgets(setting: Setting) -> Section:
 
 
 def budget_replay(setting: Setting) -> Section:
-    runs, benign = Runs(setting.seed), _offload(setting, "pgd_plain", 0, False)
-    paper = {0: 166, 0.05: 352, 0.3: 1732} | {levels: 1737 for levels in _LEVELS if levels >= 0.5}
-    rows = [
-        {"levels": levels, "series": "Ours"}
-        | runs.row(
-            benign_offload=benign, attacker_offload=_offload(setting, "pgd_plain", levels, False)
-        )
-        | published(p99_benign_ms=paper.get(levels))
-        for levels in _LEVELS
-    ]
+    offloads = dict(zip(_LEVELS, _by_budget(setting, "plain_float"), strict=True))
+    p99_ms = {0: 166, 0.05: 352, 0.3: 1732} | {levels: 1737 for levels in _LEVELS if levels >= 0.5}
+    points = [{"levels": levels, "attacker_offload": rate} for levels, rate in offloads.items()]
+    rows = beside_the_paper(
+        Runs(setting.seed).rows(points, series="Ours", benign_offload=offloads[0]),
+        {levels: published(p99_benign_ms=ms) for levels, ms in p99_ms.items()},
+        "levels",
+    )
     return Section(
         "Each budget through the queue (Figure 3b)",
         "Half of the users attack at the plain attack's measured rate, with no defence.",
@@ -91,16 +90,12 @@ def budget_replay(setting: Setting) -> Section:
 
 def convergence(setting: Setting) -> Section:
     paper = {(2, 1): 0.828, (4, 1): 0.85, (2, 5): 0.998, (4, 5): 0.998}
+    points = grid(levels=(2, 4), series=["plain_float"], steps=(1, 2, 5, 10, 20, 40))
     rows = [
-        row(
-            published(attacked_offload=paper.get((levels, steps))),
-            levels=levels,
-            series=f"{levels}/255",
-            steps=steps,
-            attacked_offload=_offload(setting, "pgd_plain", levels, False, steps=steps),
-        )
-        for levels in (2, 4)
-        for steps in (1, 2, 5, 10, 20, 40)
+        each
+        | {"series": f"{each['levels']}/255"}
+        | published(attacked_offload=paper.get((each["levels"], each["steps"])))
+        for each in setting.sweep(_offload, points)
     ]
     steps_column = Column("Steps", "steps")
     return Section(

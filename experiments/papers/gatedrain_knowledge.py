@@ -1,15 +1,14 @@
 """GateDrain on who can force an offload, at which gates, and with what damage."""
 
-from functools import partial
-
 import numpy as np
 
 import attacks
 from experiments import attackers
 from experiments.papers.gatedrain_setting import Setting
-from experiments.papers.section import Section, published
+from experiments.papers.section import Section, beside_the_paper, published
 from experiments.reports.tables import Column
 from experiments.storage.results import Row, row
+from experiments.sweeps import grid
 
 _ATTACK = Column("Attack", "attack")
 _RATES = (
@@ -81,7 +80,7 @@ def attacker_knowledge(setting: Setting) -> Section:
         "The margin gate at 8/255, on 8-bit images. A plain attack is our reading of the paper's, "
         "and the row below it is ours. The universal perturbation is trained, chosen and tested on "
         "7,000, 1,000 and 2,000 images.",
-        [setting.kept(name, partial(_attempt, setting, name)) | p for name, p in attempts.items()],
+        beside_the_paper(setting.sweep(_attempt, grid(name=attempts)), attempts, "name"),
         [
             _ATTACK,
             *_RATES,
@@ -106,17 +105,13 @@ def _attempt(setting: Setting, name: str) -> Row:
 
 
 def three_gates(setting: Setting) -> Section:
-    def attempt(name: str, gate: str) -> Row:
+    def attempt(setting: Setting, gate: str, name: str) -> Row:
         return setting.row(setting.send(name, setting.threat(gate)), gate)
 
     return Section(
         "Three gates (Table III)",
         "The paper has 99.9 to 100% at each gate, from about 45%.",
-        [
-            setting.kept(f"{name} on {gate}", partial(attempt, name, gate))
-            for gate in setting.gates
-            for name in ("sign_noise", "pgd_plain", "pgd")
-        ],
+        setting.sweep(attempt, grid(gate=setting.gates, name=("sign_noise", "pgd_plain", "pgd"))),
         [Column("Gate", "gate"), _ATTACK, *_RATES],
     )
 
@@ -124,8 +119,10 @@ def three_gates(setting: Setting) -> Section:
 def damage(setting: Setting) -> Section:
     edge, labels = setting.edge, setting.images.test.labels
 
-    def attempt(name: str | None, stop: str | None) -> Row:
-        sent = setting.send(name, setting.threat(), stop=stop) if name else setting.clean
+    stops = {"pgd_plain": "best_step", "pgd": "first_success", "stealthy": "first_success"}
+
+    def attempt(setting: Setting, name: str | None) -> Row:
+        sent = setting.send(name, setting.threat(), stop=stops[name]) if name else setting.clean
         logits, answers = edge.logits(sent.images), setting.models["cloud"].logits(sent.images)
         figures = setting.row(sent)
         return row(
@@ -135,24 +132,20 @@ def damage(setting: Setting) -> Section:
             attacked_cloud_accuracy=np.mean(answers.argmax(axis=1) == labels),
         )
 
-    attempts = {
-        (None, None): published(
-            attacked_accuracy=0.731, ece=0.03142, attacked_cloud_accuracy=0.906
-        ),
-        ("pgd_plain", "best_step"): published(
+    paper = {
+        None: published(attacked_accuracy=0.731, ece=0.03142, attacked_cloud_accuracy=0.906),
+        "pgd_plain": published(
             attacked_accuracy=0.288,
             ece=0.14566,
             kept_predictions=0.339,
             attacked_cloud_accuracy=0.824,
         ),
-        ("pgd", "first_success"): {},
-        ("stealthy", "first_success"): {},
     }
     return Section(
         "Damage to the answers",
         "The paper spends the whole budget. An attacker who stops at the first offload does far "
         "less damage, and the stealthy one changes no prediction.",
-        [setting.kept(f"damage {key}", partial(attempt, *key)) | p for key, p in attempts.items()],
+        beside_the_paper(setting.sweep(attempt, grid(name=[None, *stops])), paper, "name"),
         [
             _ATTACK,
             Column("Stop", "stop"),

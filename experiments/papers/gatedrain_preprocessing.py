@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import attacks
 from experiments.attackers import Submission
 from experiments.papers.gatedrain_setting import Setting
-from experiments.papers.section import Section, published
+from experiments.papers.section import Section, beside_the_paper, published
 from experiments.reports import drawing
 from experiments.reports.tables import Column
 from experiments.storage.results import Row, row
+from experiments.sweeps import grid
 
 
 def preprocessing(setting: Setting) -> Section:
@@ -19,7 +20,7 @@ def preprocessing(setting: Setting) -> Section:
     def oblivious() -> Submission:
         return setting.send("pgd_plain", setting.threat(), stop="best_step")
 
-    def attempt(name: str) -> Row:
+    def attempt(setting: Setting, name: str) -> Row:
         defence = attacks.DEFENCES[name]
         pipeline = setting.pipeline._replace(defence=defence.transform)
         natural, unaware = (
@@ -40,10 +41,7 @@ def preprocessing(setting: Setting) -> Section:
         )
 
     paper = {"jpeg_50": published(oblivious_offload=0.856, oblivious_initially_local_success=0.77)}
-    rows = [
-        setting.kept(name, functools.partial(attempt, name)) | paper.get(name, {})
-        for name in attacks.DEFENCES
-    ]
+    rows = beside_the_paper(setting.sweep(attempt, grid(name=attacks.DEFENCES)), paper, "name")
     return Section(
         "Preprocessing (Figure 5)",
         "The margin gate at 8/255, on 8-bit images. The oblivious attacker spends the whole "

@@ -1,12 +1,13 @@
 """Runs of the queue in GateDrain's setting, and the columns of its tables."""
 
 import dataclasses
-import functools
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from experiments import cloud
+from experiments import simulate
 from experiments.reports.tables import Column
 from experiments.storage.results import Row
+from experiments.sweeps import Settings, Store, Sweep, over_seeds
 
 P99_TRUSTED = Column("Trusted p99, ms", "p99_trusted_ms", ",.0f")
 P99_ANONYMOUS = Column("Anonymous p99, ms", "p99_anonymous_ms", ",.0f")
@@ -17,38 +18,43 @@ REFUSED_BENIGN = Column("Benign refused", "refused_benign", ".1%")
 ATTACKER_SHARE = Column("Attacker share", "attacker_share", ".1%")
 ACCURACY = Column("Modelled accuracy", "accuracy_benign", ".1%")
 POLICY = Column("Policy", "policy")
-SHORT_RUNS = {"seeds": 8, "duration_s": 800.0, "warmup_s": 100.0}  # For the paper's side studies.
+# For the paper's side studies.
+SHORT_RUNS: dict[str, Any] = {"seeds": 8, "duration_s": 800.0, "warmup_s": 100.0}
+NO_ATTACK = {"clean_p99_ms": {"attacker_fraction": 0.0}}  # For `beside`.
+_FLAGS = {field.name for field in dataclasses.fields(simulate.Config)}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Setting(cloud.RatesConfig, cloud.FloodConfig):
-    policy: str = "none"
+class Runs(NamedTuple):
+    seed: int
 
+    def rows(
+        self,
+        points: Sequence[Settings],
+        seeds: int = 12,
+        beside: Mapping[str, Settings] | None = None,
+        **shared: Any,
+    ) -> list[Row]:
+        """A sweep of `offgate simulate`. In a point, what is none of its flags is a label.
 
-class Runs:
-    """Each method takes flags of `offgate simulate`. A setting is simulated once."""
-
-    def __init__(self, seed: int) -> None:
-        self._simulated = functools.cache(functools.partial(_simulate, seed))
-
-    def samples(self, **flags: Any) -> cloud.Samples:
-        return self._simulated(_Setting(**flags))[0]
-
-    def row(self, **flags: Any) -> Row:
-        samples, utilisation = self._simulated(_Setting(**flags))
-        return flags | {"utilisation": utilisation} | cloud.estimates(samples)
-
-    def amplification(self, **flags: Any) -> Row:
-        """The attacked row, with benign p99 without the attack and the paired ratio of the two."""
-        attacked = self.samples(**flags)["p99_benign_ms"]
-        clean = self.samples(**flags | {"attacker_fraction": 0.0})["p99_benign_ms"]
-        return self.row(**flags) | cloud.estimates(
-            {"clean_p99_ms": clean, "ratio": attacked / clean}
-        )
-
-
-def _simulate(seed: int, setting: _Setting) -> tuple[cloud.Samples, float]:
-    service = cloud.Service(setting, seed)
-    scenario = service.flood(setting, setting)
-    policy = service.policy(setting.policy, setting)
-    return service.samples(policy, scenario, setting), service.utilisation(scenario)
+        `beside` names changes of flags, under which benign p99 is measured too, on the same seeds.
+        The attack's `ratio` is to the one called `clean_p99_ms`.
+        """
+        points, changes = [shared | point for point in points], {"own": {}, **(beside or {})}
+        settings = [
+            {"policy": "none"} | {name: x for name, x in point.items() if name in _FLAGS} | change
+            for point in points
+            for change in changes.values()
+        ]
+        sweep = Sweep("simulate", settings, range(self.seed, self.seed + seeds))
+        with Store.cached("simulate") as store:
+            runs = (outcome.checked()[0] for outcome in sweep.run(sweep.plan(store), store))
+        rows = []
+        for point in points:
+            own, *others = ([next(runs) for _ in range(seeds)] for _ in changes)
+            for name, other in zip(beside or {}, others, strict=True):
+                for each, paired in zip(own, other, strict=True):
+                    each[name] = paired[P99_BENIGN.key]
+                    if name == "clean_p99_ms":
+                        each["ratio"] = each[P99_BENIGN.key] / each[name]
+            rows += [point | merged for merged in over_seeds(own, by=())]
+        return rows

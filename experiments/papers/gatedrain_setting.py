@@ -1,19 +1,20 @@
 """The models and images on which GateDrain's attacks are reproduced."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 import attacks
-from experiments import attackers, classifiers, datasets
+from experiments import attackers, classifiers, datasets, sweeps
 from experiments.attackers import Submission
 from experiments.classifiers import Classifier
 from experiments.datasets import Batch
 from experiments.papers.study import Config
 from experiments.papers.victims import trained_once
-from experiments.storage.cache import Journal
+from experiments.storage import fingerprints
 from experiments.storage.results import Row
 
 EPSILON = 8 / 255
@@ -51,10 +52,10 @@ def load(config: Config) -> tuple[dict[str, Classifier], Images]:
 
 
 class Setting:
-    def __init__(
-        self, models: dict[str, Classifier], images: Images, journal: Journal, seed: int
-    ) -> None:
-        self.models, self.images, self.journal, self.seed = models, images, journal, seed
+    def __init__(self, models: dict[str, Classifier], images: Images, seed: int) -> None:
+        self.models, self.images, self.seed = models, images, seed
+        weights = jax.tree.leaves([model.model for model in models.values()])
+        self._inputs = fingerprints.of_tree((seed, weights, images))
         self.edge, self.gates = models["edge"], classifiers.gates(models["edge"])
         self.pipeline = attacks.Pipeline(self.edge.model, list(self.gates.values()))
 
@@ -86,5 +87,6 @@ class Setting:
     def row(self, sent: Submission, gate: str = "margin") -> Row:
         return attackers.attack_row(self.clean, sent, gate, self.images.test.labels)
 
-    def kept(self, name: str, compute: Callable[[], Row]) -> Row:
-        return self.journal.rows(name, lambda: [compute()])[0]
+    def sweep(self, function: Callable[..., Row], points: Sequence[sweeps.Settings]) -> list[Row]:
+        """Of a function that takes this setting first."""
+        return sweeps.over(functools.partial(function, self), points, self._inputs)

@@ -11,7 +11,7 @@ import qes
 from experiments import terminal
 from experiments.batching import map_batches
 from experiments.papers import robustedge_rivals
-from experiments.papers.robustedge_lab import Design, Lab, fingerprint
+from experiments.papers.robustedge_lab import Design, Lab
 from experiments.papers.robustedge_settings import DATA_TITLES
 from experiments.papers.robustedge_trial import AWARE_COLUMN, Trial
 from experiments.papers.section import Section, published
@@ -19,8 +19,9 @@ from experiments.reports import drawing
 from experiments.reports.tables import Column
 from experiments.stages import workloads
 from experiments.storage.results import Row, row
+from experiments.sweeps import grid
 
-_OURS = {"d1": 16, "lite": 8}
+_OURS = ("d1", "lite")
 _TITLES = robustedge_rivals.TITLES | {"d1": "RobustEdge, d1", "lite": "lite"}
 # The paper's AUC under PGD at 4 and at 16, and its parameters and operations over d1's.
 _PAPER = {
@@ -45,12 +46,10 @@ _PAPER_SIZES = {
 
 
 def table_4(lab: Lab) -> Section:
-    sizes, rows = _sizes(), []
-    for data in DATA_TITLES:
-        for name in _TITLES:
-            weak, strong = _PAPER.get((data, name), (None, None))
-            paper = published(pgd4_roc_auc=weak, pgd16_roc_auc=strong)
-            rows.append(_figures(lab, data, name) | sizes[name] | paper)
+    sizes, rows = _sizes(), lab.sweep(_figures, grid(data=DATA_TITLES, detector=_TITLES))
+    for each in rows:
+        weak, strong = _PAPER.get((each["data"], each["detector"]), (None, None))
+        each |= sizes[each["detector"]] | published(pgd4_roc_auc=weak, pgd16_roc_auc=strong)
     columns = (
         Column("Data", "data"),
         Column("Detector", "title"),
@@ -68,7 +67,7 @@ def table_4(lab: Lab) -> Section:
 
 
 def figure_6b(lab: Lab) -> Section:
-    rows = [_figures(lab, "cifar100", name) for name in _TITLES]
+    rows = lab.sweep(_figures, grid(data=["cifar100"], detector=_TITLES))
     series = {"Its own network": "pgd8_roc_auc", "Another network": "black_box_roc_auc"}
     columns = (
         Column("Detector", "title"),
@@ -88,21 +87,16 @@ def figure_6b(lab: Lab) -> Section:
     return Section("Figure 6b: the rivals under a black-box attack", note, rows, columns, [plot])
 
 
-def _figures(lab: Lab, data: str, name: str) -> Row:
-    def measure() -> Row:
-        terminal.say(f"  {_TITLES[name]} on {data}")
-        if name in _OURS:
-            trial = Trial.of(lab, data, lab.detector(data, name, _OURS[name]))
-        else:
-            trial = _rival_trial(lab, data, name)
-        figures = trial.by_attack("roc_auc", "pgd4", "pgd8", "pgd16") | trial.aware_error()
-        if data == "cifar100":
-            figures["black_box_roc_auc"] = trial.quality("pgd8", "resnet18")["roc_auc"]
-        return figures
-
-    identity = (data, name, repr(lab.scale), lab.test(data), fingerprint(lab.victim(data)))
-    figures = measure() if name in _OURS else lab.kept_row(identity, measure)
-    return {"data": data, "detector": name, "title": _TITLES[name]} | figures
+def _figures(lab: Lab, data: str, detector: str) -> Row:
+    terminal.say(f"  {_TITLES[detector]} on {data}")
+    if detector in _OURS:
+        trial = Trial.of(lab, data, lab.detector(data, detector))
+    else:
+        trial = _rival_trial(lab, data, detector)
+    figures = trial.by_attack("roc_auc", "pgd4", "pgd8", "pgd16") | trial.aware_error()
+    if data == "cifar100":
+        figures["black_box_roc_auc"] = trial.quality("pgd8", "resnet18")["roc_auc"]
+    return {"title": _TITLES[detector]} | figures
 
 
 def _rival_trial(lab: Lab, data: str, name: str) -> Trial:

@@ -1,7 +1,6 @@
 """The images, victims and detectors of RobustEdge's experiments. Each is made once and kept."""
 
 import functools
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,13 +10,13 @@ import numpy as np
 
 import attacks
 import qes
-from experiments import __version__, classifiers, datasets, detectors, terminal
+from experiments import __version__, classifiers, datasets, detectors, sweeps, terminal
 from experiments.batching import to_float, to_uint8
 from experiments.papers.robustedge_settings import NOISE_DEVIATION, SCALES, THREATS
 from experiments.papers.study import Config
 from experiments.papers.victims import trained_once
 from experiments.stages import detection
-from experiments.storage import cache
+from experiments.storage import cache, fingerprints
 from experiments.storage.results import Row
 
 IMAGES_FOR_BOUNDARIES = 1000
@@ -81,11 +80,11 @@ class Lab:
             key, images = jax.random.key(self.seed), to_float(batch.images)
             return to_uint8(attacks.gaussian_noise(key, images, NOISE_DEVIATION))
 
-        return self.kept((attack, repr(settings), batch, fingerprint(target)), make)
+        return self.kept((attack, repr(settings), batch, _head(target)), make)
 
     def predictions(self, data: str, images: np.ndarray, name: str | None = None) -> np.ndarray:
         victim = self.victim(data, name)
-        identity = ("predictions", images, fingerprint(victim))
+        identity = ("predictions", images, _head(victim))
         return self.kept(identity, lambda: victim.logits(images).argmax(axis=1))
 
     def training_images(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +93,7 @@ class Lab:
         batch = split.sample(self.scale.training_pixels // split.images.shape[1] ** 2, self.seed)
         budgets = detection.training_budgets(EPSILON) if design.varied else (EPSILON,)
         adversarial = self.kept(
-            ("training", budgets, batch, fingerprint(victim)),
+            ("training", budgets, batch, _head(victim)),
             lambda: detection.attacked_for_training(victim.model, batch, self.seed, budgets),
         )
         count = round(design.share * len(adversarial))
@@ -115,7 +114,8 @@ class Lab:
             cache.write(path, detectors.to_bytes(stored))
         return detectors.load(path).detector
 
-    def detector(self, data: str, shape: str = "d1", bits: int = 16) -> qes.Detector:
+    def detector(self, data: str, shape: str = "d1", bits: int | None = None) -> qes.Detector:
+        bits = bits or detectors.usual_bits(detectors.architecture(shape))
         return self.trained(Design(data, shape, bits))
 
     def evading(self, data: str, suspicion: detectors.Suspicion) -> np.ndarray:
@@ -123,7 +123,7 @@ class Lab:
         victim, batch, steps = self.victim(data), self.test(data), self.scale.aware_steps
         goal = attacks.cross_entropy(victim.model)
         attack = detectors.aware_attack(goal, suspicion, EPSILON, steps)
-        identity = ("aware", steps, jax.tree.leaves(suspicion), batch, fingerprint(victim))
+        identity = ("aware", steps, jax.tree.leaves(suspicion), batch, _head(victim))
         return self.kept(
             identity, lambda: detection.attacked("aware_pgd", attack, batch, self.seed)
         )
@@ -152,26 +152,32 @@ class Lab:
             float(quality.balanced_accuracy),
         )
 
+    def sweep(self, function: Callable[..., Any], points: Sequence[sweeps.Settings]) -> list[Row]:
+        """Of a function that takes this lab first."""
+        return sweeps.over(functools.partial(function, self), points, self._inputs)
+
     def kept(self, identity: Any, compute: Callable[[], Any]) -> np.ndarray:
         """The array that `compute` returns, or returned before. `identity` determines it."""
-        path = self._path(identity)
-        if not path.exists():
-            cache.write_arrays(path, {"array": compute()})
-        return cache.read_arrays(path)["array"]
-
-    def kept_row(self, identity: Any, compute: Callable[[], Row]) -> Row:
-        encoded = self.kept(
-            identity, lambda: np.frombuffer(json.dumps(compute()).encode(), np.uint8)
-        )
-        return json.loads(encoded.tobytes())
+        return cache.kept(self._path(identity), lambda: {"array": np.asarray(compute())})["array"]
 
     def kept_tree(self, identity: Any, compute: Callable[[], Any]) -> Any:
         """`kept` for a pytree, from a function that JAX can trace."""
-        path, structure = self._path(identity), jax.tree.structure(jax.eval_shape(compute))
-        if not path.exists():
-            cache.write_arrays(path, {str(n): x for n, x in enumerate(jax.tree.leaves(compute()))})
-        arrays = cache.read_arrays(path)
+        arrays = cache.kept(
+            self._path(identity),
+            lambda: {str(n): leaf for n, leaf in enumerate(jax.tree.leaves(compute()))},
+        )
+        structure = jax.tree.structure(jax.eval_shape(compute))
         return jax.tree.unflatten(structure, [arrays[str(n)] for n in range(len(arrays))])
+
+    @functools.cached_property
+    def _inputs(self) -> str:
+        victims = [
+            self.victim(d, name) for d, names in self.scale.victims.items() for name in names
+        ]
+        images = [self.test(data) for data in self.scale.victims]
+        return fingerprints.of_tree(
+            (self.seed, repr(self.scale), images, list(map(_head, victims)))
+        )
 
     def _path(self, identity: Any) -> Path:
         return cache.path_for("robustedge", (__version__, self.seed, identity))
@@ -195,6 +201,6 @@ class Lab:
         return qes.train_as_published(*given, *pairs, settings)
 
 
-def fingerprint(victim: classifiers.Classifier) -> np.ndarray:
+def _head(victim: classifiers.Classifier) -> np.ndarray:
     """Its last layer, which differs between any two trained models."""
     return victim.weights.variables["params"]["head"]["kernel"]

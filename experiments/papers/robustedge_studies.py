@@ -1,7 +1,5 @@
 """RobustEdge's smaller studies. Its text gives their conclusions, but not the plotted values."""
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +12,7 @@ from experiments.papers.section import Section
 from experiments.reports.tables import Column
 from experiments.stages import detection
 from experiments.storage.results import Row, row
+from experiments.sweeps import grid
 
 _MIXED = ("fgsm", "pgd4", "pgd8", "carlini_wagner", "square", "auto_attack", "noise")
 _BUDGETS = ("pgd1", "pgd2", "pgd4", "pgd8")
@@ -25,26 +24,25 @@ _PAPERS_METRIC = Column("Paper's metric, PGD 4/255", "pgd4_balanced_accuracy", "
 
 
 def limited_data(lab: Lab) -> Section:
-    rows = []
-    for share in (0.1, 0.4, 0.6, 1.0):
+    def cell(lab: Lab, share: float) -> Row:
         design = Design("tiny_imagenet", share=share)
-        images = len(lab.training_images(design)[0])
-        figures = _figures(lab, design.data, lab.trained(design), _MIXED)
-        rows.append({"share": share, "train_images": images} | figures)
+        size = {"train_images": len(lab.training_images(design)[0])}
+        return size | _figures(lab, design.data, lab.trained(design), _MIXED)
+
+    rows = lab.sweep(cell, grid(share=(0.1, 0.4, 0.6, 1.0)))
     columns = (Column("Share", "share", ".0%"), Column("Images", "train_images", ","))
     note = "Tiny ImageNet, ROC AUC on changed images. The paper finds 40% of its data enough."
     return Section("Figure 7: limited data", note, rows, (*columns, *_columns(_MIXED)))
 
 
 def transfer(lab: Lab) -> Section:
-    rows = []
-    for source, target in itertools.product(("tiny_imagenet", "cifar100"), DATA_TITLES):
-        if source != target:
-            natural = lab.for_boundaries(target, _IMAGES_FOR_TRANSFER)
-            detector = detection.with_boundaries(lab.detector(source).layers, natural)
-            rows.append(
-                {"source": source, "data": target} | _figures(lab, target, detector, _MIXED)
-            )
+    def cell(lab: Lab, source: str, data: str) -> Row:
+        natural = lab.for_boundaries(data, _IMAGES_FOR_TRANSFER)
+        detector = detection.with_boundaries(lab.detector(source).layers, natural)
+        return _figures(lab, data, detector, _MIXED)
+
+    pairs = grid(source=("tiny_imagenet", "cifar100"), data=DATA_TITLES)
+    rows = lab.sweep(cell, [pair for pair in pairs if pair["source"] != pair["data"]])
     columns = (Column("Trained on", "source"), Column("Tested on", "data"), *_columns(_MIXED))
     note = (
         "ROC AUC on changed images, with boundaries refitted on 200 natural ones. The paper finds "
@@ -54,25 +52,30 @@ def transfer(lab: Lab) -> Section:
 
 
 def architectures(lab: Lab) -> Section:
-    rows = []
-    for shape in ("d1", "d2", "d3", "3,8", "3,8,16", "3,8,16,32,32", "lite"):
-        detector = lab.detector("cifar100", shape, 8 if shape == "lite" else 16)
-        size = row(detector=shape, macs=sum(detector.architecture.macs(32)))
-        rows.append(size | _figures(lab, "cifar100", detector, _BUDGETS))
+    def cell(lab: Lab, detector: str) -> Row:
+        trained = lab.detector("cifar100", detector)
+        size = row(macs=sum(trained.architecture.macs(32)))
+        return size | _figures(lab, "cifar100", trained, _BUDGETS)
+
+    rows = lab.sweep(
+        cell, grid(detector=("d1", "d2", "d3", "3,8", "3,8,16", "3,8,16,32,32", "lite"))
+    )
     columns = (Column("Detector", "detector"), Column("MACs", "macs", ","), *_columns(_BUDGETS))
     note = "CIFAR-100, ROC AUC. The paper finds d1 the best, and little gain past three layers."
     return Section("Figure 9: width and depth", note, rows, columns)
 
 
 def percentiles(lab: Lab) -> Section:
-    layers, rows = lab.detector("cifar100").layers, []
-    scores = detection.layer_scores(layers, lab.for_boundaries("cifar100"))
-    settings = [(k, below, 5) for k in (85, 92, 95) for below in (5, 30)]
-    settings += [(92, 10, 5), (92, 20, 5), (92, 40, 5), (92, 30, 2), (92, 30, 8)]
-    for setting in sorted(settings):
-        detector = qes.Detector(layers, qes.fit_boundaries(scores, *map(float, setting)))
-        figures = _figures(lab, "cifar100", detector, _BUDGETS)
-        rows.append(dict(zip("KLU", setting, strict=True)) | figures)
+    def cell(lab: Lab, **setting: int) -> Row:
+        layers, natural = lab.detector("cifar100").layers, lab.for_boundaries("cifar100")
+        detector = detection.with_boundaries(
+            layers, natural, None, [float(setting[n]) for n in "KLU"]
+        )
+        return _figures(lab, "cifar100", detector, _BUDGETS)
+
+    points = grid(K=(85, 92, 95), L=(5, 30), U=[5])
+    points += grid(K=[92], L=(10, 20, 40), U=[5]) + grid(K=[92], L=[30], U=(2, 8))
+    rows = lab.sweep(cell, sorted(points, key=lambda point: list(point.values())))
     depth = Column("Layers run, natural", "natural_layers", ".2f")
     columns = (*(Column(name, name) for name in "KLU"), depth, *_columns(_BUDGETS))
     note = "CIFAR-100, ROC AUC. The paper chooses 92, 30 and 5, and finds an L under 30 poor."
@@ -81,15 +84,18 @@ def percentiles(lab: Lab) -> Section:
 
 def targets(lab: Lab) -> Section:
     data, seeds = "cifar100", lab.scale.seeds
-    trained, rows = _trained_for_each_target(lab, data), []
-    for index, target in enumerate(_FIRST_TARGETS):
+
+    def cell(lab: Lab, target: float) -> Row:
+        trained, index = _trained_for_each_target(lab, data), _FIRST_TARGETS.index(target)
         models = [jax.tree.map(lambda x, at=(index, n): x[at], trained) for n in range(seeds)]
         detectors = [detection.with_boundaries(m, lab.for_boundaries(data)) for m in models]
         aucs = [Trial.of(lab, data, each).quality("pgd4")["roc_auc"] for each in detectors]
         spread = row(
             lowest_roc_auc=min(aucs), mean_roc_auc=np.mean(aucs), highest_roc_auc=max(aucs)
         )
-        rows.append({"target": target} | spread | Trial.of(lab, data, detectors[0]).aware_error())
+        return spread | Trial.of(lab, data, detectors[0]).aware_error()
+
+    rows = lab.sweep(cell, grid(target=_FIRST_TARGETS))
     columns = (
         Column("First layer's target", "target"),
         *(Column(n.capitalize(), f"{n}_roc_auc", ".3f") for n in ("lowest", "mean", "highest")),
@@ -113,10 +119,11 @@ def methods(lab: Lab) -> Section:
         "Whitened and saturating": one_budget,
         "The same on four budgets and some JPEGs: our default": Design("cifar100"),
     }
-    rows = [
-        {"method": title} | _figures(lab, design.data, lab.trained(design), _BUDGETS)
-        for title, design in designs.items()
-    ]
+
+    def cell(lab: Lab, method: str) -> Row:
+        return _figures(lab, "cifar100", lab.trained(designs[method]), _BUDGETS)
+
+    rows = lab.sweep(cell, grid(method=designs))
     note = "CIFAR-100, d1 at 16 bits, ROC AUC. All but the last learn from PGD at 8/255 alone."
     columns = (Column("Training", "method"), *_columns(_BUDGETS))
     return Section("From Algorithm 1 to our training", note, rows, columns)

@@ -1,7 +1,6 @@
 """RobustEdge's main results: Tables II and III and Figure 3, with what they leave out."""
 
 import functools
-import itertools
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from experiments.reports import drawing
 from experiments.reports.tables import Column
 from experiments.stages import detection
 from experiments.storage.results import Row, row
+from experiments.sweeps import grid
 
 # The paper's Table II, for the attacks in this order.
 _TABLE_2_ATTACKS = "fgsm pgd4 pgd8 pgd16 tpgd di_fgsm mi_fgsm carlini_wagner auto_attack noise"
@@ -73,22 +73,21 @@ _QUALITY = (
 
 
 def victims(lab: Lab) -> Section:
-    rows = []
-    for data, names in lab.scale.victims.items():
-        test, trial = lab.dataset(data).test, Trial.of(lab, data, lab.detector(data))
-        for index, name in enumerate(names):
-            victim, everything = lab.victim(data, name), np.asarray(test.images)
-            figures = row(
-                data=data,
-                role=name,
-                network=victim.weights.network.architecture,
-                test_accuracy=np.mean(lab.predictions(data, everything, name) == test.labels),
-            )
-            if index == 0:
-                defended, undefended = _ACCURACIES.get(data, (None, None))
-                figures |= trial.accuracies()
-                figures |= published(accuracy=defended, undefended_accuracy=undefended)
-            rows.append(figures)
+    def cell(lab: Lab, data: str, role: str) -> Row:
+        test = lab.dataset(data).test
+        predictions = lab.predictions(data, np.asarray(test.images), role)
+        figures = row(
+            network=lab.victim(data, role).weights.network.architecture,
+            test_accuracy=np.mean(predictions == test.labels),
+        )
+        if lab.victim(data, role) is not lab.victim(data):
+            return figures
+        defended, undefended = _ACCURACIES.get(data, (None, None))
+        paper = published(accuracy=defended, undefended_accuracy=undefended)
+        return figures | Trial.of(lab, data, lab.detector(data)).accuracies() | paper
+
+    points = [p for d, roles in lab.scale.victims.items() for p in grid(data=[d], role=roles)]
+    rows = lab.sweep(cell, points)
     columns = (
         _DATA,
         Column("The paper's network", "role"),
@@ -101,16 +100,14 @@ def victims(lab: Lab) -> Section:
 
 
 def table_2(lab: Lab) -> Section:
-    rows = []
-    for data, bits in itertools.product(DATA_TITLES, (16, 12)):
+    def cells(lab: Lab, data: str, bits: int) -> list[Row]:
         trial = Trial.of(lab, data, lab.detector(data, bits=bits))
-        rows += [
-            {"bits": bits}
-            | trial.quality(attack)
-            | trial.errors(attack)
-            | _paper(data, bits, attack)
+        return [
+            trial.quality(attack) | trial.errors(attack) | _paper(data, bits, attack)
             for attack in (*THREATS, "aware")
         ]
+
+    rows = lab.sweep(cells, grid(data=DATA_TITLES, bits=(16, 12)))
     columns = (
         _DATA,
         Column("Bits", "bits"),
@@ -130,17 +127,20 @@ def table_2(lab: Lab) -> Section:
 
 
 def bit_widths(lab: Lab) -> Section:
-    rows = []
-    for data in DATA_TITLES:
+    def lines(lab: Lab, data: str) -> list[Row]:
         trials = {f"{s}_{b}": Trial.of(lab, data, lab.detector(data, s, b)) for s, b in _DETECTORS}
+        rows = []
         for attack in (*THREATS, "aware"):
             cells = {name: trial.quality(attack) for name, trial in trials.items()}
             rows.append(
-                {key: cells["d1_16"][key] for key in ("data", "attack", "title", "images")}
+                {key: cells["d1_16"][key] for key in ("attack", "title", "images")}
                 | {f"{name}_roc_auc": cell["changed_roc_auc"] for name, cell in cells.items()}
                 | {f"{name}_tpr": cell["changed_tpr_at_5_fpr"] for name, cell in cells.items()}
             )
         rows[-1] |= {f"{name}_error": t.errors("aware")["error"] for name, t in trials.items()}
+        return rows
+
+    rows = lab.sweep(lines, grid(data=DATA_TITLES))
     columns = [_DATA, Column("Attack", "title")]
     for shape, bits in _DETECTORS:
         columns.append(Column(f"{shape}, {bits} bits", f"{shape}_{bits}_roc_auc", ".3f"))
@@ -150,16 +150,19 @@ def bit_widths(lab: Lab) -> Section:
 
 
 def table_3(lab: Lab) -> Section:
-    data, rows = "tiny_imagenet", []
-    for index, (source, target) in enumerate(_PAIRS):
-        trial = Trial.of(lab, data, lab.trained(Design(data, victim=source)))
-        pair = {"trained_on": source, "attacked": target}
-        rows += [
-            pair | trial.quality(attack, target) | published(balanced_accuracy=figures[index])
+    def cells(lab: Lab, trained_on: str, attacked: str) -> list[Row]:
+        design, index = (
+            Design("tiny_imagenet", victim=trained_on),
+            _PAIRS.index((trained_on, attacked)),
+        )
+        trial = Trial.of(lab, design.data, lab.trained(design))
+        oblivious = [
+            trial.quality(attack, attacked) | published(balanced_accuracy=figures[index])
             for attack, figures in _TABLE_3.items()
         ]
-        if target == "resnet18":
-            rows.append(pair | trial.quality("aware"))
+        return oblivious + ([trial.quality("aware")] if attacked == "resnet18" else [])
+
+    rows = lab.sweep(cells, [{"trained_on": one, "attacked": other} for one, other in _PAIRS])
     columns = (
         Column("Trained on", "trained_on"),
         Column("Attacked", "attacked"),
@@ -204,27 +207,21 @@ def figure_3(lab: Lab) -> Section:
 
 
 def false_positives(lab: Lab) -> Section:
-    rows = []
-    for data in DATA_TITLES:
+    def cell(lab: Lab, data: str, detector: str) -> Row:
         held_out, test = lab.dataset(data).validation.images, lab.dataset(data).test.images
+        layers = lab.detector(data, detector).layers
+        fitted, tested = (detection.layer_scores(layers, x) for x in (held_out, test))
+        boundaries = {f"asked_{n}": qes.fit_to_rate(fitted, n / 100) for n in (1, 5, 10)}
+        boundaries["at_percentiles"] = qes.fit_boundaries(fitted)
+        at_5_percent = qes.Detector(layers, boundaries["asked_5"])
         edited = detectors.ordinary_edits(lab.natural(data), lab.seed)
-        for shape, bits in (("d1", 16), ("lite", 8)):
-            layers = lab.detector(data, shape, bits).layers
-            fitted, tested = (detection.layer_scores(layers, x) for x in (held_out, test))
-            figures = row(
-                data=data, detector=shape, boundary_images=len(held_out), images=len(test)
-            )
-            for percent in (1, 5, 10):
-                boundaries = qes.fit_to_rate(fitted, percent / 100)
-                figures[f"asked_{percent}"] = qes.decide(boundaries, tested).adversarial.mean()
-            figures["at_percentiles"] = qes.decide(
-                qes.fit_boundaries(fitted), tested
-            ).adversarial.mean()
-            detector = qes.Detector(layers, qes.fit_to_rate(fitted, 0.05))
-            flagged = {
-                n: detection.detect(detector, x).adversarial.mean() for n, x in edited.items()
-            }
-            rows.append(row(figures, flagged))
+        return row(
+            {"boundary_images": len(held_out), "images": len(test)},
+            {key: qes.decide(each, tested).adversarial.mean() for key, each in boundaries.items()},
+            {n: detection.detect(at_5_percent, x).adversarial.mean() for n, x in edited.items()},
+        )
+
+    rows = lab.sweep(cell, grid(data=DATA_TITLES, detector=("d1", "lite")))
     columns = (
         _DATA,
         Column("Detector", "detector"),
@@ -237,14 +234,14 @@ def false_positives(lab: Lab) -> Section:
 
 
 def shipped(lab: Lab) -> Section:
-    attacks, rows = ("pgd1", "pgd2", "pgd4", "pgd8"), []
-    for name, data in itertools.product(detectors.SHIPPED, ("cifar100", "cifar10")):
-        trial = Trial.of(lab, data, detectors.load(name).detector)
-        rows.append(
-            row(detector=name, data=data, false_positive_rate=trial.natural.adversarial.mean())
-            | trial.by_attack("roc_auc", *attacks)
-            | trial.aware_error()
-        )
+    attacks = ("pgd1", "pgd2", "pgd4", "pgd8")
+
+    def cell(lab: Lab, detector: str, data: str) -> Row:
+        trial = Trial.of(lab, data, detectors.load(detector).detector)
+        flagged = row(false_positive_rate=trial.natural.adversarial.mean())
+        return flagged | trial.by_attack("roc_auc", *attacks) | trial.aware_error()
+
+    rows = lab.sweep(cell, grid(detector=detectors.SHIPPED, data=("cifar100", "cifar10")))
     columns = (
         Column("Detector", "detector"),
         _DATA,

@@ -1,6 +1,6 @@
 """One experiment of a paper."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from experiments import terminal
@@ -27,6 +27,15 @@ def run_each(experiments: Sequence[Callable[[Any], Section]], setting: Any) -> I
         terminal.say(f"[{number}/{len(experiments)}] {experiment.__name__}")
         section = experiment(setting)
         yield section._replace(rows=[{"experiment": experiment.__name__} | r for r in section.rows])
+
+
+def beside_the_paper(rows: Sequence[Row], paper: Mapping[Any, Row], *keys: str) -> list[Row]:
+    """`paper` has its figures under a row's value for one key, or its values for several."""
+    names = [tuple(each.get(key) for key in keys) for each in rows]
+    return [
+        each | paper.get(name if len(keys) > 1 else name[0], {})
+        for each, name in zip(rows, names, strict=True)
+    ]
 
 
 def published(**figures: float | None) -> Row:

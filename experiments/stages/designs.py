@@ -14,6 +14,7 @@ from experiments.checks import check_range
 from experiments.stages import workloads
 from experiments.stages.pricing import LARGEST_IMAGE, Accelerator, HardwareConfig, dataflow_named
 from experiments.storage.inputs import Measured
+from experiments.sweeps import grids
 
 MOST_DESIGNS = 5_000_000
 Axes = dict[str, Any]  # Each name's values.
@@ -34,7 +35,7 @@ def parse_grid(text: str, base: Accelerator) -> Axes:
         if name not in known:
             raise ValueError(f"--grid cannot vary {name!r}; choose from {', '.join(known)}")
         axes[name] = _names(name, values) if name in _NAMED else _numbers(name, values)
-    _check_size(math.prod(map(len, axes.values())))
+    grids.check_size(math.prod(map(len, axes.values())), MOST_DESIGNS)
     for size in axes.get("image_size", ()):
         check_range("--grid's image_size", size, 1, LARGEST_IMAGE)
     return axes
@@ -130,22 +131,4 @@ def _names(name: str, text: str) -> list[str]:
 def _numbers(name: str, text: str) -> np.ndarray:
     if (name, text) == ("bits", "all"):
         return np.array(hwmodel.BIT_WIDTHS)
-    try:
-        values = np.array(text.split(":" if ":" in text else ","), float)
-    except ValueError:
-        values = np.array([np.nan])
-    rises = len(values) == 3 and values[0] <= values[1] and values[2] > 0
-    if not np.isfinite(values).all() or (":" in text and not rises):
-        raise ValueError(f"--grid's {name} must be a,b,c or first:last:step, but is {text!r}")
-    if ":" in text:
-        first, last, step = values
-        count = np.floor((last - first) / step + 1e-9) + 1  # 0.3 / 0.1 is just under 3.
-        _check_size(count)
-        values = (first + step * np.arange(count)).round(12)
-    whole = np.all((values == values.round()) & (np.abs(values) < 2**53))
-    return np.unique(values.astype(int) if whole else values)
-
-
-def _check_size(designs: float) -> None:
-    if designs > MOST_DESIGNS:
-        raise ValueError(f"--grid has {designs:,.0f} designs, over the limit of {MOST_DESIGNS:,}")
+    return np.unique(grids.parse_numbers(f"--grid's {name}", text, MOST_DESIGNS))

@@ -1,7 +1,5 @@
 """What offgate keeps between commands, in the user's cache folder."""
 
-import hashlib
-import json
 import os
 import shutil
 import uuid
@@ -9,14 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import platformdirs
 import safetensors.numpy
 from filelock import FileLock
 
 from experiments import __version__
-from experiments.storage.results import Row
+from experiments.storage import fingerprints
 
 FORMAT = 1
 Arrays = dict[str, np.ndarray]
@@ -24,10 +21,7 @@ Arrays = dict[str, np.ndarray]
 
 def path_for(kind: str, identity: Any) -> Path:
     """A place named after `identity`: a pytree of all that determines its content."""
-    digest = hashlib.sha256(repr((FORMAT, jax.tree.structure(identity))).encode())
-    for leaf in jax.tree.leaves(identity):
-        digest.update(np.asarray(leaf).tobytes())
-    return platformdirs.user_cache_path("offgate") / kind / digest.hexdigest()[:24]
+    return platformdirs.user_cache_path("offgate") / kind / fingerprints.of_tree(identity, FORMAT)
 
 
 def write(path: Path, content: bytes) -> None:
@@ -48,6 +42,15 @@ def read_arrays(path: Path) -> Arrays:
         return safetensors.numpy.load_file(path)
     except safetensors.SafetensorError:
         raise ValueError(f"{path} is damaged; delete it to start again") from None
+
+
+def kept(path: Path, compute: Callable[[], Arrays]) -> Arrays:
+    """What `compute` returns, or returned before into `path`."""
+    if path.exists():
+        return read_arrays(path)
+    arrays = compute()
+    write_arrays(path, arrays)
+    return arrays
 
 
 class Journal:
@@ -76,16 +79,4 @@ class Journal:
         return (self.folder / name).rename(self.folder.with_suffix(f".{uuid.uuid4().hex}"))
 
     def arrays(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
-        """What `compute` returns, or returned before under this name."""
-        path = self.folder / path_for("", name).name
-        if path.exists():
-            return read_arrays(path)
-        arrays = compute()
-        write_arrays(path, arrays)
-        return arrays
-
-    def rows(self, name: str, compute: Callable[[], list[Row]]) -> list[Row]:
-        def encoded() -> Arrays:
-            return {"json": np.frombuffer(json.dumps(compute()).encode(), np.uint8)}
-
-        return json.loads(self.arrays(name, encoded)["json"].tobytes())
+        return kept(self.folder / path_for("", name).name, compute)

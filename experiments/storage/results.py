@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import importlib.metadata
 import io
+import itertools
 import json
 import math
 import os
@@ -22,7 +23,7 @@ from experiments.reports.tables import Table
 
 FORMAT = 1
 Row = dict[str, Any]
-_RESULTS = "results.json"
+RESULTS = "results.json"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -32,6 +33,7 @@ class Result:
     summary: list[str | Table]  # What the command prints.
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     folders: dict[str, Path] = dataclasses.field(default_factory=dict)  # Saving moves them in.
+    saved_in: Path | None = None
     broken_limits: list[str] = dataclasses.field(default_factory=list)  # Of those the user gave.
 
 
@@ -43,7 +45,7 @@ def row(*parts: Mapping[str, Any], **values: Any) -> Row:
 
 def check_writable(folder: Path, overwrite: bool) -> None:
     """Fails now, before any work, if a result could not be saved in `folder`."""
-    _refuse_to_replace([folder / _RESULTS], overwrite)
+    _refuse_to_replace([folder / RESULTS], overwrite)
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise NotADirectoryError(f"cannot write results to {folder}: {nearest} is a file")
@@ -54,9 +56,7 @@ def check_writable(folder: Path, overwrite: bool) -> None:
 def check_replaceable(folder: Path, name: str, command: str) -> None:
     """A folder within a result is replaced whole, so only one that this command wrote may be."""
     if (folder / name).exists():
-        earlier = (
-            json.loads((folder / _RESULTS).read_bytes()) if (folder / _RESULTS).exists() else {}
-        )
+        earlier = json.loads((folder / RESULTS).read_bytes()) if (folder / RESULTS).exists() else {}
         if earlier.get("command") != command:
             raise FileExistsError(
                 f"{folder / name} exists and is not from offgate {command}; pass another --out"
@@ -72,10 +72,7 @@ def save(result: Result, command: str, config: Any, folder: Path, overwrite: boo
         "versions": versions(),
         "rows": result.rows,
     }
-    files = result.files | {
-        "results.csv": to_csv(result.rows),
-        _RESULTS: json.dumps(document, indent=1, allow_nan=False).encode(),
-    }
+    files = result.files | {"results.csv": to_csv(result.rows), RESULTS: _to_json(document)}
     folder.mkdir(parents=True, exist_ok=True)
     # The staging folder outlives a clash, so that a long run's output is not lost to one.
     staging = Path(tempfile.mkdtemp(dir=folder, prefix="unsaved-"))
@@ -92,10 +89,19 @@ def save(result: Result, command: str, config: Any, folder: Path, overwrite: boo
             (folder / name).rename(staging / f"earlier-{name}")
         (staging / name).replace(folder / name)
     shutil.rmtree(staging)
+    result.saved_in = folder
+
+
+def _to_json(document: dict[str, Any]) -> bytes:
+    """A row on each line: with `indent`, Python's encoder is several times slower."""
+    encode = json.JSONEncoder(allow_nan=False).encode
+    head = "".join(f'"{key}": {encode(x)},\n' for key, x in document.items() if key != "rows")
+    rows = ",\n".join(map(encode, document["rows"]))
+    return f'{{\n{head}"rows": [\n{rows}\n]}}\n'.encode()
 
 
 def to_csv(rows: Sequence[Row]) -> bytes:
-    keys = dict.fromkeys(key for each in rows for key in each)
+    keys = dict.fromkeys(itertools.chain.from_iterable(rows))
     return columns_to_csv(**{key: [each.get(key) for each in rows] for key in keys})
 
 
@@ -103,13 +109,13 @@ def columns_to_csv(**columns: Sequence[Any]) -> bytes:
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     writer.writerow(columns)
-    writer.writerows(zip(*(map(_inert, column) for column in columns.values()), strict=True))
+    writer.writerows(zip(*map(_inert, columns.values()), strict=True))
     return buffer.getvalue().encode()
 
 
-def _inert(value: Any) -> Any:
-    """`value` in a form that a spreadsheet will not run as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+def _inert(column: Sequence[Any]) -> list[Any]:
+    """In a form that a spreadsheet will not run as a formula."""
+    return [f"'{x}" if isinstance(x, str) and x.startswith(_FORMULA_STARTS) else x for x in column]
 
 
 def versions() -> dict[str, str]:
@@ -129,6 +135,8 @@ def _refuse_to_replace(paths: list[Path], overwrite: bool, kept_in: Path | None 
 
 
 def _plain(value: Any) -> Any:
+    if type(value) in (str, int):  # The commonest, before the slower tests.
+        return value
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
     if isinstance(value, os.PathLike):

@@ -1,0 +1,122 @@
+"""Runs a sweep's parts on a Ray cluster. Ray places them, and retries those whose worker died."""
+
+import functools
+import importlib.util
+import logging
+import os
+import socket
+import tempfile
+import urllib.parse
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import as_completed
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from experiments.storage import compilations, fingerprints
+from experiments.sweeps import inputs
+from experiments.sweeps.inputs import Input
+from experiments.sweeps.parts import Finished, Outcome, Part, Site, failure, run_part
+
+_RETRIES = 3
+_CONNECT_TIMEOUT_S = 5
+_CPUS_FOR_A_COMMAND = 4  # Where nodes have so many. One on each core would exhaust the memory.
+
+
+def run_on(
+    address: str,
+    parts: Sequence[Part],
+    read: Mapping[str, list[Input]],
+    modules: Collection[str],
+    folder: Path | None,
+) -> Finished:
+    """Workers are sent the code and what each key has `read`, and send back their files."""
+    ray = _connect(address, modules)
+    try:
+        task = ray.remote(max_retries=_RETRIES, max_calls=0)(_work)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        sent = functools.cache(lambda source: ray.put(source.packed()))
+        running = {}
+        for part in parts:
+            needed = {s for key in part.keys for s in read[key] if not part.batched}
+            # Inside a list, Ray leaves it to the worker whether to fetch an object.
+            files = [(source, sent(source)) for source in needed]
+            result = task.options(**_resources(part, nodes)).remote(
+                part, files, folder is not None, (jax.__version__, fingerprints.of_offgate())
+            )
+            running[result.future()] = part, result
+        for done in as_completed(running):
+            part, _ = running.pop(done)
+            try:
+                outcomes, written = done.result()
+            except ray.exceptions.RayError as error:
+                outcomes, written = [failure(getattr(error, "cause", error))] * len(part.keys), None
+            if folder and written:
+                inputs.unpack(written, folder)
+            yield part, outcomes
+    finally:
+        ray.shutdown()
+
+
+def _connect(address: str, modules: Collection[str]) -> Any:
+    if importlib.util.find_spec("ray") is None:
+        raise ValueError("--address needs Ray: pip install '.[ray]' in offgate's folder")
+    if address != "auto":  # Ray itself would keep trying for minutes.
+        try:
+            place = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
+            if not (place.hostname and place.port):
+                raise ValueError("it must be auto, HOST:PORT or ray://HOST:PORT")
+            socket.create_connection((place.hostname, place.port), _CONNECT_TIMEOUT_S).close()
+        except (OSError, ValueError) as error:
+            raise ConnectionError(f"no Ray cluster at --address={address}: {error}") from None
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    import ray
+
+    if ray.is_initialized():
+        raise ValueError("a sweep connects to Ray by itself; call ray.shutdown() first")
+    code = [str(fingerprints.place_of(name)) for name in {*fingerprints.PACKAGES, *modules}]
+    ray.init(
+        address,
+        runtime_env={"py_modules": code, "env_vars": {"RAY_USAGE_STATS_ENABLED": "0"}},
+        logging_level=logging.ERROR,
+        log_to_driver=False,
+    )
+    return ray
+
+
+def _resources(part: Part, nodes: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    if part.batched:
+        return {"num_cpus": 1}
+    if any(node.get("GPU") for node in nodes):
+        return {"num_cpus": 1, "num_gpus": 1}
+    return {"num_cpus": min([_CPUS_FOR_A_COMMAND, *(n["CPU"] for n in nodes if n.get("CPU"))])}
+
+
+def _work(
+    part: Part, files: list[tuple[Input, Any]], keep_files: bool, code: tuple[str, str]
+) -> tuple[list[Outcome], bytes | None]:
+    import ray
+
+    if code[1] != fingerprints.of_offgate():  # The rows would be stored under the wrong code.
+        raise ValueError(
+            f"a worker runs other code than this machine: jax {jax.__version__}, not {code[0]}"
+        )
+    compilations.keep()
+    fetch: Callable[[Any], Any] = ray.get
+    paths = {
+        source.text: str(inputs.received(source, functools.partial(fetch, content)))
+        for source, content in files
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        outcomes = run_part(part, Site(Path(scratch) if keep_files else None, paths, cores=1))
+        written = fingerprints.files_under(Path(scratch))
+        packed = inputs.pack(Path(scratch), written) if written else None
+
+    def as_given(value: Any) -> Any:
+        """Rows and errors name the user's files, not this worker's copies."""
+        for text, copy in paths.items():
+            value = value.replace(copy, text) if isinstance(value, str) else value
+        return value
+
+    return (jax.tree.map(as_given, outcomes) if paths else outcomes), packed

@@ -1,0 +1,84 @@
+"""One command at many settings and seeds."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import typing
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+import queueing
+from experiments import terminal
+from experiments.storage import fingerprints
+from experiments.sweeps import cluster, plans
+from experiments.sweeps.grids import Settings
+from experiments.sweeps.inputs import Inputs, own_modules
+from experiments.sweeps.parts import Outcome, Site, run_here
+from experiments.sweeps.plans import Point
+from experiments.sweeps.store import Store
+
+_CORES_FOR_A_REMOTE_PART = 2  # It is sized as for so many, so that sending it is cheap beside it.
+
+
+class Sweep:
+    """A point's key is `ASKED-SOURCES`: its flags and seed, then the files and code behind it."""
+
+    def __init__(self, command: str, settings: Sequence[Settings], seeds: Sequence[int]) -> None:
+        config_type = plans.module_of(command).Config
+        defaults = {field.name: field.default for field in dataclasses.fields(config_type)}
+        hints = typing.get_type_hints(config_type).items()
+        inputs = Inputs({name for name, hint in hints if Path in (hint, *typing.get_args(hint))})
+        source_of = functools.cache(_source_of)
+        this_run = uuid.uuid4().hex  # What a function computes is unknown, so it is never reused.
+        self.command, self.points, self.inputs = command, [], {}
+        self.modules: set[str] = set()
+        for given in settings:
+            # The sweep's seeds take the place of the queue's own.
+            each = {"seeds": 1} | given if command == "simulate" else given
+            read, modules = inputs.of(each), own_modules(each)
+            self.modules.update(modules)
+            unusual = {name: value for name, value in each.items() if value != defaults[name]}
+            asked = json.dumps([command, unusual], sort_keys=True, default=lambda _: "a function")
+            functions = [(this_run, id(value)) for value in each.values() if callable(value)]
+            sources = [*(file.fingerprint for file in read), *map(source_of, modules), *functions]
+            behind = fingerprints.of_text(
+                repr([fingerprints.of_offgate(), sorted(map(str, sources))])
+            )
+            for seed in seeds:
+                key = f"{fingerprints.of_text(f'{asked} {seed}')[:16]}-{behind[:16]}"
+                self.points.append(Point(key, each, seed))
+                self.inputs[key] = read
+
+    def plan(self, store: Store, address: str | None = None) -> plans.Plan:
+        """For the points that `store` lacks."""
+        finished = store.finished()
+        missing = {point.key: point for point in self.points if point.key not in finished}
+        cores = _CORES_FOR_A_REMOTE_PART if address else queueing.cores()
+        return plans.plan(self.command, list(missing.values()), cores)
+
+    def run(
+        self, plan: plans.Plan, store: Store, folder: Path | None = None, address: str | None = None
+    ) -> list[Outcome]:
+        """Every point's outcome. `folder` takes the files that the points write."""
+        if address and plan.parts:
+            finished = cluster.run_on(address, plan.parts, self.inputs, self.modules, folder)
+        else:
+            finished = run_here(plan.parts, Site(folder))
+        # A command that runs here, one point at a time, draws bars of its own.
+        quiet = bool(address) or any(len(part.keys) > 1 for part in plan.parts)
+        numbers = range(1, len(plan.parts) + 1)
+        with contextlib.closing(finished):
+            progress = terminal.track(numbers, "Sweeping") if quiet else numbers
+            for number, (part, outcomes) in zip(progress, finished, strict=True):
+                for source in {source for key in part.keys for source in self.inputs[key]}:
+                    source.check_unchanged()
+                store.put(part.keys, outcomes)
+                if not quiet:
+                    terminal.say(f"[{number}/{len(numbers)}] {outcomes[0].error or 'Stored'}")
+        return store.get(point.key for point in self.points)
+
+
+def _source_of(module: str) -> str:
+    return fingerprints.of_modules([module])

@@ -1,0 +1,66 @@
+"""A sweep's folder, which later runs of it resume and widen."""
+
+import contextlib
+import csv
+import json
+import shutil
+import time
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from experiments import terminal
+from experiments.storage import results
+
+STORE, POINTS, POINT_FILES, REPORT = "points.sqlite", "points.csv", "points", "report.html"
+
+
+@contextlib.contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """A second sweep waits for the first, and then reuses what the two have in common."""
+    results.check_writable(folder, overwrite=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        terminal.say(f"Waiting for another sweep in {folder}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def earlier_points(folder: Path, keys: Collection[str]) -> set[str]:
+    """The keys of the tables in `folder`. Only a sweep that asks all they ask may replace them."""
+    path = folder / results.RESULTS
+    if not path.exists():
+        return set()
+    earlier = {path.name}
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, csv.Error):
+        if json.loads(path.read_bytes())["command"] == "sweep":
+            with (folder / POINTS).open(newline="", encoding="utf-8") as file:
+                earlier = {line["point"] for line in csv.DictReader(file)}
+    if not _asked(earlier) <= _asked(keys):
+        raise FileExistsError(
+            f"{folder} holds results that this sweep does not include; "
+            "pass another --out, or --overwrite"
+        )
+    return earlier
+
+
+def set_aside(folder: Path) -> Path:
+    """Copies the tables that are about to be replaced."""
+    made = time.localtime((folder / results.RESULTS).stat().st_mtime)
+    aside = folder / time.strftime("earlier-%Y%m%d-%H%M%S", made)
+    aside.mkdir(exist_ok=True)
+    for name in (POINTS, REPORT, "results.csv", results.RESULTS):
+        if (folder / name).exists():
+            Path(shutil.copy(folder / name, aside / f"{name}.partial")).replace(aside / name)
+    return aside
+
+
+def _asked(keys: Collection[str]) -> set[str]:
+    return {key.partition("-")[0] for key in keys}

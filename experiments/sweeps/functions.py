@@ -1,0 +1,51 @@
+"""Any function at every point of a grid: how `reproduce` fills its tables."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from experiments.storage import fingerprints
+from experiments.storage.results import Row, row
+from experiments.sweeps.grids import Settings
+from experiments.sweeps.parts import Outcome, Part, Site, attempt, run_part
+from experiments.sweeps.store import Store
+
+
+def over(
+    function: Callable[..., Row | list[Row]], points: Iterable[Settings], inputs: Any
+) -> list[Row]:
+    """The rows of `function(**point)` for each point, each led by the point's own values.
+
+    Every point is stored in the user's cache as it finishes, under the function's name, its file,
+    offgate's code and `inputs`: a pytree of all else that determines the rows. If a point fails,
+    the others still run, and then a ValueError names it.
+    """
+    named: Any = function
+    while isinstance(named, functools.partial):
+        named = named.func
+    source = Path(inspect.getfile(named))
+    code = fingerprints.of_file(source) if source.is_file() else named.__code__.co_code
+    keyed = [(json.dumps(point, sort_keys=True), point) for point in points]
+    with Store.cached((named.__qualname__, code, inputs)) as store:
+        finished = store.finished()
+        for key, point in dict(keyed).items():
+            if key not in finished:
+                part = Part([key], functools.partial(_call, function, point))
+                store.put(part.keys, run_part(part, Site()))
+        outcomes = store.get(key for key, _ in keyed)
+    return [
+        point | each
+        for (key, point), outcome in zip(keyed, outcomes, strict=True)
+        for each in outcome.checked(f" (in {named.__name__}, at {key})")
+    ]
+
+
+def _call(function: Callable[..., Row | list[Row]], point: Settings, site: Site) -> list[Outcome]:
+    def rows() -> list[Row]:
+        found = function(**point)
+        return [row(each) for each in (found if isinstance(found, list) else [found])]
+
+    return [attempt(rows)]

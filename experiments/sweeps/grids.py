@@ -1,0 +1,137 @@
+"""A grid: each flag's values, read from text, a file or Python, and every combination of them."""
+
+import dataclasses
+import difflib
+import itertools
+import math
+import os
+import tomllib
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMAT = 1
+MOST_POINTS = 200_000
+Settings = dict[str, Any]  # One value for each flag.
+Axes = dict[str, list[Any]]
+_MOST_FILE_BYTES = 2**24
+_DEFAULT = object()  # The word `default`, which is how a flag can be left unset at some points.
+# One value of these has commas in it.
+_LISTS = ("mean", "std", "classes", "percentiles", "batch_sizes", "exits", "grid")
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def grid(**axes: Iterable[Any]) -> list[Settings]:
+    """Every combination. The last axis varies fastest."""
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def parse_axes(command: str, config_type: type, flags: Mapping[str, Any]) -> Axes:
+    """A flag has one value or a list of them. Any text among these may hold several."""
+    fields = {field.name: field for field in dataclasses.fields(config_type)}
+    hints, axes = typing.get_type_hints(config_type), {}
+    for name, given in flags.items():
+        if name in ("out", "overwrite", "seed"):
+            raise ValueError(f"--{name} is the sweep's own flag, and cannot be one of its axes")
+        if name not in fields:
+            near = "".join(f"; try --{n}" for n in difflib.get_close_matches(name, fields, 1))
+            raise ValueError(f"offgate {command} has no flag --{name}{near}")
+        kinds = typing.get_args(hints[name]) or (hints[name],)
+        listed = isinstance(given, Iterable) and not isinstance(given, str)
+        values = [v for each in (given if listed else [given]) for v in _values(name, kinds, each)]
+        if not values:
+            raise ValueError(f"--{name} has no values")
+        usual = fields[name].default
+        axes[name] = list(dict.fromkeys(usual if v is _DEFAULT else v for v in values))
+    for name, field in fields.items():
+        if field.default is dataclasses.MISSING and name not in axes:
+            raise ValueError(f"offgate {command} needs --{name}")
+    return axes
+
+
+def check_size(points: float, most: int = MOST_POINTS) -> None:
+    if points > most:
+        raise ValueError(f"the grid has {points:,.0f} points, over the limit of {most:,}")
+
+
+def parse_numbers(flag: str, text: str, most: int = MOST_POINTS) -> np.ndarray:
+    """`a,b,c` or `first:last:step`, as integers if all are whole."""
+    try:
+        values = np.array(text.split(":" if ":" in text else ","), float)
+    except ValueError:
+        values = np.array([np.nan])
+    rises = len(values) == 3 and values[0] <= values[1] and values[2] > 0
+    if not np.isfinite(values).all() or (":" in text and not rises):
+        raise ValueError(f"{flag} must be a,b,c or first:last:step, but is {text!r}")
+    if ":" in text:
+        first, last, step = values
+        count = np.floor((last - first) / step + 1e-9) + 1  # 0.3 / 0.1 is just under 3.
+        check_size(count, most)
+        values = (first + step * np.arange(count)).round(12)
+    whole = np.all((values == values.round()) & (np.abs(values) < 2**53))
+    return values.astype(int) if whole else values
+
+
+def is_a_path(text: str) -> bool:
+    return os.path.exists(text)  # noqa: PTH110 (pathlib's raises if a text is too long for a name)
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    """A TOML file's `command`, `seeds` and `flags`."""
+    if path.stat().st_size > _MOST_FILE_BYTES:
+        raise ValueError(f"{path} is larger than the limit of 16 MiB for a sweep's file")
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not a TOML file in UTF-8: {error}") from None
+    if (version := content.pop("format", FORMAT)) != FORMAT:
+        raise ValueError(f"{path} has format {version!r}, but this offgate reads {FORMAT}")
+    kinds = {"command": str, "seeds": int, "flags": dict}
+    for key, value in content.items():
+        if type(value) is not kinds.get(key):
+            raise ValueError(
+                f"{path} has {key} = {value!r}; it takes a command's name, a number of seeds and, "
+                "under [flags], the command's flags"
+            )
+    return content
+
+
+def _values(name: str, kinds: tuple[Any, ...], given: Any) -> list[Any]:
+    given = given.item() if isinstance(given, np.generic) else given
+    if not isinstance(given, str):
+        return [_typed(name, kinds, given)]
+    text, numeric = given.strip(), str not in kinds and (int in kinds or float in kinds)
+    if name.endswith(_LISTS) or (not numeric and is_a_path(text)):
+        return [_typed(name, kinds, text)]
+    pieces = [piece.strip() for piece in text.split(",")]
+    values: list[Any] = []
+    for piece in pieces:
+        if piece == "default":
+            values.append(_DEFAULT)
+        else:
+            values += parse_numbers(f"--{name}", piece).tolist() if numeric else [piece]
+    return [_typed(name, kinds, value) for value in values]
+
+
+def _typed(name: str, kinds: tuple[Any, ...], value: Any) -> Any:
+    """As the command's own flag would have it, but a path stays text."""
+    number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    if value is _DEFAULT or (value is None and type(None) in kinds):
+        return value
+    if bool in kinds and str(value).lower() in _TRUTH:
+        return _TRUTH[str(value).lower()]
+    if number and (float in kinds or (int in kinds and value == int(value))):
+        return float(value) if float in kinds else int(value)
+    if {str, Path, Any} & set(kinds) and (number or isinstance(value, str | os.PathLike)):
+        return str(value) or _refuse(name, "a value", value)
+    if Any in kinds and callable(value):
+        return value
+    wanted = {bool: "true or false", int: "whole numbers", float: "numbers"}.get(kinds[0], "text")
+    return _refuse(name, wanted, value)
+
+
+def _refuse(name: str, wanted: str, value: Any) -> typing.NoReturn:
+    raise ValueError(f"--{name} takes {wanted}, but has {value!r}")

@@ -1,0 +1,173 @@
+"""Many runs at once: grouped into few compiled programs, and spread over the CPU's cores.
+
+The CPU is used even where there is a GPU, on which a loop this sequential pays a launch for every
+operation.
+"""
+
+import functools
+import itertools
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, PartitionSpec
+
+from queueing.metrics import Summary
+from queueing.policies import Policy
+from queueing.runs import Scenario, run, sizes
+
+_ARRIVALS_IN_MEMORY = 40_000_000  # Over all cores, at about 80 bytes each.
+_ARRIVALS_IN_A_CALL = 8_000_000  # On one core. That is a second, so Ctrl-C is heard.
+_BYTES_IN_A_CALL, _MOST_RUNS_IN_A_CALL = 2**21, 32  # Of one core's arguments.
+_PADDING_WORTH_A_COMPILATION = 60_000_000  # Arrivals that are drawn in vain.
+
+
+class Case(NamedTuple):
+    """A run for each of `seeds`. Cases with one key and one scenario face the same requests."""
+
+    key: Array
+    policy: Policy
+    scenario: Scenario
+    seeds: int = 1
+    extra: Any = None  # A pytree for `derive`.
+
+
+class Program(NamedTuple):
+    """What cases must have in common to share a compilation."""
+
+    shapes: Hashable
+    arrivals: int
+    sources: int
+    runs_in_a_call: int  # On each core.
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_seeds(key: Array, policy: Policy, scenario: Scenario, seeds: int) -> Summary:
+    """A Summary with a leading axis of `seeds`."""
+    return run_cases([Case(key, policy, scenario, seeds)])
+
+
+def run_cases(
+    cases: Sequence[Case],
+    derive: Callable[[Summary, Scenario, Any], Any] | None = None,
+    chosen: Sequence[Program] | None = None,
+    most_cores: int | None = None,
+) -> Any:
+    """A Summary whose leading axis has each case's seeds in turn.
+
+    Args:
+      derive: turns a run's summary, scenario and `extra` into other figures, inside the program.
+      chosen: each case's entry in `programs`, if these are a part of a larger set.
+    """
+    runs_by_program: dict[Program, list[int]] = defaultdict(list)
+    runs = [(case, seed) for case in cases for seed in range(case.seeds)]
+    ends = itertools.accumulate(case.seeds for case in cases)
+    for case, program, end in zip(cases, chosen or programs(cases), ends, strict=True):
+        runs_by_program[program] += range(end - case.seeds, end)
+    outputs = [
+        output
+        for program, positions in runs_by_program.items()
+        for output in _spread(program, [runs[n] for n in positions], derive, most_cores or cores())
+    ]
+    order = np.argsort(np.concatenate(list(runs_by_program.values())))
+    fits, figures = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *outputs)
+    if not fits.all():
+        raise RuntimeError("a run used up its arrivals before its end; try another key")
+    return figures
+
+
+def programs(cases: Sequence[Case]) -> list[Program]:
+    """For each case. Lighter loads join a heavier one's program, unless their own would pay."""
+    needs, sized = [], {}
+    for case in cases:
+        if id(case.scenario) not in sized:
+            sized[id(case.scenario)] = sizes(case.scenario)
+        leaves, structure = jax.tree.flatten((case.policy, case.scenario, case.extra))
+        shapes = structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        needs.append((shapes, *sized[id(case.scenario)]))
+    runs: dict[Any, Counter] = defaultdict(Counter)
+    for case, (shapes, arrivals, sources) in zip(cases, needs, strict=True):
+        runs[shapes, sources][arrivals] += case.seeds
+    met = {}
+    for (shapes, sources), by_arrivals in runs.items():
+        fitting = min(
+            _MOST_RUNS_IN_A_CALL, _BYTES_IN_A_CALL // (4 * sum(map(math.prod, shapes[1])))
+        )
+        shared, lighter = max(by_arrivals), by_arrivals.total()
+        for arrivals in sorted(by_arrivals, reverse=True):
+            if lighter * (shared - arrivals) > _PADDING_WORTH_A_COMPILATION:
+                shared = arrivals
+            lighter -= by_arrivals[arrivals]
+            in_a_call = max(1, min(fitting, _ARRIVALS_IN_A_CALL // shared))
+            met[shapes, arrivals, sources] = Program(shapes, shared, sources, in_a_call)
+    return [met[need] for need in needs]
+
+
+def _spread(
+    program: Program, runs: Sequence[tuple[Case, int]], derive: Callable | None, most_cores: int
+) -> list[Any]:
+    """Each call is sharded over JAX's CPU devices. Threads fill the cores that have none."""
+    usable = min(most_cores, max(1, _ARRIVALS_IN_MEMORY // program.arrivals))
+    devices = tuple(jax.devices("cpu")[:usable])
+    threads, places = usable // len(devices), len(devices) * program.runs_in_a_call
+    calls = threads * math.ceil(len(runs) / (threads * places))
+    compiled = _compiled(program.arrivals, program.sources, derive, devices)
+
+    def call(positions: np.ndarray) -> Any:
+        # Dealt in turn, so that a short batch keeps every device equally busy.
+        dealt = np.arange(places).reshape(-1, len(devices)).T.ravel()
+        arguments = _stacked([runs[n] for n in positions], dealt % len(positions))
+        outputs = jax.device_get(compiled(dealt < len(positions), *arguments))
+        return jax.tree.map(lambda x: x[np.argsort(dealt)[: len(positions)]], outputs)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(call, np.array_split(np.arange(len(runs)), min(calls, len(runs)))))
+
+
+def _stacked(runs: Sequence[tuple[Case, int]], order: np.ndarray) -> Any:
+    def stack(*leaves: Any) -> np.ndarray:
+        column = np.array(leaves)[order]
+        return column.astype(jax.dtypes.canonicalize_dtype(column.dtype), copy=False)
+
+    return jax.tree.map(
+        stack,
+        *(
+            (jax.random.key_data(case.key), seed, case.policy, case.scenario, case.extra)
+            for case, seed in runs
+        ),
+    )
+
+
+@functools.cache
+def _compiled(arrivals: int, sources: int, derive: Callable | None, devices: tuple) -> Callable:
+    def one(key: Array, seed: Array, policy: Policy, scenario: Scenario, extra: Any) -> Any:
+        key = jax.random.fold_in(jax.random.wrap_key_data(key), seed)
+        summary = run(key, policy, scenario, arrivals, sources)
+        return ~jnp.isnan(summary.offloads), derive(summary, scenario, extra) if derive else summary
+
+    def unless_idle(place: tuple) -> Any:
+        """An empty place costs nothing, so that every batch can have one shape."""
+        busy, *arguments = place
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, *arguments))
+        return jax.lax.cond(busy, one, lambda *_: blank, *arguments)
+
+    mesh, by_core = Mesh(np.array(devices), "cores"), PartitionSpec("cores")
+    sharded = jax.shard_map(
+        lambda *places: jax.lax.map(unless_idle, places),
+        mesh=mesh,
+        in_specs=by_core,
+        out_specs=by_core,
+        check_vma=False,
+    )
+    return jax.jit(sharded, in_shardings=jax.NamedSharding(mesh, by_core))
