@@ -16,6 +16,7 @@ from experiments.storage.results import Result
 # Each suite's module in `benchmarks`, which has `race(config)` and names its `PEERS` as pip does.
 _SUITES = {
     "queue": "queue",
+    "sweep": "sweep",
     "attack": "gate_attack",
     "attacks": "attack_speed",
     "strength": "attack_strength",

@@ -12,11 +12,9 @@ _Z = 1.959964
 
 def mean_interval(samples: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Over the last axis, the mean of what is not NaN and the half-width of Student's interval."""
-    values = np.asarray(samples, np.float64)
-    if values.shape[-1] == 1:
-        return values[..., 0], np.full(values.shape[:-1], np.nan)
     from scipy.special import stdtrit
 
+    values = np.asarray(samples, np.float64)
     defined = ~np.isnan(values)
     count = defined.sum(axis=-1)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -26,9 +24,15 @@ def mean_interval(samples: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 
 
 def with_intervals(samples: Mapping[str, Sequence | np.ndarray]) -> dict[str, Any]:
-    """Each figure's mean, then each half-width as `_ci95`. What is undefined is None."""
-    keys = [*samples, *(f"{key}_ci95" for key in samples)]
-    values = np.concatenate(mean_interval(list(samples.values()))).tolist() if samples else []
+    """Each figure's mean and then, given two samples or more, its half-width as `_ci95`.
+
+    What is undefined is None.
+    """
+    keys, table = list(samples), np.array(list(samples.values()), np.float64)
+    if table.shape[-1] > 1:
+        keys += [f"{key}_ci95" for key in samples]
+        table = np.concatenate(mean_interval(table))
+    values = table.ravel().tolist()
     return {key: x if math.isfinite(x) else None for key, x in zip(keys, values, strict=True)}
 
 

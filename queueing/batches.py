@@ -163,11 +163,10 @@ def _compiled(arrivals: int, sources: int, derive: Callable | None, devices: tup
         return jax.lax.cond(busy, one, lambda *_: blank, *arguments)
 
     mesh, by_core = Mesh(np.array(devices), "cores"), PartitionSpec("cores")
-    sharded = jax.shard_map(
-        lambda *places: jax.lax.map(unless_idle, places),
-        mesh=mesh,
-        in_specs=by_core,
-        out_specs=by_core,
-        check_vma=False,
-    )
-    return jax.jit(sharded, in_shardings=jax.NamedSharding(mesh, by_core))
+
+    @functools.partial(jax.jit, in_shardings=jax.NamedSharding(mesh, by_core))
+    @jax.shard_map(mesh=mesh, in_specs=by_core, out_specs=by_core, check_vma=False)
+    def run_batch(*places: Any) -> Any:
+        return jax.lax.map(unless_idle, places)
+
+    return run_batch

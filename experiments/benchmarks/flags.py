@@ -12,8 +12,8 @@ class Config(ModelsConfig, command.Config):
     """Flags of offgate bench."""
 
     suite: str = "queue,attack"
-    """Between commas, or all: queue, attack (on the gate), attacks (on the label), strength,
-    models, detector, hwmodel."""
+    """Between commas, or all: queue, sweep, attack (on the gate), attacks (on the label),
+    strength, models, detector, hwmodel."""
     repeats: int = bounded(5, 1)
     """Timed calls after the first. The median counts."""
     test_images: int = bounded(1000, 10)
@@ -21,4 +21,6 @@ class Config(ModelsConfig, command.Config):
     race_images: int | None = bounded(None, 10)
     """Images in the suite attacks: by default 128, or 1,000 on a GPU."""
     duration_s: float = bounded(3000.0, 1000, 100_000)
-    """Simulated length of a run in the queue's race."""
+    """Simulated length of a run in the suites queue and sweep."""
+    sweep_points: int = bounded(10_000, 400, 200_000)
+    """Points in the suite sweep."""

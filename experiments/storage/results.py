@@ -76,10 +76,14 @@ def save(result: Result, command: str, config: Any, folder: Path, overwrite: boo
     folder.mkdir(parents=True, exist_ok=True)
     # The staging folder outlives a clash, so that a long run's output is not lost to one.
     staging = Path(tempfile.mkdtemp(dir=folder, prefix="unsaved-"))
-    for name, content in files.items():
-        partial = staging / f"{name}.partial"
-        partial.write_bytes(content)
-        partial.rename(staging / name)
+    try:
+        for name, content in files.items():
+            partial = staging / f"{name}.partial"
+            partial.write_bytes(content)
+            partial.rename(staging / name)
+    except OSError as error:  # On a full disk, half a result only takes up the room.
+        shutil.rmtree(staging)
+        raise OSError(f"cannot write results to {folder}: {error.strerror}") from None
     for name, source in result.folders.items():
         shutil.move(source, staging / name)
     names = [*result.folders, *files]

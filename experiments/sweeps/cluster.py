@@ -76,12 +76,11 @@ def _connect(address: str, modules: Collection[str]) -> Any:
     if ray.is_initialized():
         raise ValueError("a sweep connects to Ray by itself; call ray.shutdown() first")
     code = [str(fingerprints.place_of(name)) for name in {*fingerprints.PACKAGES, *modules}]
-    ray.init(
-        address,
-        runtime_env={"py_modules": code, "env_vars": {"RAY_USAGE_STATS_ENABLED": "0"}},
-        logging_level=logging.ERROR,
-        log_to_driver=False,
-    )
+    environment = {"py_modules": code, "env_vars": {"RAY_USAGE_STATS_ENABLED": "0"}}
+    try:
+        ray.init(address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
+    except (ray.exceptions.RayError, RuntimeError) as error:  # Such as a wrong token or version.
+        raise ConnectionError(f"cannot join the Ray cluster at {address}: {error}") from None
     return ray
 
 

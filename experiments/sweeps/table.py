@@ -26,14 +26,11 @@ def point_rows(
         for name, value in lead.items()
         if each.get(name, value) != value
     }
-    filled = {key for rows in results for each in rows for key, x in each.items() if x is not None}
 
     def renamed(each: Row) -> Row:
-        return {
-            f"result_{key}" if key in clashes else key: value
-            for key, value in each.items()
-            if key in filled or not key.endswith("_ci95")
-        }
+        return (
+            {f"result_{k}" if k in clashes else k: x for k, x in each.items()} if clashes else each
+        )
 
     return [[lead | renamed(r) for r in rows] for lead, rows in zip(leads, results, strict=True)]
 

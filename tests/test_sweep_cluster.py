@@ -1,0 +1,132 @@
+"""Two real Ray nodes. They have a network with only loopback, and cannot see the sweep's files."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from sweeping import SWEEP, assert_same_rows, needs_namespaces, start, stored, wait_for
+
+from experiments import detect, sweep
+
+ADDRESS = "127.0.0.1:6379"
+POLICY = """import queueing
+
+class OnlyTrusted(queueing.Policy):
+    def admits(self, state, arrival):
+        return super().admits(state, arrival) & arrival.trusted
+"""
+
+
+class Cluster(NamedTuple):
+    folder: Path  # The nodes see an empty one in its place.
+    second_node: subprocess.Popen
+    enter: list[str]
+    environment: dict[str, str]
+
+    def sweep(self, *arguments):
+        environment = self.environment | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        return start([*self.enter, *SWEEP, *arguments], cwd=self.folder, env=environment)
+
+    def rows(self, name):
+        return json.loads((self.folder / name / "results.json").read_text())["rows"]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    pytest.importorskip("ray")
+    needs_namespaces()
+    folder, home = tmp_path_factory.mktemp("private"), Path(tempfile.mkdtemp())  # Sockets: short.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    environment = os.environ | {
+        "HOME": str(home),
+        "RAY_TMPDIR": str(home),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_health_check_period_ms": "500",
+        "JAX_PLATFORMS": "cpu",
+    }
+    ray, processes = Path(sys.executable).with_name("ray"), []
+
+    def launch(command, ready):
+        process = start(command, env=environment | {"PYTHONUNBUFFERED": "1"}, process_group=0)
+        processes.append(process)
+        printed = ""
+        while ready not in printed:
+            line = process.stdout.readline()
+            assert line, printed
+            printed += line
+        return process
+
+    try:
+        script = "ip link set lo up && echo up && sleep infinity"
+        network = launch(["unshare", "--map-root-user", "--net", "sh", "-c", script], "up")
+        enter = ["nsenter", f"--target={network.pid}", "--user", "--net", "--preserve-credentials"]
+        for flags in (
+            "--head --include-dashboard=false --ray-client-server-port=10001",
+            f"--address={ADDRESS} --num-gpus=1",
+        ):
+            script = (
+                f"mount -t tmpfs none {folder} && exec {ray} start --block --num-cpus=1 "
+                f"--node-ip-address=127.0.0.1 --object-store-memory=100000000 {flags}"
+            )
+            node = launch([*enter, "unshare", "--mount", "sh", "-c", script], "block forever")
+        yield Cluster(folder, node, enter, environment)
+    finally:
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        shutil.rmtree(home, ignore_errors=True)
+
+
+def test_workers_are_sent_the_inputs_and_send_back_their_files(cluster, photo_folder):
+    images = shutil.copytree(photo_folder / "rocket", cluster.folder / "images")
+    flags = ("detect", "--images=images,missing", "--detector=cifar100-lite", "--out=scored")
+    process = cluster.sweep(*flags, "--address=ray://127.0.0.1:10001")
+    output, _ = process.communicate()
+    assert process.returncode == 3 and "1 of 2 points failed" in output, output
+    alone = detect.run(detect.Config(images=images, detector="cifar100-lite"))
+    (scores,) = cluster.folder.glob("scored/points/*/scores.csv")
+    assert scores.read_bytes() == alone.files["scores.csv"]
+    found, missing = cluster.rows("scored")
+    assert found["flagged"] == alone.rows[0]["flagged"] and "missing" in missing["error"]
+
+
+def test_no_row_is_lost_or_doubled_when_a_node_dies(cluster, monkeypatch):
+    (cluster.folder / "my_policies.py").write_text(POLICY)
+    (cluster.folder / "times.csv").write_text("service_ms\n20\n27\n35\n")
+    monkeypatch.syspath_prepend(cluster.folder)
+    monkeypatch.chdir(cluster.folder)
+    flags = {
+        "policy": "deadline,my_policies:OnlyTrusted",
+        "attacker_identities": "1:240:3",
+        "service_times": "times.csv",
+        "duration_s": "1000",
+    }
+    arguments = [f"--{name}={value}" for name, value in flags.items()]
+    process = cluster.sweep("simulate", *arguments, "--seeds=8", "--out=q", f"--address={ADDRESS}")
+    wait_for(lambda: stored(cluster.folder / "q") > 0, process)
+    os.killpg(cluster.second_node.pid, signal.SIGKILL)
+    assert stored(cluster.folder / "q") < 1280
+    output, _ = process.communicate()
+    assert process.returncode == 0, output
+    assert stored(cluster.folder / "q") == 1280
+    here = sweep.run(sweep.Config(command="simulate", flags=flags, seeds=8))
+    assert_same_rows(cluster.rows("q"), here.rows)
+
+
+def test_an_address_without_a_cluster_is_refused_at_once(cluster):
+    for address, cause in (("127.0.0.1:9", "refused"), ("localhost", "HOST:PORT")):
+        process = cluster.sweep("energy", f"--address={address}")
+        last_line = process.communicate()[0].splitlines()[-1]
+        assert process.returncode == 1 and "no Ray cluster" in last_line and cause in last_line
