@@ -31,10 +31,12 @@ from experiments.sweeps.parts import Outcome
 class Config(command.Config):
     """Flags of offgate sweep."""
 
+    out: Path | None = None
+    """Folder for the results. By default one named after the axes; from Python, none."""
     command: str | None = None
     """The command to run. It may also stand alone, as the first argument."""
     file: Path | None = None
-    """A TOML file with the command, seeds and flags. So may this. Flags given here win."""
+    """A TOML file with the command, seeds and flags. It may stand alone too. Flags replace its own."""
     flags: Mapping[str, Any] = simple_parsing.field(default_factory=dict, cmd=False)
     """From Python: the command's flags, each with one value or a list."""
     seeds: int | None = bounded(None, 1, grids.MOST_POINTS)
@@ -85,6 +87,8 @@ def _resolved(config: Config) -> Config:
     check_choice("the command", name, [each for each in cli.COMMANDS if each != "sweep"])
     flags = stated.get("flags", {}) | dict(config.flags)
     axes = grids.parse_axes(name, plans.module_of(name).Config, flags)
+    if len(axes.get("seeds", ())) > 1:
+        raise ValueError(f"the seeds of offgate {name} cannot be an axis; the sweep has its own")
     config = dataclasses.replace(config, command=name, seeds=seeds, flags=axes)
     check_bounds(config)
     check_range("the last seed", config.seed + seeds - 1, 0, command.LAST_SEED)

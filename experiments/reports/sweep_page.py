@@ -14,8 +14,12 @@ from experiments.storage.results import Row
 _MAIN_FIGURES = {
     "attack": ("success", "attacked_offload", "attacked_accuracy"),
     "calibrate": ("offload_rate", "combined_accuracy", "ece_after"),
+    "detect": ("flagged",),
     "energy": ("detection_energy_pj", "latency_ms", "system_energy_pj"),
+    "measure": ("mean_ms", "p99_ms"),
+    "plan": ("p99_benign_ms", "worst_refused_benign"),
     "simulate": ("p99_benign_ms", "refused_benign", "attacker_share"),
+    "train_classifier": ("validation_accuracy", "test_accuracy"),
     "train_detector": ("roc_auc", "flagged"),
 }
 _LINES_PRINTED, _LINES_ON_THE_PAGE = 24, 500
