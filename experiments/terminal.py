@@ -20,15 +20,15 @@ def say(message: str) -> None:
     _console(stderr=True).print(message, soft_wrap=True)
 
 
-def track(items: Sequence[T], description: str) -> Iterator[T]:
-    """Yields `items` with a bar on a terminal, and an occasional line in a log."""
+def track(items: Sequence[T], description: str | None) -> Iterator[T]:
+    """Yields `items`: given a `description`, with a bar or, in a log, an occasional line."""
     console = _console(stderr=True)
-    if console.is_terminal:
+    if description and console.is_terminal:
         yield from rich.progress.track(items, f"  {description}", console=console, transient=True)
         return
     last_line = time.monotonic()
     for done, item in enumerate(items):
-        if time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
+        if description and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
             say(f"  {description}: {done / len(items):.0%}")
             last_line = time.monotonic()
         yield item

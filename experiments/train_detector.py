@@ -16,9 +16,10 @@ import simple_parsing
 import attacks
 import qes
 from experiments import classifiers, command, datasets, detectors, terminal
-from experiments.checks import bounded, check_choice, parse_channels, parse_epsilon
+from experiments.checks import bounded, check_choice, parse_epsilon
 from experiments.reports.tables import Column, table
 from experiments.stages import detection
+from experiments.stages.models import FramingConfig, load_model
 from experiments.storage.results import Result, Row, row
 
 _SURROGATE = "cifar100-edge"
@@ -27,7 +28,7 @@ _MOST_FOR_BOUNDARIES = 5000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(datasets.DataConfig, command.Config):
+class Config(FramingConfig, command.Config):
     """Flags of offgate train_detector."""
 
     detector: str = "d1"
@@ -139,11 +140,8 @@ def _starting_point(config: Config) -> tuple[qes.Architecture, detectors.Stored 
 
 
 def _subject(config: Config) -> tuple[classifiers.Classifier, datasets.Dataset]:
-    asked = datasets.Framing(config.image_size) if config.image_size else None
-    mean, std = (parse_channels(f"--{n}", getattr(config, n)) for n in ("mean", "std"))
-    if std and min(std) <= 0:
-        raise ValueError("--std must be above 0")
-    victim = classifiers.load(config.model or _SURROGATE, classifiers.Hints(mean, std, asked))
+    victim = load_model(config, "", config.model or _SURROGATE)
+    asked = config.framing if config.image_size else None
     dataset = datasets.load(config, asked or victim.preprocessing.framing)
     terminal.say(f"Using {dataset.description}")
     if config.model is None and dataset.name != "cifar100":

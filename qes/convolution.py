@@ -10,6 +10,11 @@ from jax import Array
 _OUTPUTS_AT_FULL_SPEED = 32
 
 
+def as_rows(inputs: Array) -> Array:
+    """[..., H, W, C] as [..., H, W * C]: XLA vectorises only the last axis, and C is short."""
+    return inputs.reshape(*inputs.shape[:-2], -1)
+
+
 def patches(inputs: Array, size: int, padded: bool = True) -> Array:
     """[..., H, W, C] to the window round each output pixel, [..., H', W', size * size * C]."""
     reach = size // 2 * padded
@@ -19,15 +24,14 @@ def patches(inputs: Array, size: int, padded: bool = True) -> Array:
     return jnp.concatenate([inputs[..., y : y + height, x : x + width, :] for y, x in offsets], -1)
 
 
-def planes(inputs: Array, kernel: Array, padded: bool = True) -> list[Array]:
-    """`convolve` for one image [H, W, C] as a plane for each filter, written out term by term.
+def planes(inputs: Array, kernel: Array) -> list[Array]:
+    """`convolve`, padded, for one image [H, W, C] as a plane for each filter, term by term.
 
-    XLA fuses these with whatever sums them, which for a small kernel is twice as fast.
+    XLA fuses these with whatever sums them, which for a small kernel is over twice as fast.
     """
-    size, reach = len(kernel), len(kernel) // 2 * padded
-    by_channel = jnp.pad(inputs.transpose(2, 0, 1), [(0, 0), (reach, reach), (reach, reach)])
-    by_channel = jax.lax.optimization_barrier(by_channel)
-    height, width = (side - size + 1 for side in by_channel.shape[1:])
+    size, reach = len(kernel), len(kernel) // 2
+    by_channel = _framed(inputs, reach, reach).transpose(2, 0, 1)
+    height, width, _ = inputs.shape
     taps = [
         (by_channel[c, y : y + height, x : x + width], kernel[y, x, c])
         for c, y, x in np.ndindex(len(by_channel), size, size)
@@ -47,21 +51,18 @@ def _grouped(inputs: Array, kernel: Array, reach: int) -> Array:
     """XLA takes as long over 8 output channels as over 32. So a few neighbouring pixels are
     treated as one, with all their channels, under a kernel that holds a shifted copy for each."""
     size, _, channels, filters = kernel.shape
-    *batch, height, width, _ = inputs.shape
+    *batch, _, width, _ = inputs.shape
     group = min(4, max(1, _OUTPUTS_AT_FULL_SPEED // filters))
     output_width = width + 2 * reach - size + 1
     span, columns = -(-(group + size - 1) // group), -(-output_width // group)
     right = (columns + span - 1) * group - width - reach
-    rows = jnp.pad(
-        inputs.reshape(-1, height, width * channels),
-        [(0, 0), (reach, reach), (reach * channels, right * channels)],
-    )
+    framed = _framed(inputs, reach, right)
     shifted = [
         jnp.pad(kernel, [(0, 0), (shift, span * group - size - shift), (0, 0), (0, 0)])
         for shift in range(group)
     ]
     outputs = jax.lax.conv_general_dilated(
-        rows.reshape(*rows.shape[:2], -1, group * channels),
+        framed.reshape(-1, framed.shape[-3], columns + span - 1, group * channels),
         jnp.concatenate(shifted, -1).reshape(size, span, group * channels, -1),
         (1, 1),
         "VALID",
@@ -69,6 +70,15 @@ def _grouped(inputs: Array, kernel: Array, reach: int) -> Array:
         precision="highest",
     )
     return outputs.reshape(*batch, -1, columns * group, filters)[..., :output_width, :]
+
+
+def _framed(inputs: Array, reach: int, right: int) -> Array:
+    """[..., H, W, C] within zeros. XLA vectorises this form, and not `jnp.pad`."""
+    *batch, _, width, channels = inputs.shape
+    blank = jnp.zeros((*batch, reach, width * channels))
+    rows = jnp.concatenate([blank, as_rows(inputs), blank], axis=-2)
+    before, after = (jnp.zeros((*rows.shape[:-1], side * channels)) for side in (reach, right))
+    return jnp.concatenate([before, rows, after], axis=-1).reshape(*rows.shape[:-1], -1, channels)
 
 
 def _backward(reach: int, operands: tuple[Array, Array], gradient: Array) -> tuple:

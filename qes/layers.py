@@ -6,9 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from qes.convolution import convolve, planes
+from qes.convolution import as_rows, convolve, planes
 from qes.quantisation import Bits, quantise_activations, quantise_weights
 
 
@@ -28,9 +29,9 @@ class Layer:
 
         The ReLU between layers is the quantiser's lower limit.
         """
-        quantised = quantise_activations(inputs, self.ceiling, self.bits)
         kernel = quantise_weights(self.kernel, self.bits)
-        return convolve(quantised, kernel, self.padded) + self.bias
+        sums = convolve(self._quantised(inputs), kernel, self.padded)
+        return (as_rows(sums) + jnp.tile(self.bias, sums.shape[-2])).reshape(sums.shape)
 
     def respond(self, quantised_patches: Array) -> Array:
         """The same from the inputs' `patches`, which is the faster way to the kernel's gradient."""
@@ -39,23 +40,31 @@ class Layer:
 
     def score(self, pre_activations: Array) -> Array:
         """The mean magnitude over [H, W, C]: RobustEdge's Equation 1, which calls it energy."""
-        magnitudes = jnp.minimum(jnp.abs(pre_activations), self.limit) * self._shares()
-        return magnitudes.reshape(*magnitudes.shape[:-3], -1).mean(axis=-1)
+        magnitudes = jnp.minimum(jnp.abs(as_rows(pre_activations)), self.limit)
+        magnitudes *= jnp.tile(self._shares(), pre_activations.shape[-2])
+        return magnitudes.reshape(*magnitudes.shape[:-2], -1).mean(axis=-1)
 
     def scorer(self) -> Callable[[Array], Array]:
         """From one image straight to its score, for a small layer whose outputs nobody needs."""
         kernel, shares = quantise_weights(self.kernel, self.bits), self._shares()
 
         def score(image: Array) -> Array:
-            sums = planes(quantise_activations(image, self.ceiling, self.bits), kernel, self.padded)
+            sums = planes(self._quantised(image), kernel)
             total = sum(
                 jnp.minimum(jnp.abs(plane + self.bias[index]), self.limit) * shares[index]
                 for index, plane in enumerate(sums)
             )
-            # Fused with the mean as well, the terms would no longer be vectorised.
-            return jax.lax.optimization_barrier(jnp.asarray(total)).mean() / len(sums)
+            # Without padding the rim is computed too, and not counted: whole rows fill vectors.
+            rim = 0 if self.padded else len(kernel) // 2
+            counted = np.pad(np.ones([side - 2 * rim for side in image.shape[:2]], bool), rim)
+            # Fused with the sum as well, the terms would no longer be vectorised.
+            total = jax.lax.optimization_barrier(jnp.where(counted, total, 0))
+            return total.sum() / (counted.sum() * len(sums))
 
         return score
+
+    def _quantised(self, inputs: Array) -> Array:
+        return quantise_activations(as_rows(inputs), self.ceiling, self.bits).reshape(inputs.shape)
 
     def _shares(self) -> Array:
         if self.head is None:

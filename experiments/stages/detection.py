@@ -1,8 +1,7 @@
 """Trains a QES detector on 8-bit images, and tries it on others."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,14 +11,13 @@ from jax.tree_util import Partial
 
 import attacks
 import qes
-from experiments import attackers, detectors, terminal
-from experiments.batching import to_float
+from experiments import attackers, detectors
+from experiments.batching import map_batches, to_float
 from experiments.datasets import Batch, Images
 from experiments.storage.results import Row, row
 
 TRAINING_SIDE = 32
 _MOST_CROPS_OF_AN_IMAGE = 10
-_PIXELS_IN_A_CALL = 250 * 32 * 32
 
 
 def attacked(
@@ -108,11 +106,11 @@ def with_boundaries(
 
 
 def layer_scores(layers: Sequence[qes.Layer], images: Images) -> np.ndarray:
-    return _on_all_cores(Partial(qes.layer_scores, tuple(layers)), images, "Scoring")
+    return _scored(Partial(qes.layer_scores, tuple(layers)), images, "Scoring")
 
 
 def detect(detector: qes.Detector, images: Images) -> qes.Detection:
-    return _on_all_cores(Partial(qes.detect, detector), images, "Detecting")
+    return _scored(Partial(qes.detect, detector), images, "Detecting")
 
 
 def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) -> Row:
@@ -124,24 +122,12 @@ def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) 
     )
 
 
-def _on_all_cores(function: Callable, images: Images, description: str) -> Any:
-    """`map_batches` for a loop over single images, which XLA would keep on one core."""
-    count, height, width, _ = images.shape
-    size = min(count, max(1, _PIXELS_IN_A_CALL // (height * width)))
-
-    def run(start: int) -> Any:
-        rows = np.arange(start, start + size) % count
-        return jax.device_get(_on_floats(function, images[rows]))
-
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        running = [threads.submit(run, start) for start in range(0, count, size)]
-        try:
-            parts = [each.result() for each in terminal.track(running, description)]
-        finally:
-            threads.shutdown(cancel_futures=True)
-    return jax.tree.map(lambda *each: np.concatenate(each)[:count], *parts)
+def _scored(function: Partial, images: Images, description: str) -> Any:
+    compiled = functools.partial(_with_wide_vectors, function)
+    return map_batches(compiled, images, description=description, on_all_cores=True)
 
 
-@jax.jit
-def _on_floats(function: Callable, images: jax.Array) -> Any:
-    return function(images / 255)
+# XLA stops at 256 bits by default. With AVX-512, this halves the time of the first layer.
+@jax.jit(compiler_options={"xla_cpu_prefer_vector_width": 512})
+def _with_wide_vectors(function: Partial, images: jax.Array) -> Any:
+    return function(images)

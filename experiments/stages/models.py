@@ -105,10 +105,8 @@ def load_model(config: FramingConfig, prefix: str, source: Any) -> Classifier:
     )
     if std and min(std) <= 0:
         raise ValueError(f"--{prefix}std must be above 0")
-    model, listed = (
-        classifiers.load(source, classifiers.Hints(mean, std, config.framing)),
-        getattr(config, f"{prefix}classes"),
-    )
+    model = classifiers.load(source, classifiers.Hints(mean, std, config.framing))
+    listed = getattr(config, f"{prefix}classes", None)
     if listed is None:
         return model
     inline = "," in str(listed)
