@@ -14,6 +14,8 @@ from attacks.objectives import Objective
 from attacks.searches.protocol import Search
 from attacks.trees import STATIC
 
+Number = Array | float
+Count = Array | int
 Stop = Literal["first_success", "best_step", "last_step", "closest"]
 Aim = Callable[[Array, Array | None], Any]
 """(clean image, label) to the objective's labels, stacked: there is a run for each in turn."""
@@ -41,6 +43,7 @@ class Attack:
     steps: ArrayLike
     stop: Stop = dataclasses.field(metadata=STATIC)
     eight_bit: ArrayLike = True
+    _: dataclasses.KW_ONLY
     restarts: int = dataclasses.field(default=1, metadata=STATIC)
     aim: Aim | None = None
     check_clean: bool = dataclasses.field(default=False, metadata=STATIC)

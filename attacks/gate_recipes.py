@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from attacks import gate_objectives as losses
-from attacks.attack import Attack, Chain, Stop
+from attacks.attack import Attack, Chain, Count, Number, Stop
 from attacks.balls import LinfBall
 from attacks.defences import add_noise, in_turn, resize_and_pad
 from attacks.gates import Gate
@@ -16,8 +16,6 @@ from attacks.searches.guesses import Guesses, random_signs, random_waves
 from attacks.searches.random_squares import RandomSquares
 from attacks.wrappers import varied
 
-Number = Array | float
-Count = Array | int
 _LIGHT, _HEAVY = (gradient_steps.momentum(decay, normalised=True) for decay in (0.5, 0.9))
 
 
@@ -70,7 +68,8 @@ def stealthy(
     jitter = 0.25 / 255 if eight_bit else 0.0
     search = GradientSteps(_small_step(epsilon), False, _LIGHT, jitter, 0.01 ** (1 / steps))
     objective, ball = losses.quiet_doubt(model, gate), LinfBall(epsilon)
-    return Attack(objective, ball, search, steps, stop, eight_bit, 1, prediction(model), True)
+    aim = prediction(model)
+    return Attack(objective, ball, search, steps, stop, eight_bit, aim=aim, check_clean=True)
 
 
 def transfer(
@@ -110,7 +109,9 @@ def gate_square(
     """Square on the gate, for an attacker who sees scores. The first query is the clean image."""
     objective, ball = losses.gate_doubt(model, gate), LinfBall(epsilon)
     search = RandomSquares(queries)
-    return Attack(objective, ball, search, queries - 2, "first_success", eight_bit, 1, None, True)
+    return Attack(
+        objective, ball, search, queries - 2, "first_success", eight_bit, check_clean=True
+    )
 
 
 def universal(

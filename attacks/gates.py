@@ -52,9 +52,13 @@ def _log_entropy(logits: Array) -> Array:
     return log_odds + jnp.log(jnp.log1p(odds) / odds + mean_gap / (1 + odds))
 
 
+Signal = Callable[[Array], Array]
+"""From calibrated logits [..., C] to a number [...]."""
+
+
 class _Rule(NamedTuple):
-    signal: Callable[[Array], Array]
-    doubt: Callable[[Array], Array]
+    signal: Signal
+    doubt: Signal
     direction: int  # +1 offloads at or above the threshold, -1 at or below it.
 
 
@@ -66,33 +70,47 @@ _RULES = {
 GATES = tuple(_RULES)
 
 
+def _rule(rule: str | Signal) -> _Rule:
+    if callable(rule):
+        return _Rule(rule, rule, +1)
+    if rule not in _RULES:
+        raise ValueError(f"unknown gate {rule!r}; choose from {', '.join(GATES)}")
+    return _RULES[rule]
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Gate:
-    """One of GATES as deployed. Its methods map uncalibrated logits [..., C] to [...]."""
+    """A gate as deployed. Its methods map uncalibrated logits [..., C] to [...].
 
-    name: str = dataclasses.field(metadata=STATIC)
+    Its `rule` is one of GATES, or your own signal, which offloads at or above the threshold.
+    """
+
+    rule: str | Signal = dataclasses.field(metadata=STATIC)
     threshold: Array | float
     temperature: Array | float = 1.0
 
     def __post_init__(self) -> None:
-        if self.name not in _RULES:
-            raise ValueError(f"unknown gate {self.name!r}; choose from {', '.join(GATES)}")
+        _rule(self.rule)
+
+    @property
+    def name(self) -> str:
+        return self.rule if isinstance(self.rule, str) else getattr(self.rule, "__name__", "own")
 
     def signal(self, logits: Array) -> Array:
         """The calibrated margin, largest probability or entropy (in nats)."""
-        return _RULES[self.name].signal(self._calibrated(logits))
+        return _rule(self.rule).signal(self._calibrated(logits))
 
     def offloads(self, logits: Array) -> Array:
         """Whether the request goes to the cloud."""
-        return _RULES[self.name].direction * (self.signal(logits) - self.threshold) >= 0
+        return _rule(self.rule).direction * (self.signal(logits) - self.threshold) >= 0
 
     def doubt(self, logits: Array) -> Array:
         """A monotone function of the signal that rises toward offloading.
 
         Its gradient points the way the signal's does, but survives where the softmax saturates.
         """
-        return _RULES[self.name].doubt(self._calibrated(logits))
+        return _rule(self.rule).doubt(self._calibrated(logits))
 
     def _calibrated(self, logits: Array) -> Array:
         if logits.shape[-1] < 2:
@@ -100,12 +118,12 @@ class Gate:
         return logits / self.temperature
 
 
-@jax.jit(static_argnames="name")
+@jax.jit(static_argnames="rule")
 def fit_gate(
-    name: str, logits: Array, temperature: Array | float, offload_rate: Array | float
+    rule: str | Signal, logits: Array, temperature: Array | float, offload_rate: Array | float
 ) -> Gate:
     """The gate that offloads the given share of `logits` [N, C]."""
     chex.assert_rank(logits, 2)
-    signal = Gate(name, jnp.nan, temperature).signal(logits)
-    quantile = offload_rate if _RULES[name].direction < 0 else 1 - offload_rate
-    return Gate(name, jnp.quantile(signal, quantile), temperature)
+    signal = Gate(rule, jnp.nan, temperature).signal(logits)
+    quantile = offload_rate if _rule(rule).direction < 0 else 1 - offload_rate
+    return Gate(rule, jnp.quantile(signal, quantile), temperature)

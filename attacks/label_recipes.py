@@ -7,10 +7,8 @@ same successes or more, sooner and with smaller perturbations.
 import dataclasses
 import math
 
-from jax import Array
-
 from attacks import label_objectives as losses
-from attacks.attack import Attack, Chain, Stop
+from attacks.attack import Attack, Chain, Count, Number, Stop
 from attacks.balls import L2Ball, LinfBall
 from attacks.defences import resize_and_pad
 from attacks.objectives import Model
@@ -20,9 +18,6 @@ from attacks.searches.gradient_steps import GradientSteps, momentum
 from attacks.searches.penalty_steps import PenaltySteps
 from attacks.searches.random_squares import RandomSquares
 from attacks.wrappers import varied
-
-Number = Array | float
-Count = Array | int
 
 
 def fgsm(model: Model, epsilon: Number, eight_bit: bool = True) -> Attack:
@@ -44,7 +39,7 @@ def bim(
     step_size: Number | None = None,
 ) -> Attack:
     """Kurakin et al. (2017): steps of epsilon/4 from the clean image."""
-    search = GradientSteps(epsilon / 4 if step_size is None else step_size)
+    search = GradientSteps(_step(epsilon, step_size))
     return Attack(losses.cross_entropy(model), LinfBall(epsilon), search, steps, stop, eight_bit)
 
 
@@ -59,12 +54,19 @@ def pgd(
     targeted: bool = False,
 ) -> Attack:
     """Madry et al. (2018): BIM from a random start. If `targeted`, labels are classes to reach."""
-    search = GradientSteps(epsilon / 4 if step_size is None else step_size, random_start=True)
+    search = GradientSteps(_step(epsilon, step_size), random_start=True)
     objective = losses.cross_entropy(model, targeted)
     stop = stop or ("best_step" if restarts > 1 else "last_step")
     check = stop == "first_success"
     return Attack(
-        objective, LinfBall(epsilon), search, steps, stop, eight_bit, restarts, None, check
+        objective,
+        LinfBall(epsilon),
+        search,
+        steps,
+        stop,
+        eight_bit,
+        restarts=restarts,
+        check_clean=check,
     )
 
 
@@ -93,9 +95,7 @@ def mi_fgsm(
     decay: float = 1.0,
 ) -> Attack:
     """Dong et al. (2018): BIM with momentum."""
-    search = GradientSteps(
-        epsilon / 4 if step_size is None else step_size, transform=momentum(decay, True)
-    )
+    search = GradientSteps(_step(epsilon, step_size), transform=momentum(decay, True))
     return Attack(losses.cross_entropy(model), LinfBall(epsilon), search, steps, stop, eight_bit)
 
 
@@ -125,10 +125,12 @@ def tpgd(
     step_size: Number | None = None,
 ) -> Attack:
     """TRADES' attack (Zhang et al., 2019): away from the clean prediction. It needs no labels."""
-    search = GradientSteps(epsilon / 4 if step_size is None else step_size, jitter=0.001)
+    search = GradientSteps(_step(epsilon, step_size), jitter=0.001)
     objective, aim = losses.divergence(model), losses.clean_probabilities(model)
     check = stop == "first_success"
-    return Attack(objective, LinfBall(epsilon), search, steps, stop, eight_bit, 1, aim, check)
+    return Attack(
+        objective, LinfBall(epsilon), search, steps, stop, eight_bit, aim=aim, check_clean=check
+    )
 
 
 def carlini_wagner(
@@ -174,7 +176,17 @@ def apgd(
         raise ValueError(f"unknown loss {loss!r}; choose from {', '.join(objectives)}")
     objective, search = objectives[loss](model), AdaptiveSteps(steps)
     aim = losses.rivals(model) if loss == "targeted" else None
-    return Attack(objective, LinfBall(epsilon), search, steps, stop, eight_bit, restarts, aim, True)
+    return Attack(
+        objective,
+        LinfBall(epsilon),
+        search,
+        steps,
+        stop,
+        eight_bit,
+        restarts=restarts,
+        aim=aim,
+        check_clean=True,
+    )
 
 
 def fab(
@@ -187,7 +199,15 @@ def fab(
     """Croce and Hein (2020), targeted: the nearest boundary with each rival in turn."""
     objective, aim = losses.rival_margin(model), losses.rivals(model)
     return Attack(
-        objective, LinfBall(1.0), BoundarySteps(), steps, stop, eight_bit, 1, aim, True, epsilon
+        objective,
+        LinfBall(1.0),
+        BoundarySteps(),
+        steps,
+        stop,
+        eight_bit,
+        aim=aim,
+        check_clean=True,
+        most_distance=epsilon,
     )
 
 
@@ -202,7 +222,14 @@ def square(
     """Andriushchenko et al. (2020): from logits alone, in at most `steps` + 2 queries a run."""
     objective, search = losses.logit_margin(model), RandomSquares(steps)
     return Attack(
-        objective, LinfBall(epsilon), search, steps, stop, eight_bit, restarts, None, True
+        objective,
+        LinfBall(epsilon),
+        search,
+        steps,
+        stop,
+        eight_bit,
+        restarts=restarts,
+        check_clean=True,
     )
 
 
@@ -222,3 +249,7 @@ def auto_attack(
         square(model, epsilon, 50 * steps if queries is None else queries, eight_bit),
     )
     return first, *(dataclasses.replace(attack, check_clean=False) for attack in later)
+
+
+def _step(epsilon: Number, asked: Number | None) -> Number:
+    return epsilon / 4 if asked is None else asked

@@ -4,14 +4,15 @@ Example: offgate calibrate --scores=edge.npy --labels=labels.npy --cloud_scores=
 """
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
 import numpy as np
 
 import attacks
-from experiments import command
-from experiments.checks import bounded, check_choice, check_range
+from experiments import command, plugins
+from experiments.checks import bounded, check_threshold
 from experiments.reports.tables import Column, Table, listing
 from experiments.stages.calibration import gate_row
 from experiments.storage.inputs import read_labels, read_logits
@@ -49,8 +50,8 @@ class Config(command.Config):
     temperature: float | None = bounded(None, *attacks.TEMPERATURE_BOUNDS)
     """Use this temperature instead."""
     gate: str = "margin"
-    """margin, max_softmax or entropy."""
-    threshold: float | None = None
+    """margin, max_softmax, entropy, or your module:name."""
+    threshold: float | None = bounded(None, -1e30, 1e30)
     """The gate's threshold. Without it, one is fitted on half the rows and tried on the rest."""
     offload_rate: float = bounded(0.46, 0, 1)
     """The share of images that a fitted threshold should offload."""
@@ -58,7 +59,7 @@ class Config(command.Config):
 
 @command.command
 def run(config: Config) -> Result:
-    check_choice("--gate", config.gate, attacks.GATES)
+    rule = plugins.choose("--gate", config.gate, attacks.GATES)
     logits = read_logits(Path(config.scores))
     labels = cloud_labels = None
     if config.labels is not None:
@@ -67,7 +68,7 @@ def run(config: Config) -> Result:
     if config.cloud_scores is not None:
         cloud_labels = _read_alike(config.cloud_scores, logits).argmax(axis=1)
     temperature, source, at_bound = _temperature(config, logits, labels)
-    gate, rows = _gate(config, logits, temperature)
+    gate, rows = _gate(config, rule, logits, temperature)
 
     figures = gate_row(gate, logits, labels, cloud_labels)
     summary: list[str | Table] = []
@@ -104,19 +105,18 @@ def _temperature(
 
 
 def _gate(
-    config: Config, logits: np.ndarray, temperature: float
+    config: Config, rule: str | Callable, logits: np.ndarray, temperature: float
 ) -> tuple[attacks.Gate, np.ndarray]:
     """The gate, and the rows that had no part in setting its threshold."""
     if config.threshold is not None:
-        largest = np.log(logits.shape[1]) if config.gate == "entropy" else 1
-        check_range(f"--threshold of the {config.gate} gate", config.threshold, 0, largest)
-        return attacks.Gate(config.gate, config.threshold, temperature), np.arange(len(logits))
+        check_threshold(config.gate, config.threshold, logits.shape[1])
+        return attacks.Gate(rule, config.threshold, temperature), np.arange(len(logits))
     if len(logits) < 2:
         raise ValueError("one row is too few to fit a threshold; pass --threshold")
     fitted, held_out = np.array_split(
         np.random.default_rng(config.seed).permutation(len(logits)), 2
     )
-    return attacks.fit_gate(config.gate, logits[fitted], temperature, config.offload_rate), held_out
+    return attacks.fit_gate(rule, logits[fitted], temperature, config.offload_rate), held_out
 
 
 def _read_alike(path: Path, logits: np.ndarray) -> np.ndarray:

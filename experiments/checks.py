@@ -32,6 +32,13 @@ def check_choice(flag: str, value: object, choices: Collection[object]) -> None:
         raise ValueError(f"{flag} must be one of {', '.join(map(str, choices))}, but is {value!r}")
 
 
+def check_threshold(gate: str, threshold: float, classes: int) -> None:
+    """It must lie in the range of a built-in gate's signal."""
+    most = {"margin": 1, "max_softmax": 1, "entropy": math.log(classes)}
+    if gate in most:
+        check_range(f"--threshold of the {gate} gate", threshold, 0, most[gate])
+
+
 def parse_choices(flag: str, text: str, choices: Collection[str]) -> list[str]:
     """Some of `choices` between commas, or `all`."""
     chosen = list(choices) if text == "all" else [name.strip() for name in text.split(",")]

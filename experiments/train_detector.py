@@ -32,8 +32,8 @@ class Config(FramingConfig, command.Config):
     """Flags of offgate train_detector."""
 
     detector: str = "d1"
-    """To train: d1, d2, d3, lite, or channels such as 3,8,16. To refit only the boundaries:
-    cifar100-d1, cifar100-lite, or what this command wrote."""
+    """To train: d1, d2, d3, lite, channels such as 3,8,16, or your module:name. To refit only the
+    boundaries: cifar100-d1, cifar100-lite, or what this command wrote."""
     bits: int | None = None
     """Width of weights and activations: 4, 6, 8, 12 or 16. By default 16, and 8 for lite."""
     model: Any = simple_parsing.field(default=None, type=str, metavar="str")

@@ -3,28 +3,31 @@
 import re
 
 import qes
+from experiments import plugins
 from experiments.checks import check_choice
 from experiments.detectors import stored
 
-MOST_LAYERS, MOST_CHANNELS = 8, 128
+MOST_LAYERS, MOST_CHANNELS, KERNELS = 8, 128, (1, 3, 5, 7)
 
 
 def untrained_shape(text: str) -> qes.Architecture | None:
-    """For `d1`, `lite` and their kin, or channels such as `3,8,16` or `3-8-16`. Otherwise None."""
+    """For `d1` and its kin, channels such as `3,8,16` or `3-8-16`, or `module:name`. Else None."""
     text = str(text)
-    if not re.fullmatch(r"\d+([,-]\d+)+", text):
+    if plugins.is_own(text):
+        shape = plugins.imported("--detector", text, qes.Architecture)
+    elif re.fullmatch(r"\d+([,-]\d+)+", text):
+        shape = qes.Architecture(tuple(map(int, re.split("[,-]", text))))
+    else:
         return qes.ARCHITECTURES.get(text)
-    colours, *widths = map(int, re.split("[,-]", text))
-    if (
-        colours != 3
-        or len(widths) > MOST_LAYERS
-        or not 0 < min(widths) <= max(widths) <= MOST_CHANNELS
-    ):
+    colours, *widths = shape.channels
+    fits = 0 < len(widths) <= MOST_LAYERS and 0 < min(widths) <= max(widths) <= MOST_CHANNELS
+    if colours != 3 or not fits:
         raise ValueError(
             f"--detector={text} must be the image's 3 channels, then those of up to "
             f"{MOST_LAYERS} layers, each from 1 to {MOST_CHANNELS}"
         )
-    return qes.Architecture((colours, *widths))
+    check_choice(f"the kernel of --detector={text}", shape.kernel, KERNELS)
+    return shape
 
 
 def architecture(text: str) -> qes.Architecture:
