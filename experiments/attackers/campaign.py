@@ -9,7 +9,7 @@ import numpy as np
 import attacks
 from experiments import attackers, classifiers, terminal
 from experiments.attackers import Entry, Sender, Submission, Threat, perturbations
-from experiments.attackers.flags import Config
+from experiments.attackers.flags import Config, known_defence
 from experiments.attackers.streaming import stream, write_pngs
 from experiments.attackers.targets import Target, fitting_images
 from experiments.stages.models import near_chance
@@ -129,7 +129,7 @@ class Campaign:
             gate if config.gate else None,
             self.epsilon,
             eight_bit,
-            None if config.oblivious else self.defence,
+            known_defence(config),
             surrogate,
             self.perturbation,
         )

@@ -10,7 +10,7 @@ import simple_parsing
 import attacks
 from experiments import command
 from experiments.attackers.catalogue import STOPS, Entry
-from experiments.attackers.plans import EOT_SAMPLES, reaches_a_level
+from experiments.attackers.plans import eot_draws, reaches_a_level
 from experiments.checks import bounded, check_choice, parse_choices, parse_epsilon
 from experiments.stages.models import FramingConfig
 
@@ -84,6 +84,10 @@ def budget(config: Config, name: str, entry: Entry) -> float:
     return parse_epsilon(config.epsilon, math.inf if entry.norm == "l2" else 1)
 
 
+def known_defence(config: Config) -> attacks.Defence | None:
+    return attacks.DEFENCES[config.defence] if config.defence and not config.oblivious else None
+
+
 def precisions(config: Config, entry: Entry, epsilon: float) -> list[str]:
     """8bit comes first. It is left out where the budget allows a change, but of no whole level."""
     chosen = sorted(set(parse_choices("--precision", config.precision, PRECISIONS)))
@@ -139,8 +143,7 @@ def _queries(config: Config, name: str, entry: Entry) -> tuple[str, int | None]:
         return "candidates" if entry.knowledge == "choice" else "queries", config.queries
     if name != "square" or config.steps or config.restarts:
         raise ValueError("--queries caps square (without --steps or --restarts) and decision_only")
-    averaged = config.defence and not config.oblivious and attacks.DEFENCES[config.defence].random
-    queries = config.queries // (EOT_SAMPLES if averaged else 1)
+    queries = config.queries // eot_draws(known_defence(config), entry.knowledge)
     if queries < 3:
         raise ValueError(f"--queries={config.queries} is too few for square to take a step")
     return ("queries", queries) if config.gate else ("steps", queries - 2)

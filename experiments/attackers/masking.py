@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import attacks
-from experiments.attackers.plans import EOT_SAMPLES, Threat
+from experiments.attackers.plans import Threat, eot_draws
 from experiments.batching import to_float
 from experiments.datasets import Images
 
@@ -22,7 +22,7 @@ def masking_warnings(
     model, gate = threat.model, threat.gate
     objective = attacks.gate_doubt(model, gate) if gate else attacks.cross_entropy(model)
     if threat.defence:
-        draws = EOT_SAMPLES if threat.defence.random else 1
+        draws = eot_draws(threat.defence, "white_box")
         objective = attacks.averaged(attacks.through(threat.defence.transform, objective), draws)
     filled = np.resize(rows, _IMAGES_CHECKED)  # One shape, so one compilation.
     clean, ball = jax.device_put(to_float(images[filled])), attacks.LinfBall(threat.epsilon)

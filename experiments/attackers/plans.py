@@ -12,7 +12,7 @@ import attacks
 from experiments.attackers.catalogue import Entry
 from experiments.batching import to_float
 
-EOT_SAMPLES = 8
+_EOT_DRAWS = 8
 
 
 class Threat(NamedTuple):
@@ -50,6 +50,11 @@ def reaches_a_level(epsilon: float) -> bool:
     return bool(attacks.LinfBall(epsilon).snap(jnp.ones(())) > 0)
 
 
+def eot_draws(known: attacks.Defence | None, knowledge: str) -> int:
+    """Of a defence that the attacker knows of, for each evaluation of its objective."""
+    return _EOT_DRAWS if known and known.random and knowledge != "decisions" else 1
+
+
 def plan(entry: Entry, threat: Threat, **options: Any) -> Plan:
     """`options` go to the entry's recipe."""
 
@@ -66,7 +71,7 @@ def plan(entry: Entry, threat: Threat, **options: Any) -> Plan:
         assert threat.surrogate is not None
         at_home = threat._replace(model=threat.surrogate[0], gate=threat.surrogate[1])
         return Plan.of(_attack(entry, at_home, options), query_cost=0)
-    return Plan.of(_attack(entry, threat, options), _draws(entry, threat))
+    return Plan.of(_attack(entry, threat, options), eot_draws(threat.defence, entry.knowledge))
 
 
 def fit_universal(
@@ -90,12 +95,6 @@ def _attack(
     attack = entry.recipe(*victim, threat.epsilon, eight_bit=threat.eight_bit, **options)
     if threat.defence is None:
         return attack
+    draws = eot_draws(threat.defence, entry.knowledge)
     # With one draw, a guess is submitted as soon as it is seen to work.
-    defence = threat.defence._replace(random=_draws(entry, threat) > 1)
-    return attacks.adaptive(attack, defence, EOT_SAMPLES)
-
-
-def _draws(entry: Entry, threat: Threat) -> int:
-    """Of a random defence, for each evaluation of the objective."""
-    averages = threat.defence and threat.defence.random and entry.knowledge != "decisions"
-    return EOT_SAMPLES if averages else 1
+    return attacks.adaptive(attack, threat.defence._replace(random=draws > 1), draws)
