@@ -9,9 +9,10 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from experiments import attackers, classifiers, command
+from experiments import attackers, classifiers, command, plugins
 from experiments.attackers import flags, perturbations
 from experiments.attackers.campaign import IMAGES, Campaign
 from experiments.attackers.flags import Config
@@ -70,14 +71,17 @@ def _check_out(config: Config) -> None:
 
 
 def _identity(config: Config, target: Target) -> Any:
-    """All that determines the run, so that a changed image or model never resumes an old one."""
+    """All that determines the run, so that no change to an input resumes an old one."""
     settings = row(vars(config), out=config.out is None, overwrite=None)
     images, first = target.pictures.images, target.pictures.images[np.arange(1)]
     paths = [*getattr(images, "paths", ()), *filter(None, [config.perturbation])]
+    paths += [
+        plugins.file_of(text) for text in (config.attack, config.gate) if plugins.is_own(text)
+    ]
     stats = [(str(path), (stat := Path(path).stat()).st_size, stat.st_mtime_ns) for path in paths]
     models = [target.model.model, *(target.surrogate or ())[:1]]
     return (
-        repr((settings, stats, target.gate, target.model.class_names)),
+        repr((settings, stats, jax.tree.leaves(target.gate), target.model.class_names)),
         images if isinstance(images, np.ndarray) else None,
         [classifiers.fingerprint(model, first) for model in models],
     )

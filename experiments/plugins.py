@@ -1,5 +1,6 @@
 """Lets a flag name the user's own Python object, as `module:name`."""
 
+import inspect
 import pkgutil
 import re
 from collections.abc import Collection
@@ -30,3 +31,8 @@ def choose(flag: str, text: str, known: Collection[str], kind: type | None = Non
         return imported(flag, text, kind)
     check_choice(flag, text, known)
     return text
+
+
+def file_of(text: object) -> str:
+    """The source file of the module in `module:name`."""
+    return inspect.getfile(pkgutil.resolve_name(str(text).partition(":")[0]))

@@ -118,7 +118,7 @@ class Campaign:
         answers = np.asarray(sent.judgement.edge_label)
         if not self.config.gate:
             return answers == self.labels if self.config.target else answers != self.labels
-        offloaded = np.asarray(sent.judgement.offloaded[self.config.gate])
+        offloaded = np.asarray(sent.judgement.offloaded[self.target.gate.name])
         kept = answers == self.clean.judgement.edge_label
         return offloaded & kept if self.name == "stealthy" else offloaded
 

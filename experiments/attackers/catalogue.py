@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import attacks
+from experiments import plugins
 from experiments.checks import check_choice
 
 STOPS: dict[str, attacks.Stop] = {"first_success": "first_success", "full_budget": "best_step"}
@@ -63,6 +64,8 @@ _OTHER_NAMES = {"apgd": "apgd_ce", "carliniwagner": "cw", "gn": "gaussian_noise"
 
 def find(text: str, on_gate: bool) -> tuple[str, Entry]:
     """The attack's own name and its entry. Letter case and punctuation do not matter."""
+    if plugins.is_own(text):
+        return text, Entry("white_box", plugins.imported("--attack", text))
     table, other = (GATE_ATTACKS, LABEL_ATTACKS) if on_gate else (LABEL_ATTACKS, GATE_ATTACKS)
     name = _spelled(text, table)
     if name not in table and _spelled(text, other) in other:

@@ -8,7 +8,7 @@ from typing import Any
 import simple_parsing
 
 import attacks
-from experiments import command
+from experiments import command, plugins
 from experiments.attackers.catalogue import STOPS, Entry
 from experiments.attackers.plans import eot_draws, reaches_a_level
 from experiments.checks import bounded, check_choice, parse_choices, parse_epsilon
@@ -27,9 +27,10 @@ class Config(FramingConfig, command.Config):
     attack: str = "pgd"
     """On the label: fgsm, ffgsm, bim, pgd, pgd_l2, mi_fgsm, di_fgsm, tpgd, cw, apgd_ce, apgd_dlr,
     apgd_t, fab, square, autoattack, transfer. On the gate: pgd, stealthy, square, transfer,
-    decision_only, universal, natural_selection. On either: sign_noise, gaussian_noise."""
+    decision_only, universal, natural_selection. On either: sign_noise, gaussian_noise, or your
+    module:name."""
     gate: str | None = None
-    """margin, max_softmax or entropy: attack that gate. Without it, the label is attacked."""
+    """The gate to attack: margin, max_softmax, entropy or your module:name. Else, the label."""
     epsilon: str | float | None = None
     """The budget, such as 8/255 (the default) or 0.03. It is an L2 radius for pgd_l2 (0.5) and cw
     (no limit), and the deviation for gaussian_noise."""
@@ -56,7 +57,7 @@ class Config(FramingConfig, command.Config):
     """For transfer: the attacker's own model, named as --model is."""
     perturbation: Path | None = None
     """A universal.safetensors from an earlier run, to apply to these images."""
-    threshold: float | None = bounded(None, 0)
+    threshold: float | None = bounded(None, -1e30, 1e30)
     """The gate's. By default the model's stored one, or else one fitted to --offload_rate."""
     temperature: float | None = bounded(None, *attacks.TEMPERATURE_BOUNDS)
     """By default the model's stored one, or 1."""
@@ -119,7 +120,7 @@ def recipe_options(config: Config, name: str, entry: Entry) -> dict[str, Any]:
 
 def _check_companions(config: Config, entry: Entry) -> None:
     if config.gate is not None:
-        check_choice("--gate", config.gate, attacks.GATES)
+        plugins.choose("--gate", config.gate, attacks.GATES)
     if config.defence is not None:
         check_choice("--defence", config.defence, attacks.DEFENCES)
         if entry.knowledge == "choice" and attacks.DEFENCES[config.defence].random:

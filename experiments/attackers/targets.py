@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 import attacks
-from experiments import classifiers, datasets
+from experiments import classifiers, datasets, plugins
 from experiments.attackers.flags import Config
+from experiments.checks import check_threshold
 from experiments.classifiers import Classifier
 from experiments.datasets import Images, Split
 from experiments.stages.models import load_model, named
@@ -57,7 +58,9 @@ def load_target(config: Config, held_out: bool) -> Target:
         labels = positions[pictures.labels]
     model = dataclasses.replace(model, temperature=config.temperature or model.temperature)
     name, threshold = config.gate or "margin", config.threshold
-    if threshold is None and config.offload_rate is None:
+    if threshold is not None:
+        check_threshold(name, threshold, len(model.class_names))
+    elif config.offload_rate is None:
         threshold = model.thresholds.get(name)
     if (
         threshold is None
@@ -91,13 +94,13 @@ def _surrogate(
 def _gate(
     config: Config, model: Classifier, threshold: float | None, pictures: Pictures
 ) -> attacks.Gate:
-    name = config.gate or "margin"
+    rule = plugins.choose("--gate", config.gate or "margin", attacks.GATES)
     if threshold is not None:
-        return attacks.Gate(name, threshold, model.temperature)
+        return attacks.Gate(rule, threshold, model.temperature)
     logits = model.logits(fitting_images(pictures.validation, _IMAGES_FOR_A_THRESHOLD, seed=0))
     rate = config.offload_rate or _USUAL_OFFLOAD_RATE
-    fitted = attacks.fit_gate(name, logits, model.temperature, rate)
-    return attacks.Gate(name, float(fitted.threshold), model.temperature)
+    fitted = attacks.fit_gate(rule, logits, model.temperature, rate)
+    return attacks.Gate(rule, float(fitted.threshold), model.temperature)
 
 
 def _from_data_set(config: Config) -> Pictures:

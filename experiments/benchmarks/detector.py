@@ -1,6 +1,7 @@
 """The detector's training and scoring beside the paper's method in PyTorch, and its export."""
 
 import functools
+import itertools
 import statistics
 import time
 
@@ -20,7 +21,7 @@ PEERS = ("torch", "onnx", "onnxruntime")
 _TRAINING_IMAGES, _SCORED_IMAGES, _BITS, _RATE = 4000, 10_000, 16, 0.05
 _Pair = tuple[np.ndarray, np.ndarray]  # Natural and adversarial images.
 _PEER_EPOCHS = 10
-_PEER_BATCH_SIZES = (32, 100, 250, 1000)
+_PEER_SETTINGS = tuple(itertools.product((16, 32, 100, 250), (False, True)))  # Batch size, split.
 
 
 def race(config: Config) -> Result:
@@ -68,7 +69,8 @@ def race(config: Config) -> Result:
             Column(f"Scoring {len(natural):,} natural images", "racer"),
             Column("Layers run", "layers_run", ".2f"),
             Column("Seconds", "wall_s", ".4f"),
-            speedup,
+            Column("Times the first row", "speedup", ".1f"),
+            Column("Times PyTorch's same work", "same_work_speedup", ".1f"),
             first,
         ),
         table(
@@ -147,12 +149,13 @@ def _score(
         if detector.layers[0].head is None:
             flags = functools.partial(peer.flags, images, detector.boundaries, limits)
             timings = (
-                timed(functools.partial(flags, n), config.repeats) for n in _PEER_BATCH_SIZES
+                timed(functools.partial(flags, *each), config.repeats) for each in _PEER_SETTINGS
             )
             theirs = min(timings, key=lambda timing: timing.wall_s)
             if np.mean(theirs.output != ours.output.adversarial) > 0.002:
                 raise ValueError("the racers' detectors disagree on more than 0.2% of the images")
             rows.append(row(figures, racer=f"PyTorch, {name}", wall_s=theirs.wall_s))
+            figures["same_work_speedup"] = theirs.wall_s / ours.wall_s
         rows.append(
             row(figures, racer=f"offgate, {name}", wall_s=ours.wall_s, first_s=ours.first_s)
         )

@@ -1,6 +1,8 @@
 """RobustEdge in PyTorch, as its paper describes it: the detector benchmark's peer."""
 
+import functools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -15,9 +17,8 @@ class TorchDetector:
 
     def __init__(self, bits: int, device: str = "cpu") -> None:
         self.levels, self.device = 2**bits - 1, device
-        self.frozen: list[
-            tuple[torch.Tensor, torch.Tensor, float]
-        ] = []  # With the input's ceiling.
+        # Each layer's kernel, bias and input ceiling.
+        self.frozen: list[tuple[torch.Tensor, torch.Tensor, float]] = []
 
     def tensor(self, images: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.array(images)).to(self.device).permute(0, 3, 1, 2)
@@ -75,15 +76,35 @@ class TorchDetector:
             scores.append(signal.abs().mean((1, 2, 3)))
         return torch.stack(scores, 1).cpu().numpy()
 
-    @torch.inference_mode()
     def flags(
         self,
         images: np.ndarray,
         boundaries: qes.Boundaries,
         limits: Sequence[float],
         batch_size: int,
+        split: bool,
     ) -> np.ndarray:
-        """Which 8-bit `images` are adversarial. Scores saturate where `limits` are finite."""
+        """Which 8-bit `images` are adversarial. Scores saturate where `limits` are finite.
+
+        With `split`, each core takes its own images, and not a part of every operation.
+        """
+        work = functools.partial(self._flags, boundaries, limits, batch_size)
+        if not split:
+            return work(images)
+        cores = torch.get_num_threads()
+        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as threads:
+            flagged = np.concatenate(list(threads.map(work, np.array_split(images, cores))))
+        torch.set_num_threads(cores)
+        return flagged
+
+    @torch.inference_mode()
+    def _flags(
+        self,
+        boundaries: qes.Boundaries,
+        limits: Sequence[float],
+        batch_size: int,
+        images: np.ndarray,
+    ) -> np.ndarray:
         lower, middle, upper = np.array(boundaries).tolist()
         flagged = torch.zeros(len(images), dtype=torch.bool, device=self.device)
         everything = torch.from_numpy(images).to(self.device).permute(0, 3, 1, 2)

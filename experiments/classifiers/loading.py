@@ -1,11 +1,14 @@
 """One way in for models of every origin."""
 
 import dataclasses
+import functools
 import importlib.util
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+
+from jax.tree_util import Partial
 
 import attacks
 from experiments.classifiers import stored, timm_checkpoints
@@ -62,12 +65,20 @@ def resized(classifier: Classifier, image_size: int | None = None) -> Classifier
 def _from_onnx(path: Path, given: Preprocessing, framing: Framing) -> Classifier:
     if importlib.util.find_spec("onnx") is None:
         raise ValueError(f"{path} needs the onnx package: pip install onnx")
-    from experiments.classifiers.onnx_graphs import Graph
-
-    graph = Graph(path)
-    size = graph.image_size or framing.image_size
+    stat = path.stat()
+    own_size, backbone = _graph(path.absolute(), (stat.st_size, stat.st_mtime_ns))
+    size = own_size or framing.image_size
     if not size:
         raise ValueError(
             f"{path} takes images of any size; give the one it learned as --image_size"
         )
-    return Classifier(graph.backbone(), given._replace(framing=framing._replace(image_size=size)))
+    return Classifier(backbone, given._replace(framing=framing._replace(image_size=size)))
+
+
+# A graph is compared by identity, so a second copy of one would compile everything anew.
+@functools.lru_cache(maxsize=3)
+def _graph(path: Path, version: tuple[int, int]) -> tuple[int, Partial]:
+    from experiments.classifiers.onnx_graphs import Graph
+
+    graph = Graph(path)
+    return graph.image_size, graph.backbone()

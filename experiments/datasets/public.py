@@ -1,6 +1,7 @@
 """CIFAR and Tiny ImageNet through tensorflow-datasets, downloaded or from a local copy."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import sys
@@ -19,13 +20,18 @@ _PROBE_TIMEOUT_S = 5
 
 def load_public(name: str, data_dir: Path | None, split_seed: int) -> Dataset:
     """`data_dir` is the unpacked archive, or the folder that holds it."""
-    layout = LAYOUTS[name]
-    folder = None if data_dir is None else _find(layout, data_dir)
+    folder = None if data_dir is None else _find(LAYOUTS[name], data_dir)
     cache = platformdirs.user_cache_path("offgate") / "tfds" / f"{name}-{_fingerprint(folder)}"
+    return _read(name, folder, cache, split_seed)
+
+
+@functools.lru_cache(maxsize=1)  # A sweep runs a command many times.
+def _read(name: str, folder: Path | None, cache: Path, split_seed: int) -> Dataset:
     from filelock import FileLock
 
     from experiments.datasets.tfds_builder import OffgateImages
 
+    layout = LAYOUTS[name]
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / "lock"):
         builder = OffgateImages(layout, folder, cache)
@@ -49,6 +55,8 @@ def load_public(name: str, data_dir: Path | None, split_seed: int) -> Dataset:
         ]
 
     (train, validation), (test,) = splits("train", 9, 1), splits("test", 10)
+    for array in (*train, *validation, *test):
+        np.asarray(array).flags.writeable = False  # Callers share them.
     return Dataset(
         name, layout.credit, tuple(builder.info.metadata["class_names"]), train, validation, test
     )

@@ -87,7 +87,7 @@ def _figures(
 ) -> dict[str, Any]:
     macs = np.asarray(sum(layer.macs for layer in layers), int)
     with jax.enable_x64():
-        cost = hwmodel.cost(layers, bits, platform, dataflow)
+        cost = hwmodel.cost(layers, bits, platform, dataflow_named("--grid's dataflow", dataflow))
         mac_pj = (
             np.nan
             if isinstance(platform, hwmodel.Board)
@@ -124,7 +124,7 @@ def _names(name: str, text: str) -> list[str]:
     if name == "detector":
         return list(dict.fromkeys(text.split(",")))
     chosen = hwmodel.DATAFLOWS if text == "all" else text.split(",")
-    return list(dict.fromkeys(dataflow_named("--grid's dataflow", each) for each in chosen))
+    return list(dict.fromkeys(each.replace("-", "_") for each in chosen))
 
 
 def _numbers(name: str, text: str) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import hwmodel
-from experiments import detectors
+from experiments import detectors, plugins
 from experiments.checks import check_choice, check_range
 from experiments.stages import workloads
 from experiments.storage.inputs import read_platform
@@ -21,11 +21,11 @@ LARGEST_IMAGE = 16384
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class HardwareConfig:
     detector: str = "d1"
-    """d1, d2, d3, lite, channels such as 3,8,16, a shipped detector or a trained one's path."""
+    """d1, d2, d3, lite, channels such as 3,8,16, module:name, a shipped name or a path."""
     bits: int | None = None
     """Width of its weights and activations: 4, 6, 8, 12 or 16. By default the detector's own."""
     dataflow: str = "row_stationary"
-    """row_stationary, output_stationary or weight_stationary."""
+    """row_stationary, output_stationary, weight_stationary, or your module:name."""
     platform: str = "robustedge"
     """robustedge (the paper's 45 nm accelerator), raspberry_pi_4, or a TOML file of your own."""
 
@@ -40,9 +40,8 @@ class Tested(NamedTuple):
     aware_pass_rate: float  # Of the images of an attacker that knows the detector.
 
 
-def dataflow_named(flag: str, text: str) -> str:
-    check_choice(flag, text.replace("-", "_"), hwmodel.DATAFLOWS)
-    return text.replace("-", "_")
+def dataflow_named(flag: str, text: str) -> str | hwmodel.Dataflow:
+    return plugins.choose(flag, text.replace("-", "_"), hwmodel.DATAFLOWS)
 
 
 class Accelerator:
@@ -70,7 +69,10 @@ class Accelerator:
         self.platform = read_platform(str(config.platform))
         self.image_size, self._layers = image_size, layers
         self.design = row(
-            detector=config.detector, bits=self.bits, dataflow=self.dataflow, image_size=image_size
+            detector=config.detector,
+            bits=self.bits,
+            dataflow=config.dataflow.replace("-", "_"),
+            image_size=image_size,
         )
 
     @functools.cached_property
