@@ -1,13 +1,15 @@
 """Feeds stored 8-bit images to compiled functions, in batches of one shape."""
 
+import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from experiments import terminal
 
@@ -15,6 +17,11 @@ _PIXELS_IN_A_CPU_BATCH = 50 * 32 * 32
 _PIXELS_IN_A_GPU_BATCH = 2000 * 32 * 32
 _PIXELS_FOR_A_THREAD = 250 * 32 * 32
 _FEWEST, _MOST_PIXELS = 8, 20_000 * 32 * 32
+# XLA stops at 256-bit vectors, and shares out operations of microseconds between busy cores.
+_ON_ONE_CORE = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 
 def to_float(images: np.ndarray) -> np.ndarray:
@@ -31,15 +38,13 @@ def map_batches(
     description: str | None,
     batches_at_once: int = 1,
     working_side: int = 0,
-    on_all_cores: bool = False,
 ) -> Any:
     """Calls `function` on batches of `arrays`, and joins the pytrees that it returns.
 
     The first array holds images, and 8-bit arrays arrive as floats in [0, 1]. The last batch is
     filled up with earlier rows, so that `function` compiles once. A function that divides its
     work by itself can ask for several `batches_at_once`; one that enlarges the images
-    gives their `working_side`; a loop over single images, which XLA would keep on one core, asks
-    to run `on_all_cores`.
+    gives their `working_side`.
     """
     count, height, width, _ = arrays[0].shape
     pixels = _PIXELS_IN_A_CPU_BATCH if jax.default_backend() == "cpu" else _PIXELS_IN_A_GPU_BATCH
@@ -49,18 +54,39 @@ def map_batches(
     if batches_at_once > 1:  # Evened out, since filling up so large a batch is costly.
         size = min(size, max(_FEWEST, _MOST_PIXELS // (height * width)))
         size = math.ceil(count / math.ceil(count / size))
-    if on_all_cores:
-        size = min(count, max(1, _PIXELS_FOR_A_THREAD // (height * width)))
 
-    def run(start: int) -> Any:
-        batch = [array[np.arange(start, start + size) % count] for array in arrays]
-        return jax.device_get(function(*(to_float(x) if x.dtype == np.uint8 else x for x in batch)))
+    def on_floats(*batch: np.ndarray) -> Any:
+        return function(*(to_float(part) if part.dtype == np.uint8 else part for part in batch))
 
-    starts = range(0, count, size)
-    threads = ThreadPoolExecutor(os.cpu_count())
+    return _joined(map, on_floats, arrays, size, description)
+
+
+def map_on_all_cores(function: Partial, images: Any, description: str) -> Any:
+    """`map_batches` for a compiled loop over single 8-bit images, which would keep to one core."""
+    count, height, width, _ = images.shape
+    size = min(count, max(1, _PIXELS_FOR_A_THREAD // (height * width)))
+    threads, compiled = ThreadPoolExecutor(os.cpu_count()), functools.partial(_alone, function)
     try:
-        running = threads.map(run, starts) if on_all_cores else map(run, starts)
-        outputs = [next(running) for _ in terminal.track(starts, description)]
+        return _joined(threads.map, compiled, [images], size, description)
     finally:
         threads.shutdown(cancel_futures=True)
+
+
+@jax.jit(compiler_options=_ON_ONE_CORE)
+def _alone(function: Partial, images: jax.Array) -> Any:
+    return function(images / 255)
+
+
+def _joined(
+    mapper: Callable, function: Callable, arrays: Sequence[Any], size: int, description: str | None
+) -> Any:
+    count = len(arrays[0])
+
+    def run(start: int) -> Any:
+        rows = np.arange(start, start + size) % count
+        return jax.device_get(function(*(array[rows] for array in arrays)))
+
+    starts = range(0, count, size)
+    running = mapper(run, starts)
+    outputs = [next(running) for _ in terminal.track(starts, description)]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)

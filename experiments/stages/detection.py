@@ -1,8 +1,6 @@
 """Trains a QES detector on 8-bit images, and tries it on others."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +10,7 @@ from jax.tree_util import Partial
 import attacks
 import qes
 from experiments import attackers, detectors
-from experiments.batching import map_batches, to_float
+from experiments.batching import map_on_all_cores, to_float
 from experiments.datasets import Batch, Images
 from experiments.storage.results import Row, row
 
@@ -106,11 +104,11 @@ def with_boundaries(
 
 
 def layer_scores(layers: Sequence[qes.Layer], images: Images) -> np.ndarray:
-    return _scored(Partial(qes.layer_scores, tuple(layers)), images, "Scoring")
+    return map_on_all_cores(Partial(qes.layer_scores, tuple(layers)), images, "Scoring")
 
 
 def detect(detector: qes.Detector, images: Images) -> qes.Detection:
-    return _scored(Partial(qes.detect, detector), images, "Detecting")
+    return map_on_all_cores(Partial(qes.detect, detector), images, "Detecting")
 
 
 def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) -> Row:
@@ -120,14 +118,3 @@ def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) 
         {f"exit_at_layer_{layer}": share for layer, share in enumerate(exits, start=1)},
         flagged=submitted.adversarial.mean(),
     )
-
-
-def _scored(function: Partial, images: Images, description: str) -> Any:
-    compiled = functools.partial(_with_wide_vectors, function)
-    return map_batches(compiled, images, description=description, on_all_cores=True)
-
-
-# XLA stops at 256 bits by default. With AVX-512, this halves the time of the first layer.
-@jax.jit(compiler_options={"xla_cpu_prefer_vector_width": 512})
-def _with_wide_vectors(function: Partial, images: jax.Array) -> Any:
-    return function(images)
