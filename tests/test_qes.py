@@ -60,7 +60,7 @@ def test_the_fused_score_is_that_of_the_layers_outputs(size, padded):
     kernel, bias, head = (rng.normal(size=s).astype("f") for s in ((size, size, 3, 2), 2, 2))
     layer, image = qes.Layer(kernel, bias, 1.0, 6, 2.0, head, padded), rng.random((9, 13, 3), "f")
     fused, plain = jax.jit(lambda x: (layer.scorer()(x), layer.score(layer(x))))(image)
-    assert fused == pytest.approx(plain, rel=1e-5)
+    np.testing.assert_allclose(fused, plain, rtol=1e-5)
 
 
 def test_early_exit_follows_the_papers_rule(detector, images):
