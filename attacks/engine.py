@@ -40,7 +40,7 @@ def run(
     if labels is not None:
         chex.assert_shape(labels, (len(images),))
     count, untraced = len(images), get_opaque_trace_state() == _untraced()
-    cores = (os.cpu_count() or 1) if untraced and jax.default_backend() == "cpu" else 1
+    cores = _cores() if untraced and jax.default_backend() == "cpu" else 1
     cores = max(1, min(cores, count // (pool_size or _FEWEST_FOR_A_CORE)))
     done, unmet = Attacked(images, jnp.zeros(count, int)), jnp.ones(count, bool)
     for index, link in enumerate(links(attack)):
@@ -68,6 +68,10 @@ def _slots(count: int, ragged: bool = False, survivors: bool = False) -> int:
     if ragged:
         most = min(max(count // (4 * refills if survivors else refills), least), most // 2)
     return -(-count // -(-count // most))  # Evened out, for images that all take as long.
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _untraced() -> object:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
+import queueing
 from experiments import terminal
 
 _PIXELS_IN_A_CPU_BATCH = 50 * 32 * 32
@@ -61,20 +61,20 @@ def map_batches(
     return _joined(map, on_floats, arrays, size, description)
 
 
-def map_on_all_cores(function: Partial, images: Any, description: str) -> Any:
+def map_on_all_cores(function: Partial, images: Any, *others: Any, description: str) -> Any:
     """`map_batches` for a compiled loop over single 8-bit images, which would keep to one core."""
     count, height, width, _ = images.shape
     size = min(count, max(1, _PIXELS_FOR_A_THREAD // (height * width)))
-    threads, compiled = ThreadPoolExecutor(os.cpu_count()), functools.partial(_alone, function)
+    threads, compiled = ThreadPoolExecutor(queueing.cores()), functools.partial(_alone, function)
     try:
-        return _joined(threads.map, compiled, [images], size, description)
+        return _joined(threads.map, compiled, [images, *others], size, description)
     finally:
         threads.shutdown(cancel_futures=True)
 
 
 @jax.jit(compiler_options=_ON_ONE_CORE)
-def _alone(function: Partial, images: jax.Array) -> Any:
-    return function(images / 255)
+def _alone(function: Partial, images: jax.Array, *others: jax.Array) -> Any:
+    return function(images / 255, *others)
 
 
 def _joined(

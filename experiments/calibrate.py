@@ -15,8 +15,8 @@ from experiments import command, plugins
 from experiments.checks import bounded, check_threshold
 from experiments.reports.tables import Column, Table, listing
 from experiments.stages.calibration import gate_row
-from experiments.storage.inputs import read_labels, read_logits
 from experiments.storage.results import Result
+from experiments.storage.scores import read_labels, read_logits
 
 _FIGURES = (
     Column("Temperature", "temperature", ".3f"),

@@ -3,11 +3,10 @@
 Example: offgate detect --detector=cifar100-lite --images=DIR
 """
 
-import collections
 import dataclasses
 from pathlib import Path
-from typing import Any
 
+import jax
 import numpy as np
 
 import qes
@@ -43,14 +42,9 @@ def run(config: Config) -> Result:
     names, skipped = find_images(folder)
     framing = datasets.Framing(config.image_size) if config.image_size else stored.framing
     paths = np.array([folder / name for name in names])
-    blanks: list[Any] = [np.zeros(len(paths), kind) for kind in (np.float32, bool, int)]
-    found = qes.Detection(*blanks)
-    other_size = 0
-    for size, rows in _by_size(paths, framing).items():
-        part = detection.detect(stored.detector, _Centres(paths[rows], framing, size))
-        for whole, values in zip(found, part, strict=True):
-            whole[rows] = values
-        other_size += len(rows) * (size != (stored.image_size,) * 2)
+    sizes = np.full((len(paths), 2), framing.image_size) if framing else _own_sizes(paths)
+    found = _detect(stored.detector, paths, framing, sizes)
+    other_size = np.any(sizes != stored.image_size, axis=1).sum()
 
     figures = row(
         {"images": len(paths), "other_files": skipped, "flagged_images": found.adversarial.sum()},
@@ -72,29 +66,27 @@ def run(config: Config) -> Result:
     return result
 
 
-class _Centres(ImageFiles):
-    """Of a picture with a side above MAX_SIDE, the middle."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self), *(min(side, MAX_SIDE) for side in self.size), 3
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        top, left = (max(0, side - MAX_SIDE) // 2 for side in self.size)
-        whole = ImageFiles(self.paths, self.framing, self.size)[rows]
-        return whole[:, top : top + MAX_SIDE, left : left + MAX_SIDE]
+def _own_sizes(paths: np.ndarray) -> np.ndarray:
+    """Of a picture with a side above MAX_SIDE, only the middle counts."""
+    sizes = np.array([shown_size(path) for path in terminal.track(list(paths), "Scanning")])
+    for path in paths[sizes.min(axis=1) < MIN_SIDE]:
+        raise ValueError(f"{path} is too small to judge: a side needs {MIN_SIDE} pixels")
+    return np.minimum(sizes, MAX_SIDE)
 
 
-def _by_size(paths: np.ndarray, framing: datasets.Framing | None) -> dict[tuple[int, int], list]:
-    if framing:
-        return {(framing.image_size, framing.image_size): list(range(len(paths)))}
-    groups = collections.defaultdict(list)
-    for index, path in enumerate(terminal.track(list(paths), "Scanning")):
-        size = shown_size(path)
-        if min(size) < MIN_SIDE:
-            raise ValueError(f"{path} is too small to judge: a side needs {MIN_SIDE} pixels")
-        groups[size].append(index)
-    return groups
+def _detect(
+    detector: qes.Detector, paths: np.ndarray, framing: datasets.Framing | None, sizes: np.ndarray
+) -> qes.Detection:
+    """Each shape compiles for a second, so sides within a factor of 2 share a canvas."""
+    _, canvas_of = np.unique(np.ceil(np.log2(sizes)), axis=0, return_inverse=True)
+    parts = []
+    for rows in (canvas_of == canvas for canvas in range(canvas_of.max() + 1)):
+        height, width = sizes[rows].max(axis=0).tolist()
+        own_sizes = [sizes[rows]] if np.any(sizes[rows] != (height, width)) else []
+        images = ImageFiles(paths[rows], framing, (height, width))
+        parts.append(detection.detect(detector, images, *own_sizes))
+    places = np.argsort(np.argsort(canvas_of, kind="stable"))
+    return jax.tree.map(lambda *each: np.concatenate(each)[places], *parts)
 
 
 def _cautions(stored: detectors.Stored, other_size: int) -> list[str]:

@@ -16,7 +16,7 @@ from experiments.reports import energy_page, pages
 from experiments.reports.energy_page import Part
 from experiments.stages import designs, workloads
 from experiments.stages.pricing import LARGEST_IMAGE, Accelerator, HardwareConfig
-from experiments.storage.inputs import Measured, exit_shares, read_quality
+from experiments.storage.hardware import Measured, exit_shares, read_quality
 from experiments.storage.results import Result, Row, columns_to_csv, row, to_csv
 
 _MOST_DESIGNS_LISTED = 100_000

@@ -9,6 +9,7 @@ from jax import Array
 
 from qes.architecture import Architecture
 from qes.boundaries import Boundaries, Detection, decide, distance_from_passing
+from qes.convolution import as_rows
 from qes.layers import Layer, for_each, scores_of
 
 _MOST_TERMS_TO_WRITE_OUT = 216  # d1's first layer. More take too long to compile.
@@ -30,11 +31,12 @@ class Detector(NamedTuple):
 
 
 @jax.jit
-def detect(detector: Detector, images: Array) -> Detection:
+def detect(detector: Detector, images: Array, sizes: Array | None = None) -> Detection:
     """Judges `images` [N, H, W, C]. A layer runs only on those that the ones before left open.
 
     A GPU runs every layer for a whole batch instead, which is faster there than a branch for each
-    image, and decides the same.
+    image, and decides the same. With `sizes` [N, 2], each image is a picture of that height and
+    width at the top left of zeros, so that pictures of many sizes share one compilation.
     """
     chex.assert_rank(images, 4)
     if not jnp.issubdtype(images.dtype, jnp.floating):
@@ -43,26 +45,39 @@ def detect(detector: Detector, images: Array) -> Detection:
 
     # Most images leave at the first layer, so it is scored first and run in full only for the rest.
     is_small = layers[0].kernel.size <= _MOST_TERMS_TO_WRITE_OUT
-    first_score = layers[0].scorer() if is_small and jax.default_backend() == "cpu" else None
+    fused = is_small and sizes is None and jax.default_backend() == "cpu"
+    first_score = layers[0].scorer() if fused else None
 
-    def scores_from(index: int, signal: Array, scores: Array) -> Array:
+    def scores_from(index: int, signal: Array, margins: Array | None, scores: Array) -> Array:
         layer = layers[index]
         if index == 0 and first_score:
             score, outputs = first_score(signal), None
         else:
-            outputs = layer(signal)
-            score = layer.score(outputs)
+            outputs, share = _without_margins(layer(signal), margins)
+            score = layer.score(outputs) / share
         scores = scores.at[index].set(score)
         if index == len(layers) - 1:
             return scores
-        return jax.lax.cond(
-            boundaries.leaves_open(scores)[index],
-            lambda: scores_from(index + 1, layer(signal) if outputs is None else outputs, scores),
-            lambda: scores,
-        )
 
+        def go_on() -> Array:
+            onward = layer(signal) if outputs is None else outputs
+            return scores_from(index + 1, onward, margins, scores)
+
+        return jax.lax.cond(boundaries.leaves_open(scores)[index], go_on, lambda: scores)
+
+    margins = None if sizes is None else jnp.array(images.shape[1:3]) - sizes
     blank = jnp.zeros(len(layers))
-    return decide(boundaries, for_each(lambda image: scores_from(0, image, blank), images))
+    return decide(boundaries, for_each(lambda *one: scores_from(0, *one, blank), images, margins))
+
+
+def _without_margins(outputs: Array, margins: Array | None) -> tuple[Array, Array | float]:
+    """[H, W, C] with so many last rows and columns zeroed, and the share that is left."""
+    if margins is None:
+        return outputs, 1.0
+    rows, columns = (jnp.arange(n) < n - margins[i] for i, n in enumerate(outputs.shape[:2]))
+    inside = rows[:, None] & jnp.repeat(columns, outputs.shape[-1])
+    kept = jnp.where(inside, as_rows(outputs), 0).reshape(outputs.shape)
+    return kept, rows.mean() * columns.mean()
 
 
 def suspicion(detector: Detector, image: Array) -> Array:

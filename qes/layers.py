@@ -93,9 +93,11 @@ def layer_scores(layers: Sequence[Layer], images: Array) -> Array:
     return for_each(lambda image: scores_of(layers, image), images)
 
 
-def for_each(function: Callable[[Array], Any], images: Array) -> Any:
+def for_each(function: Callable[..., Any], images: Array, *others: Any) -> Any:
     """`vmap`, a few images at a time, so that what lies between the layers stays small."""
-    if jax.default_backend() == "cpu":
-        return jax.lax.map(function, images)
-    at_once = max(1, 250 * 32 * 32 // (images.shape[1] * images.shape[2]))
-    return jax.lax.map(function, images, batch_size=min(len(images), at_once))
+    at_once = min(len(images), max(1, 250 * 32 * 32 // (images.shape[1] * images.shape[2])))
+    return jax.lax.map(
+        lambda arguments: function(*arguments),
+        (images, *others),
+        batch_size=None if jax.default_backend() == "cpu" else at_once,
+    )

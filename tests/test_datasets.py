@@ -55,19 +55,23 @@ def test_damaged_or_missing_cifar_is_named(tmp_path):
 
 
 def test_images_are_read_as_a_viewer_shows_them(tmp_path):
-    grey = RNG.integers(0, 256, (16, 16), dtype=np.uint8)
+    grey = RNG.integers(0, 256, (16, 20), dtype=np.uint8)
     exif = Image.Exif()
     exif[0x0112] = 6  # To be turned clockwise.
-    Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=exif)
+    for name in ("turned.png", "turned.tif", "turned.webp"):
+        Image.fromarray(np.rot90(grey)).convert("RGB").save(
+            tmp_path / name, exif=exif, lossless=True
+        )
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
     Image.fromarray(grey).convert("P").save(tmp_path / "palette.png")
     Image.fromarray(grey).convert("CMYK").save(tmp_path / "print.tif")
     for path in tmp_path.iterdir():
         np.testing.assert_array_equal(
-            image_files.read_image(path, FRAMING), np.dstack([grey] * 3), path.name
+            image_files.read_image(path), np.dstack([grey] * 3), path.name
         )
+        assert image_files.shown_size(path) == grey.shape, path.name
     Image.new("RGBA", (40, 20), (9, 9, 9, 0)).save(tmp_path / "clear.png")
-    assert (image_files.read_image(tmp_path / "clear.png", FRAMING) == 255).all()
+    assert np.min(image_files.read_image(tmp_path / "clear.png")) == 255
 
 
 def test_a_damaged_image_is_named(tmp_path):

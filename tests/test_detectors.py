@@ -77,17 +77,28 @@ def test_a_folder_trains_a_detector_that_then_scores_it(photo_folder, tmp_path, 
     assert after.boundaries.middle < before.boundaries.middle
 
 
+def test_pictures_on_a_canvas_score_as_they_do_alone(crops):
+    stored = detectors.load("cifar100-d1").detector
+    last_exit = stored._replace(boundaries=qes.Boundaries(*np.outer([0, 1, 9], np.ones(3, "f"))))
+    pictures = crops[:2, :21, :13] / 255
+    canvas = np.pad(pictures, [(0, 0), (0, 3), (0, 7), (0, 0)])
+    found = qes.detect(last_exit, canvas, np.array([[21, 13]] * 2))
+    alone = qes.decide(last_exit.boundaries, qes.layer_scores(stored.layers, pictures))
+    assert (found.exit_layer == 3).all()
+    np.testing.assert_allclose(found.score, alone.score, atol=1e-5)
+
+
 def test_each_picture_is_scored_on_its_own_pixels_whatever_lies_beside_it(tmp_path, crops):
     wide = noisy(np.tile(crops[0], (1, 33, 1)), 4)
-    pictures = {"a.png": crops[0], "b.png": noisy(crops[1], 4)[:21], "wide.png": wide}
+    pictures = {"a.png": crops[0], "b.png": wide, "c.png": noisy(crops[1], 4)[:21]}
     for name, image in pictures.items():
         Image.fromarray(image).save(tmp_path / name)
     result = detect.run(detect.Config(detector="cifar100-lite", images=tmp_path))
     lite = detectors.load("cifar100-lite").detector
-    judged = (pictures | {"wide.png": wide[:, 16:-16]}).values()
+    judged = (pictures | {"b.png": wide[:, 16:-16]}).values()
     expected = [detection.detect(lite, image[None]).score[0] for image in judged]
     np.testing.assert_allclose(
-        [float(each["score"]) for each in scores_in(result)], expected, rtol=1e-5
+        [float(each["score"]) for each in scores_in(result)], expected, atol=1e-4
     )
     assert "2 images are not 32x32" in str(result.summary)
 

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from experiments import cli, command, export
+from experiments import cli, export
 from experiments.datasets.demo import load_demo
+from experiments.storage import compilations
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -84,7 +85,7 @@ def test_an_example_is_short_and_runs(name, code, uses, workspace, monkeypatch, 
     (workspace / f"{name}.py").write_text(code)
     monkeypatch.chdir(workspace)
     monkeypatch.syspath_prepend(workspace)
-    monkeypatch.setattr(command, "_keep_compilations", lambda: None)
+    monkeypatch.setattr(compilations, "keep", lambda: None)
     names = runpy.run_path(f"{name}.py", run_name="__main__")
     printed, rows = capsys.readouterr().out, []
     assert not re.search(r"\bnan\b", printed)

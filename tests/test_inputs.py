@@ -1,10 +1,13 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from experiments import calibrate
 from experiments.checks import parse_epsilon
-from experiments.storage import inputs
+from experiments.storage.scores import read_labels, read_logits
+from experiments.storage.service_times import read_service_times
 
 
 @pytest.mark.parametrize(
@@ -22,7 +25,7 @@ from experiments.storage import inputs
 )
 def test_service_times_as_people_save_them(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text.encode())
-    assert inputs.read_service_times(tmp_path / "t.csv")[1].tolist() == [27.5, 30]
+    assert read_service_times(tmp_path / "t.csv")[1].tolist() == [27.5, 30]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +45,7 @@ def test_service_times_as_people_save_them(tmp_path, text):
 def test_bad_service_times_name_their_cause(tmp_path, text, cause):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(ValueError, match=cause):
-        inputs.read_service_times(tmp_path / "t.csv")
+        read_service_times(tmp_path / "t.csv")
 
 
 def test_every_form_of_the_same_scores_routes_alike(tmp_path):
@@ -67,14 +70,27 @@ def test_every_form_of_the_same_scores_routes_alike(tmp_path):
 def test_bad_scores_and_labels_name_their_cause(tmp_path):
     path = tmp_path / "x.npy"
     for array, read, cause in [
-        ([[0.5, 0.5], [0.2, 0.1]], inputs.read_logits, "row 2 does not sum to 1"),
-        ([[1, np.nan]], inputs.read_logits, "row 1 holds NaN"),
-        ([{}], inputs.read_logits, "not a NumPy array of numbers"),
-        ([0, 3], lambda p: inputs.read_labels(p, 3), "row 2 is not a class number"),
+        ([[0.5, 0.5], [0.2, 0.1]], read_logits, "row 2 does not sum to 1"),
+        ([[1, np.nan]], read_logits, "row 1 holds NaN"),
+        ([{}], read_logits, "not a NumPy array of numbers"),
+        ([["1", "2"]], read_logits, "not a NumPy array of numbers"),
+        ([[1j, 2]], read_logits, "it holds complex"),
+        ([0, 3], lambda p: read_labels(p, 3), "row 2 is not a class number"),
     ]:
         np.save(path, np.array(array))
         with pytest.raises(ValueError, match=cause):
             read(path)
+
+
+def test_a_header_that_promises_too_much_and_a_file_too_large_are_refused_unread(tmp_path):
+    with (tmp_path / "x.npy").open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (10**9, 10**4)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ValueError, match="not a NumPy array"):
+        read_logits(tmp_path / "x.npy")
+    os.truncate(tmp_path / "x.npy", 2**30 + 1)
+    with pytest.raises(ValueError, match="limit of 1 GiB"):
+        read_logits(tmp_path / "x.npy")
 
 
 def test_budgets():

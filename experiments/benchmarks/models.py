@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 
 import attacks
+import queueing
 from experiments import classifiers, terminal
 from experiments.benchmarks.flags import Config
 from experiments.benchmarks.timing import timed
@@ -100,7 +100,7 @@ def _race(architecture: str, images: np.ndarray, device: str, repeats: int) -> R
         )
     # The whole step, as attacks take it: memory is reused, and each core has its own images.
     attack, labels = attacks.pgd(classifier.model, 8 / 255, _STEPS), np.zeros(len(images), int)
-    pool_size = len(images) if device == "cuda" else max(1, len(images) // (os.cpu_count() or 1))
+    pool_size = len(images) if device == "cuda" else max(1, len(images) // queueing.cores())
     steps = timed(
         functools.partial(attacks.run, attack, jax.random.key(0), images, labels, pool_size), 1
     )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import pkgutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,11 +9,12 @@ import jax
 import numpy as np
 
 import queueing
+from experiments import plugins
 from experiments.checks import check_bounds, check_choice
 from experiments.cloud.figures import Samples, samples_of
 from experiments.cloud.flags import ARRIVALS, FloodConfig, PolicyConfig, RatesConfig, ServiceConfig
 from experiments.storage.fingerprints import stamp
-from experiments.storage.inputs import read_service_times
+from experiments.storage.service_times import read_service_times
 
 _gamma_service = functools.lru_cache(queueing.gamma_service)
 key_of = functools.lru_cache(4096)(jax.random.key)
@@ -69,10 +69,7 @@ class Service:
         }
         if ":" not in name:
             return queueing.policy(name, **fields)
-        try:
-            return pkgutil.resolve_name(name)(**fields)
-        except (ImportError, AttributeError) as error:
-            raise ValueError(f"cannot import the policy {name}: {error}") from None
+        return plugins.imported("--policy", name)(**fields)
 
     def policies(self, settings: PolicyConfig) -> dict[str, queueing.Policy]:
         names = [name.strip() for name in settings.policy.split(",")]

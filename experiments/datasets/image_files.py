@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+import queueing
 from experiments.datasets.framing import Framing
 
 SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -16,11 +17,14 @@ SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".
 
 @dataclasses.dataclass(frozen=True)
 class ImageFiles:
-    """Stands in for a uint8 array [N, H, W, 3] that is indexed by arrays of rows."""
+    """Stands in for a uint8 array [N, H, W, 3] that is indexed by arrays of rows.
+
+    Without a framing, a picture lies at the top left of `size`, or is cut to its middle to fit.
+    """
 
     paths: np.ndarray
     framing: Framing | None
-    size: tuple[int, int] = (0, 0)  # Without a framing, the height and width that all have.
+    size: tuple[int, int] = (0, 0)  # Height and width.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -30,33 +34,43 @@ class ImageFiles:
         return len(self.paths)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        images = np.empty((len(rows), *self.shape[1:]), np.uint8)
-        with ThreadPoolExecutor() as threads:
-            decoded = threads.map(lambda path: read_image(path, self.framing), self.paths[rows])
-            for index, image in enumerate(decoded):
-                images[index] = image
+        images = np.zeros((len(rows), *self.shape[1:]), np.uint8)
+
+        def read(path: Path, canvas: np.ndarray) -> None:
+            image = read_image(path)
+            image = self.framing.picture(image) if self.framing else _middle(image, *self.size)
+            canvas[: image.height, : image.width] = np.asarray(image)
+
+        with ThreadPoolExecutor(queueing.cores()) as threads:
+            list(threads.map(read, self.paths[rows], images))
         return images
 
 
-def read_image(path: Path, framing: Framing | None) -> np.ndarray:
-    """The picture that a viewer shows, framed."""
-    with opened(path) as file:
-        image = ImageOps.exif_transpose(file)
+def _middle(image: Image.Image, height: int, width: int) -> Image.Image:
+    height, width = min(height, image.height), min(width, image.width)
+    top, left = (image.height - height) // 2, (image.width - width) // 2
+    return image.crop((left, top, left + width, top + height))
+
+
+def read_image(path: Path) -> Image.Image:
+    """The picture that a viewer shows, in RGB."""
+    with opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
         image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError(f"{path} has 32-bit pixels of unknown range; save it with 8 or 16 bits")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB")
-    return np.asarray(framing.picture(image) if framing else image)
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def shown_size(path: Path) -> tuple[int, int]:
     """The height and width that a viewer shows."""
     with opened(path) as image:
         on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return image.size if on_its_side else (image.height, image.width)
+        already_turned = image.format == "TIFF"  # Pillow does that on opening.
+        return image.size if on_its_side and not already_turned else (image.height, image.width)
 
 
 @contextlib.contextmanager

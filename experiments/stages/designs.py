@@ -13,7 +13,7 @@ import hwmodel
 from experiments.checks import check_range
 from experiments.stages import workloads
 from experiments.stages.pricing import LARGEST_IMAGE, Accelerator, HardwareConfig, dataflow_named
-from experiments.storage.inputs import Measured
+from experiments.storage.hardware import Measured
 from experiments.sweeps import grids
 
 MOST_DESIGNS = 5_000_000

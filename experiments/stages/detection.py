@@ -104,11 +104,11 @@ def with_boundaries(
 
 
 def layer_scores(layers: Sequence[qes.Layer], images: Images) -> np.ndarray:
-    return map_on_all_cores(Partial(qes.layer_scores, tuple(layers)), images, "Scoring")
+    return map_on_all_cores(Partial(qes.layer_scores, tuple(layers)), images, description="Scoring")
 
 
-def detect(detector: qes.Detector, images: Images) -> qes.Detection:
-    return map_on_all_cores(Partial(qes.detect, detector), images, "Detecting")
+def detect(detector: qes.Detector, images: Images, *sizes: np.ndarray) -> qes.Detection:
+    return map_on_all_cores(Partial(qes.detect, detector), images, *sizes, description="Detecting")
 
 
 def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) -> Row:

@@ -12,7 +12,7 @@ import hwmodel
 from experiments import detectors, plugins
 from experiments.checks import check_choice, check_range
 from experiments.stages import workloads
-from experiments.storage.inputs import read_platform
+from experiments.storage.hardware import read_platform
 from experiments.storage.results import Row, row
 
 LARGEST_IMAGE = 16384

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import queueing
-from experiments.storage.inputs import service_column
+from experiments.storage.service_times import service_column
 from experiments.storage.sheets import read_sheet
 
 MAX_SPAN_S = 10**9
