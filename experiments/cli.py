@@ -1,7 +1,10 @@
 """`offgate NAME`: hands over to `python -m experiments.NAME`, importing nothing else."""
 
+import gc
 import runpy
 import sys
+
+from experiments import interrupts
 
 COMMANDS = {
     "audit": "Attack an edge-cloud pipeline, try the defences and write a report",
@@ -29,6 +32,8 @@ def main() -> None:
             print(f"  {command:<18}{summary}")
     elif name in COMMANDS:
         del sys.argv[1]
+        interrupts.end_at_once(name)
+        gc.disable()  # It would take a quarter of the imports' time. `launch` turns it on again.
         runpy.run_module(f"experiments.{name}", run_name="__main__", alter_sys=True)
     else:
         sys.exit(f"offgate: unknown command {name!r}; choose from {', '.join(COMMANDS)}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import inspect
 import sys
 import time
@@ -9,10 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+import jax
 import simple_parsing
 from absl import app, flags, logging
 
-from experiments import terminal
+from experiments import interrupts, terminal
 from experiments.checks import bounded, check_bounds
 from experiments.storage import compilations, results
 from experiments.storage.results import Result
@@ -88,21 +90,27 @@ def launch(
         if config.out is None:
             config = dataclasses.replace(config, out=_new_folder(name))
         try:
+            interrupts.unwind_then_end(name)
             result = run(config)
             terminal.show(result.summary)
         except (ValueError, OSError) as error:
             if logging.level_debug():  # --verbosity=1 asks for the traceback.
                 raise
             fail(error)
+        except (MemoryError, jax.errors.JaxRuntimeError) as error:
+            if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            fail(f"out of memory; try fewer or smaller images or batches. {error}")
         except KeyboardInterrupt:
-            print(f"offgate {name}: interrupted", file=sys.stderr)
-            sys.exit(130)
+            interrupts.end(name)
         if result.saved_in:
             print(f"Results are in {result.saved_in}")
         if result.broken_limits:
             print(f"offgate {name}: {' '.join(result.broken_limits)}", file=sys.stderr)
             sys.exit(LIMIT_BROKEN)
 
+    gc.freeze()
+    gc.enable()
     logging.set_verbosity(logging.WARNING)
     app.run(main, flags_parser=parse)
 

@@ -16,7 +16,7 @@ import simple_parsing
 import attacks
 import qes
 from experiments import classifiers, command, datasets, detectors, terminal
-from experiments.checks import bounded, check_choice, parse_epsilon
+from experiments.checks import bounded, check_choice, check_range, parse_epsilon
 from experiments.reports.tables import Column, table
 from experiments.stages import detection
 from experiments.stages.models import FramingConfig, load_model
@@ -25,6 +25,7 @@ from experiments.storage.results import Result, Row, row
 _SURROGATE = "cifar100-edge"
 _TRAINING_PIXELS, _TEST_PIXELS, _BOUNDARY_PIXELS = (n * 32 * 32 for n in (4000, 1000, 200_000))
 _MOST_FOR_BOUNDARIES = 5000
+_MOST_PIXELS = 500 * 1024 * 1024  # Each sample is held in memory.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -69,6 +70,9 @@ def run(config: Config) -> Result:
     shape, earlier = _starting_point(config)
     victim, dataset = _subject(config)
     side = dataset.test.images.shape[1]
+    for flag in ("train_images", "boundary_images", "test_images"):
+        asked = getattr(config, flag) or 0
+        check_range(f"--{flag}, at {side} pixels,", asked, 0, _MOST_PIXELS // side**2)
 
     def sample(split: datasets.Split, asked: int | None, pixels: int) -> datasets.Batch:
         """With the clean predictions as the labels to attack."""

@@ -1,6 +1,7 @@
 import functools
 import hashlib
 import http.server
+import os
 import shutil
 import sys
 import threading
@@ -11,7 +12,7 @@ import pytest
 from PIL import Image
 
 from experiments import classifiers, datasets
-from experiments.datasets import demo, folder, image_files, layouts
+from experiments.datasets import demo, folder, image_files, layouts, public
 
 RNG = np.random.default_rng(0)
 FRAMING = datasets.Framing(16)
@@ -80,6 +81,19 @@ def test_a_damaged_image_is_named(tmp_path):
         datasets.load(datasets.DataConfig(images=tmp_path))
 
 
+def test_a_loop_of_links_and_a_name_that_cannot_be_saved_are_named(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "b").symlink_to("a")
+    Image.new("L", (9, 9)).save(tmp_path / "a/x.png")
+    assert len(folder.find_images(tmp_path)[0]) == 2
+    (tmp_path / "a/x.png").rename(tmp_path / "a" / os.fsdecode(b"caf\xe9.png"))
+    with pytest.raises(ValueError, match=r"caf\\xe9\.png' is not in UTF-8"):
+        folder.find_images(tmp_path)
+    (tmp_path / "a/up").symlink_to("..")
+    with pytest.raises(ValueError, match="up is a link to a folder that holds it"):
+        folder.find_images(tmp_path)
+
+
 def test_classes_are_matched_by_name(photo_folder):
     loaded = datasets.load(datasets.DataConfig(images=photo_folder))
     matched = classifiers.relabel(loaded, ["Rocket", "other", "<b>cat", "=stars"])
@@ -120,6 +134,8 @@ def test_a_download_is_kept_and_a_failed_one_says_what_to_put_where(tmp_path, mo
     finally:
         server.shutdown()
         server.server_close()
+    assert datasets.load(datasets.DataConfig(dataset="cifar100")) is downloaded
+    public._read.cache_clear()
     kept = datasets.load(datasets.DataConfig(dataset="cifar100"))
     assert len(kept.test.images) == 20 and kept.class_names == downloaded.class_names
     with pytest.raises(ConnectionError, match="holds cifar-10-batches-bin/ as --data_dir"):

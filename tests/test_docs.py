@@ -6,6 +6,7 @@ import json
 import re
 import runpy
 import shlex
+import signal
 from pathlib import Path
 
 import jax
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from experiments import cli, export
+from experiments import cli, export, interrupts
 from experiments.datasets.demo import load_demo
 from experiments.storage import compilations
 
@@ -86,6 +87,8 @@ def test_an_example_is_short_and_runs(name, code, uses, workspace, monkeypatch, 
     monkeypatch.chdir(workspace)
     monkeypatch.syspath_prepend(workspace)
     monkeypatch.setattr(compilations, "keep", lambda: None)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(interrupts, "unwind_then_end", lambda name: None)
     names = runpy.run_path(f"{name}.py", run_name="__main__")
     printed, rows = capsys.readouterr().out, []
     assert not re.search(r"\bnan\b", printed)

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import calibrate
+from experiments import attack, calibrate
 from experiments.checks import parse_epsilon
+from experiments.stages.models import load_model
 from experiments.storage.scores import read_labels, read_logits
 from experiments.storage.service_times import read_service_times
 
@@ -82,6 +83,12 @@ def test_bad_scores_and_labels_name_their_cause(tmp_path):
             read(path)
 
 
+def test_a_class_without_scores_is_not_dropped(tmp_path):
+    (tmp_path / "x.csv").write_text("cat,dog,bird\n1,,3\n4,,6\n")
+    with pytest.raises(ValueError, match="line 2: '' is not a number"):
+        read_logits(tmp_path / "x.csv")
+
+
 def test_a_header_that_promises_too_much_and_a_file_too_large_are_refused_unread(tmp_path):
     with (tmp_path / "x.npy").open("wb") as file:
         header = {"descr": "<f4", "fortran_order": False, "shape": (10**9, 10**4)}
@@ -103,3 +110,16 @@ def test_budgets():
     for bad in ("8", "-1/255", "1/0", "eight", "nan"):
         with pytest.raises(ValueError, match="--epsilon"):
             parse_epsilon(bad)
+
+
+def test_class_names_come_from_text_or_a_file_that_holds_some(tmp_path):
+    def names(content):
+        (tmp_path / "names").write_bytes(content)
+        config = attack.Config(classes=str(tmp_path / "names"))
+        return load_model(config, "", np.negative).class_names
+
+    assert names(b"cat, tabby\r\n\r\ndog\r\n") == ("cat, tabby", "dog")
+    assert names(b"cat; dog\n") == ("cat", "dog")
+    for content, cause in ((b"\n", "holds no class names"), (b"caf\xe9", "not a text file")):
+        with pytest.raises(ValueError, match=cause):
+            names(content)

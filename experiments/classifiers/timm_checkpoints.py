@@ -59,7 +59,7 @@ def from_folder(folder: Path) -> Classifier:
         raise ValueError(
             f"{folder} is no timm checkpoint that offgate knows: it lacks {error}"
         ) from None
-    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+    except (safetensors.SafetensorError, json.JSONDecodeError, UnicodeError, TypeError) as error:
         raise ValueError(f"cannot read the checkpoint in {folder}: {error}") from None
     return Classifier(
         Weights(network, variables), preprocessing, tuple(config.get("label_names", ()))

@@ -1,6 +1,7 @@
 """A user's folder of images: one sub-folder for each class, or no labels at all."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from experiments.datasets.image_files import SUFFIXES, ImageFiles, opened, shown
 MAX_IMAGES = 2_000_000
 MAX_SIDE = 1024
 BYTES_KEPT_IN_MEMORY = 2**29  # A folder that decodes to more is read from disk as it is needed.
+_UNDECODED = "[\udc80-\udcff]"  # What Python makes of stray bytes in a name.
 
 
 class Folder(NamedTuple):
@@ -74,14 +76,24 @@ def find_images(folder: Path) -> tuple[list[Path], int]:
         raise FileNotFoundError(f"--images must be a folder, and {folder} is not one")
     paths: list[Path] = []
     files = 0
-    for parent, _, names in os.walk(folder, followlinks=True):
-        files += len(names)
-        paths += filter(_is_image, (Path(parent, name).relative_to(folder) for name in names))
+    for parent, _, names in os.walk(folder, onerror=_raise, followlinks=True):
+        place, files = Path(parent), files + len(names)
+        within = place.relative_to(folder)
+        if place.is_symlink() and any(place.samefile(folder / up) for up in within.parents):
+            raise ValueError(f"{place} is a link to a folder that holds it; remove the link")
         if files > MAX_IMAGES:
             raise ValueError(f"{folder} holds more than the limit of {MAX_IMAGES:,} files")
+        paths += filter(_is_image, (within / name for name in names))
+    for path in filter(lambda path: re.search(_UNDECODED, str(path)), paths):
+        raise ValueError(f"the name {os.fsencode(folder / path)!r} is not in UTF-8; rename it")
     if not paths:
         raise ValueError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))})")
     return sorted(paths), files - len(paths)
+
+
+def _raise(error: OSError) -> None:
+    """Or a sub-folder that cannot be read would be passed over in silence."""
+    raise error
 
 
 def _is_image(path: Path) -> bool:

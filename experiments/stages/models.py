@@ -107,15 +107,19 @@ def load_model(config: FramingConfig, prefix: str, source: Any) -> Classifier:
         raise ValueError(f"--{prefix}std must be above 0")
     model = classifiers.load(source, classifiers.Hints(mean, std, config.framing))
     listed = getattr(config, f"{prefix}classes", None)
-    if listed is None:
-        return model
-    inline = "," in str(listed)
-    lines = [] if inline else Path(listed).read_text(encoding="utf-8-sig").strip().splitlines()
-    names = [
-        name.strip()
-        for name in (lines if len(lines) > 1 else re.split("[,;\t]", "".join(lines) or listed))
-    ]
-    return dataclasses.replace(model, class_names=tuple(filter(None, names)))
+    return model if listed is None else dataclasses.replace(model, class_names=_names(str(listed)))
+
+
+def _names(listed: str) -> tuple[str, ...]:
+    """From text with commas, or from a file: one on each line, or all on one."""
+    try:
+        text = listed if "," in listed else Path(listed).read_text(encoding="utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise ValueError(f"{listed} is not a text file in UTF-8; save it as one") from None
+    parts = text.splitlines() if "\n" in text else re.split("[,;\t]", text)
+    if not (names := tuple(filter(None, map(str.strip, parts)))):
+        raise ValueError(f"{listed} holds no class names")
+    return names
 
 
 def named(

@@ -30,8 +30,13 @@ class Sheet(NamedTuple):
         return self.header.index(name)
 
     def columns_of_numbers(self) -> list[int]:
-        """All but the columns of nothing but text, such as file names."""
-        return [index for index, texts in enumerate(self.cells.T) if any(map(_is_number, texts))]
+        """All but those of text, such as file names. One with a name and no values counts."""
+        return [
+            index
+            for index, texts in enumerate(self.cells.T)
+            if any(map(_is_number, texts))
+            or (self.header and self.header[index] and not any(texts))
+        ]
 
     def numbers(self, column: int) -> np.ndarray:
         texts = self.cells[:, column]
