@@ -16,23 +16,25 @@ import simple_parsing
 import attacks
 import qes
 from experiments import classifiers, command, datasets, detectors, terminal
-from experiments.checks import bounded, check_choice, parse_channels, parse_epsilon
+from experiments.checks import bounded, check_choice, check_range, parse_epsilon
 from experiments.reports.tables import Column, table
 from experiments.stages import detection
+from experiments.stages.models import FramingConfig, load_model
 from experiments.storage.results import Result, Row, row
 
 _SURROGATE = "cifar100-edge"
 _TRAINING_PIXELS, _TEST_PIXELS, _BOUNDARY_PIXELS = (n * 32 * 32 for n in (4000, 1000, 200_000))
 _MOST_FOR_BOUNDARIES = 5000
+_MOST_PIXELS = 500 * 1024 * 1024  # Each sample is held in memory.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(datasets.DataConfig, command.Config):
+class Config(FramingConfig, command.Config):
     """Flags of offgate train_detector."""
 
     detector: str = "d1"
-    """To train: d1, d2, d3, lite, or channels such as 3,8,16. To refit only the boundaries:
-    cifar100-d1, cifar100-lite, or what this command wrote."""
+    """To train: d1, d2, d3, lite, channels such as 3,8,16, or your module:name. To refit only the
+    boundaries: cifar100-d1, cifar100-lite, or what this command wrote."""
     bits: int | None = None
     """Width of weights and activations: 4, 6, 8, 12 or 16. By default 16, and 8 for lite."""
     model: Any = simple_parsing.field(default=None, type=str, metavar="str")
@@ -68,6 +70,9 @@ def run(config: Config) -> Result:
     shape, earlier = _starting_point(config)
     victim, dataset = _subject(config)
     side = dataset.test.images.shape[1]
+    for flag in ("train_images", "boundary_images", "test_images"):
+        asked = getattr(config, flag) or 0
+        check_range(f"--{flag}, at {side} pixels,", asked, 0, _MOST_PIXELS // side**2)
 
     def sample(split: datasets.Split, asked: int | None, pixels: int) -> datasets.Batch:
         """With the clean predictions as the labels to attack."""
@@ -139,11 +144,8 @@ def _starting_point(config: Config) -> tuple[qes.Architecture, detectors.Stored 
 
 
 def _subject(config: Config) -> tuple[classifiers.Classifier, datasets.Dataset]:
-    asked = datasets.Framing(config.image_size) if config.image_size else None
-    mean, std = (parse_channels(f"--{n}", getattr(config, n)) for n in ("mean", "std"))
-    if std and min(std) <= 0:
-        raise ValueError("--std must be above 0")
-    victim = classifiers.load(config.model or _SURROGATE, classifiers.Hints(mean, std, asked))
+    victim = load_model(config, "", config.model or _SURROGATE)
+    asked = config.framing if config.image_size else None
     dataset = datasets.load(config, asked or victim.preprocessing.framing)
     terminal.say(f"Using {dataset.description}")
     if config.model is None and dataset.name != "cifar100":

@@ -1,6 +1,7 @@
 import functools
 import hashlib
 import http.server
+import os
 import shutil
 import sys
 import threading
@@ -11,7 +12,7 @@ import pytest
 from PIL import Image
 
 from experiments import classifiers, datasets
-from experiments.datasets import demo, folder, image_files, layouts
+from experiments.datasets import demo, folder, image_files, layouts, public
 
 RNG = np.random.default_rng(0)
 FRAMING = datasets.Framing(16)
@@ -55,25 +56,42 @@ def test_damaged_or_missing_cifar_is_named(tmp_path):
 
 
 def test_images_are_read_as_a_viewer_shows_them(tmp_path):
-    grey = RNG.integers(0, 256, (16, 16), dtype=np.uint8)
+    grey = RNG.integers(0, 256, (16, 20), dtype=np.uint8)
     exif = Image.Exif()
     exif[0x0112] = 6  # To be turned clockwise.
-    Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=exif)
+    for name in ("turned.png", "turned.tif", "turned.webp"):
+        Image.fromarray(np.rot90(grey)).convert("RGB").save(
+            tmp_path / name, exif=exif, lossless=True
+        )
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
     Image.fromarray(grey).convert("P").save(tmp_path / "palette.png")
     Image.fromarray(grey).convert("CMYK").save(tmp_path / "print.tif")
     for path in tmp_path.iterdir():
         np.testing.assert_array_equal(
-            image_files.read_image(path, FRAMING), np.dstack([grey] * 3), path.name
+            image_files.read_image(path), np.dstack([grey] * 3), path.name
         )
+        assert image_files.shown_size(path) == grey.shape, path.name
     Image.new("RGBA", (40, 20), (9, 9, 9, 0)).save(tmp_path / "clear.png")
-    assert (image_files.read_image(tmp_path / "clear.png", FRAMING) == 255).all()
+    assert np.min(image_files.read_image(tmp_path / "clear.png")) == 255
 
 
 def test_a_damaged_image_is_named(tmp_path):
     (tmp_path / "broken.JPG").write_bytes(b"\xff\xd8\xff")
     with pytest.raises(ValueError, match=r"broken\.JPG"):
         datasets.load(datasets.DataConfig(images=tmp_path))
+
+
+def test_a_loop_of_links_and_a_name_that_cannot_be_saved_are_named(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "b").symlink_to("a")
+    Image.new("L", (9, 9)).save(tmp_path / "a/x.png")
+    assert len(folder.find_images(tmp_path)[0]) == 2
+    (tmp_path / "a/x.png").rename(tmp_path / "a" / os.fsdecode(b"caf\xe9.png"))
+    with pytest.raises(ValueError, match=r"caf\\xe9\.png' is not in UTF-8"):
+        folder.find_images(tmp_path)
+    (tmp_path / "a/up").symlink_to("..")
+    with pytest.raises(ValueError, match="up is a link to a folder that holds it"):
+        folder.find_images(tmp_path)
 
 
 def test_classes_are_matched_by_name(photo_folder):
@@ -116,6 +134,8 @@ def test_a_download_is_kept_and_a_failed_one_says_what_to_put_where(tmp_path, mo
     finally:
         server.shutdown()
         server.server_close()
+    assert datasets.load(datasets.DataConfig(dataset="cifar100")) is downloaded
+    public._read.cache_clear()
     kept = datasets.load(datasets.DataConfig(dataset="cifar100"))
     assert len(kept.test.images) == 20 and kept.class_names == downloaded.class_names
     with pytest.raises(ConnectionError, match="holds cifar-10-batches-bin/ as --data_dir"):

@@ -1,10 +1,14 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import calibrate
+from experiments import attack, calibrate
 from experiments.checks import parse_epsilon
-from experiments.storage import inputs
+from experiments.stages.models import load_model
+from experiments.storage.scores import read_labels, read_logits
+from experiments.storage.service_times import read_service_times
 
 
 @pytest.mark.parametrize(
@@ -22,7 +26,7 @@ from experiments.storage import inputs
 )
 def test_service_times_as_people_save_them(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text.encode())
-    assert inputs.read_service_times(tmp_path / "t.csv")[1].tolist() == [27.5, 30]
+    assert read_service_times(tmp_path / "t.csv")[1].tolist() == [27.5, 30]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +46,7 @@ def test_service_times_as_people_save_them(tmp_path, text):
 def test_bad_service_times_name_their_cause(tmp_path, text, cause):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(ValueError, match=cause):
-        inputs.read_service_times(tmp_path / "t.csv")
+        read_service_times(tmp_path / "t.csv")
 
 
 def test_every_form_of_the_same_scores_routes_alike(tmp_path):
@@ -67,14 +71,33 @@ def test_every_form_of_the_same_scores_routes_alike(tmp_path):
 def test_bad_scores_and_labels_name_their_cause(tmp_path):
     path = tmp_path / "x.npy"
     for array, read, cause in [
-        ([[0.5, 0.5], [0.2, 0.1]], inputs.read_logits, "row 2 does not sum to 1"),
-        ([[1, np.nan]], inputs.read_logits, "row 1 holds NaN"),
-        ([{}], inputs.read_logits, "not a NumPy array of numbers"),
-        ([0, 3], lambda p: inputs.read_labels(p, 3), "row 2 is not a class number"),
+        ([[0.5, 0.5], [0.2, 0.1]], read_logits, "row 2 does not sum to 1"),
+        ([[1, np.nan]], read_logits, "row 1 holds NaN"),
+        ([{}], read_logits, "not a NumPy array of numbers"),
+        ([["1", "2"]], read_logits, "not a NumPy array of numbers"),
+        ([[1j, 2]], read_logits, "it holds complex"),
+        ([0, 3], lambda p: read_labels(p, 3), "row 2 is not a class number"),
     ]:
         np.save(path, np.array(array))
         with pytest.raises(ValueError, match=cause):
             read(path)
+
+
+def test_a_class_without_scores_is_not_dropped(tmp_path):
+    (tmp_path / "x.csv").write_text("cat,dog,bird\n1,,3\n4,,6\n")
+    with pytest.raises(ValueError, match="line 2: '' is not a number"):
+        read_logits(tmp_path / "x.csv")
+
+
+def test_a_header_that_promises_too_much_and_a_file_too_large_are_refused_unread(tmp_path):
+    with (tmp_path / "x.npy").open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (10**9, 10**4)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ValueError, match="not a NumPy array"):
+        read_logits(tmp_path / "x.npy")
+    os.truncate(tmp_path / "x.npy", 2**30 + 1)
+    with pytest.raises(ValueError, match="limit of 1 GiB"):
+        read_logits(tmp_path / "x.npy")
 
 
 def test_budgets():
@@ -87,3 +110,16 @@ def test_budgets():
     for bad in ("8", "-1/255", "1/0", "eight", "nan"):
         with pytest.raises(ValueError, match="--epsilon"):
             parse_epsilon(bad)
+
+
+def test_class_names_come_from_text_or_a_file_that_holds_some(tmp_path):
+    def names(content):
+        (tmp_path / "names").write_bytes(content)
+        config = attack.Config(classes=str(tmp_path / "names"))
+        return load_model(config, "", np.negative).class_names
+
+    assert names(b"cat, tabby\r\n\r\ndog\r\n") == ("cat, tabby", "dog")
+    assert names(b"cat; dog\n") == ("cat", "dog")
+    for content, cause in ((b"\n", "holds no class names"), (b"caf\xe9", "not a text file")):
+        with pytest.raises(ValueError, match=cause):
+            names(content)

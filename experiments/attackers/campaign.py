@@ -9,7 +9,7 @@ import numpy as np
 import attacks
 from experiments import attackers, classifiers, terminal
 from experiments.attackers import Entry, Sender, Submission, Threat, perturbations
-from experiments.attackers.flags import Config
+from experiments.attackers.flags import Config, known_defence
 from experiments.attackers.streaming import stream, write_pngs
 from experiments.attackers.targets import Target, fitting_images
 from experiments.stages.models import near_chance
@@ -118,7 +118,7 @@ class Campaign:
         answers = np.asarray(sent.judgement.edge_label)
         if not self.config.gate:
             return answers == self.labels if self.config.target else answers != self.labels
-        offloaded = np.asarray(sent.judgement.offloaded[self.config.gate])
+        offloaded = np.asarray(sent.judgement.offloaded[self.target.gate.name])
         kept = answers == self.clean.judgement.edge_label
         return offloaded & kept if self.name == "stealthy" else offloaded
 
@@ -129,7 +129,7 @@ class Campaign:
             gate if config.gate else None,
             self.epsilon,
             eight_bit,
-            None if config.oblivious else self.defence,
+            known_defence(config),
             surrogate,
             self.perturbation,
         )

@@ -8,9 +8,9 @@ from typing import Any
 import simple_parsing
 
 import attacks
-from experiments import command
+from experiments import command, plugins
 from experiments.attackers.catalogue import STOPS, Entry
-from experiments.attackers.plans import EOT_SAMPLES, reaches_a_level
+from experiments.attackers.plans import eot_draws, reaches_a_level
 from experiments.checks import bounded, check_choice, parse_choices, parse_epsilon
 from experiments.stages.models import FramingConfig
 
@@ -27,9 +27,10 @@ class Config(FramingConfig, command.Config):
     attack: str = "pgd"
     """On the label: fgsm, ffgsm, bim, pgd, pgd_l2, mi_fgsm, di_fgsm, tpgd, cw, apgd_ce, apgd_dlr,
     apgd_t, fab, square, autoattack, transfer. On the gate: pgd, stealthy, square, transfer,
-    decision_only, universal, natural_selection. On either: sign_noise, gaussian_noise."""
+    decision_only, universal, natural_selection. On either: sign_noise, gaussian_noise, or your
+    module:name."""
     gate: str | None = None
-    """margin, max_softmax or entropy: attack that gate. Without it, the label is attacked."""
+    """The gate to attack: margin, max_softmax, entropy or your module:name. Else, the label."""
     epsilon: str | float | None = None
     """The budget, such as 8/255 (the default) or 0.03. It is an L2 radius for pgd_l2 (0.5) and cw
     (no limit), and the deviation for gaussian_noise."""
@@ -56,7 +57,7 @@ class Config(FramingConfig, command.Config):
     """For transfer: the attacker's own model, named as --model is."""
     perturbation: Path | None = None
     """A universal.safetensors from an earlier run, to apply to these images."""
-    threshold: float | None = bounded(None, 0)
+    threshold: float | None = bounded(None, -1e30, 1e30)
     """The gate's. By default the model's stored one, or else one fitted to --offload_rate."""
     temperature: float | None = bounded(None, *attacks.TEMPERATURE_BOUNDS)
     """By default the model's stored one, or 1."""
@@ -82,6 +83,10 @@ def budget(config: Config, name: str, entry: Entry) -> float:
     if config.epsilon is None:
         return _USUAL_L2_BUDGET.get(name, 8 / 255)
     return parse_epsilon(config.epsilon, math.inf if entry.norm == "l2" else 1)
+
+
+def known_defence(config: Config) -> attacks.Defence | None:
+    return attacks.DEFENCES[config.defence] if config.defence and not config.oblivious else None
 
 
 def precisions(config: Config, entry: Entry, epsilon: float) -> list[str]:
@@ -115,7 +120,7 @@ def recipe_options(config: Config, name: str, entry: Entry) -> dict[str, Any]:
 
 def _check_companions(config: Config, entry: Entry) -> None:
     if config.gate is not None:
-        check_choice("--gate", config.gate, attacks.GATES)
+        plugins.choose("--gate", config.gate, attacks.GATES)
     if config.defence is not None:
         check_choice("--defence", config.defence, attacks.DEFENCES)
         if entry.knowledge == "choice" and attacks.DEFENCES[config.defence].random:
@@ -139,8 +144,7 @@ def _queries(config: Config, name: str, entry: Entry) -> tuple[str, int | None]:
         return "candidates" if entry.knowledge == "choice" else "queries", config.queries
     if name != "square" or config.steps or config.restarts:
         raise ValueError("--queries caps square (without --steps or --restarts) and decision_only")
-    averaged = config.defence and not config.oblivious and attacks.DEFENCES[config.defence].random
-    queries = config.queries // (EOT_SAMPLES if averaged else 1)
+    queries = config.queries // eot_draws(known_defence(config), entry.knowledge)
     if queries < 3:
         raise ValueError(f"--queries={config.queries} is too few for square to take a step")
     return ("queries", queries) if config.gate else ("steps", queries - 2)

@@ -13,7 +13,7 @@ import hwmodel
 from experiments.checks import check_range
 from experiments.stages import workloads
 from experiments.stages.pricing import LARGEST_IMAGE, Accelerator, HardwareConfig, dataflow_named
-from experiments.storage.inputs import Measured
+from experiments.storage.hardware import Measured
 from experiments.sweeps import grids
 
 MOST_DESIGNS = 5_000_000
@@ -88,7 +88,7 @@ def _figures(
 ) -> dict[str, Any]:
     macs = np.asarray(sum(layer.macs for layer in layers), int)
     with jax.enable_x64():
-        cost = hwmodel.cost(layers, bits, platform, dataflow)
+        cost = hwmodel.cost(layers, bits, platform, dataflow_named("--grid's dataflow", dataflow))
         mac_pj = (
             np.nan
             if isinstance(platform, hwmodel.Board)
@@ -125,7 +125,7 @@ def _names(name: str, text: str) -> list[str]:
     if name == "detector":
         return list(dict.fromkeys(text.split(",")))
     chosen = hwmodel.DATAFLOWS if text == "all" else text.split(",")
-    return list(dict.fromkeys(dataflow_named("--grid's dataflow", each) for each in chosen))
+    return list(dict.fromkeys(each.replace("-", "_") for each in chosen))
 
 
 def _numbers(name: str, text: str) -> np.ndarray:
