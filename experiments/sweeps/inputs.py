@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
+from experiments import plugins
 from experiments.storage import cache, fingerprints
 from experiments.sweeps.grids import Settings, is_a_path
 
 MOST_BYTES_SENT = 2**32
 _NAMES_OR_PATHS = ("model", "surrogate", "detector", "platform", "classes")  # Flags' endings.
+_PLUGIN_FLAGS = ("attack", "dataflow", "detector", "gate", "policy")
 
 
 class Input(NamedTuple):
@@ -29,6 +31,41 @@ class Input(NamedTuple):
             raise ValueError(f"{self.text} changed during the sweep; run it again")
 
     def packed(self) -> bytes:
+        files = _files(self.place)
+        if sum(path.stat().st_size for path in files) > MOST_BYTES_SENT:
+            raise ValueError(f"{self.text} is over the limit of 4 GiB for what workers are sent")
+        return pack(self.root.parent, files)
+
+
+class Inputs:
+    """All that a sweep reads. Each is looked at once, however many points name it."""
+
+    def __init__(self, path_flags: set[str]) -> None:
+        self._path_flags = path_flags
+        self._find = functools.cache(_find)
+
+    def of(self, settings: Settings) -> list[Input]:
+        found = (
+            self._find(name, value, settings.get("dataset") if name == "data_dir" else None)
+            for name, value in settings.items()
+            if isinstance(value, str)
+            and (name in self._path_flags or name.endswith(_NAMES_OR_PATHS))
+        )
+        return [each for each in found if each]
+
+
+def own_modules(settings: Settings) -> list[str]:
+    """The top-level modules of the user's `module:name` values."""
+    names = [
+        name.strip()
+        for flag, value in settings.items()
+        if flag in _PLUGIN_FLAGS
+        for name in str(value).split(",")
+    ]
+    return sorted({name.partition(":")[0].split(".")[0] for name in filter(plugins.is_own, names)})
+
+
+def packed(self) -> bytes:
         files = _files(self.place)
         if sum(path.stat().st_size for path in files) > MOST_BYTES_SENT:
             raise ValueError(f"{self.text} is over the limit of 4 GiB for what workers are sent")
