@@ -13,6 +13,7 @@ from jax.extend.core import get_opaque_trace_state
 from jax.typing import ArrayLike
 
 from attacks.attack import Aim, Attack, Attacked, Chain, links
+from attacks.checks import check_images
 from attacks.pool import Found, run_pool
 from attacks.searches.guesses import Guesses
 from attacks.trees import as_pytree
@@ -35,8 +36,7 @@ def run(
     """
     images, labels = jnp.asarray(images), None if labels is None else jnp.asarray(labels)
     chex.assert_rank(images, 4)
-    if not jnp.issubdtype(images.dtype, jnp.floating):
-        raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
+    check_images(images)
     if labels is not None:
         chex.assert_shape(labels, (len(images),))
     count, untraced = len(images), get_opaque_trace_state() == _untraced()

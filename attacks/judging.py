@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from attacks.checks import check_images
 from attacks.defences import Transform
 from attacks.gates import Gate
 from attacks.objectives import Model
@@ -62,6 +63,8 @@ def judge(
 
 @jax.jit
 def _judge(pipeline: Pipeline, clean: Array, submitted: Array, key: Array) -> Judgement:
+    for images in (clean, submitted):
+        check_images(images)
     seen = submitted
     if pipeline.defence:
         seen = jax.vmap(pipeline.defence)(jax.random.split(key, len(clean)), submitted)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from attacks.balls import LinfBall
+from attacks.checks import check_images
 
 
 @jax.jit
@@ -24,4 +25,5 @@ def gaussian_noise(
 
 
 def _added(images: Array, delta: Array, epsilon: Array | float, eight_bit: bool) -> Array:
+    check_images(images)
     return jnp.clip(images + jnp.where(eight_bit, LinfBall(epsilon).snap(delta), delta), 0, 1)

@@ -122,9 +122,8 @@ def _record(
     trial = before._replace(queries=before.queries + 1, taken=before.taken + 1, state=state)
     if attack.stop == "last_step":
         kept_delta = jnp.where(trial.taken <= attack.steps, state.delta, queried)
-        return trial._replace(kept_delta=kept_delta), (
-            trial.taken >= attack.steps
-        ) | state.exhausted
+        ended = (trial.taken >= attack.steps) | state.exhausted
+        return trial._replace(kept_delta=kept_delta), ended
     ended, allowed = (trial.taken > attack.steps) | state.exhausted, jnp.array(True)
     if attack.most_distance is not None:
         distance = attack.ball.norm(attack.on_grid(queried))

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from attacks.attack import Attack
+from attacks.checks import check_images
 from attacks.objectives import Progress
 from attacks.searches.protocol import SearchState
 from attacks.trees import select
@@ -23,6 +24,8 @@ def fit_universal(
 
     Of so many evenly spaced `reviews`, the one at which most of `validation` meets the goal wins.
     """
+    for images in (training, validation):
+        check_images(images)
     grey = jnp.full(training.shape[1:], 0.5)  # The image that leaves a perturbation most room.
 
     def answers(key: Array, images: Array, delta: Array) -> Progress:
@@ -61,6 +64,7 @@ def fit_universal(
 
 @jax.jit
 def apply_universal(delta: Array, images: Array) -> Array:
+    check_images(images)
     if delta.shape != images.shape[1:]:
         raise ValueError(f"the perturbation is for images of {delta.shape}, not {images.shape[1:]}")
     return jnp.clip(images + delta, 0, 1)

@@ -15,6 +15,7 @@ from experiments.storage.results import Result
 
 # Each suite's module in `benchmarks`, which has `race(config)` and names its `PEERS` as pip does.
 _SUITES = {
+    "commands": "commands",
     "queue": "queue",
     "sweep": "sweep",
     "attack": "gate_attack",

@@ -13,18 +13,19 @@ import jax
 import numpy as np
 import simple_parsing
 
-import attacks
 import qes
 from experiments import classifiers, command, datasets, detectors, terminal
 from experiments.checks import bounded, check_choice, check_range, parse_epsilon
-from experiments.reports.tables import Column, table
+from experiments.reports.tables import table
 from experiments.stages import detection
+from experiments.stages.detector_trial import COLUMNS, trial
 from experiments.stages.models import FramingConfig, load_model
 from experiments.storage.results import Result, Row, row
 
 _SURROGATE = "cifar100-edge"
 _TRAINING_PIXELS, _TEST_PIXELS, _BOUNDARY_PIXELS = (n * 32 * 32 for n in (4000, 1000, 200_000))
 _MOST_FOR_BOUNDARIES = 5000
+_READING = "The last line is what to expect from an attacker who has the detector's weights."
 _MOST_PIXELS = 500 * 1024 * 1024  # Each sample is held in memory.
 
 
@@ -99,24 +100,14 @@ def run(config: Config) -> Result:
 
     test = sample(dataset.test, config.test_images, _TEST_PIXELS)
     terminal.say(f"Testing on {len(test.images):,} other images")
-    figures = _test(config, detector, victim, test, budgets)
+    figures = trial(detector, victim, test, budgets, config.aware_steps, config.seed)
     stored = detectors.Stored(detector, side, dataset.framing, origin, figures)
     design = row(bits=detector.bits, parameters=shape.parameters, macs=sum(shape.macs(side)))
     return Result(
         [each | origin | design for each in figures],
-        [table(figures, *_COLUMNS), _READING],
+        [table(figures, *COLUMNS), _READING],
         {detectors.FILE_NAME: detectors.to_bytes(stored)},
     )
-
-
-_COLUMNS = (
-    Column("Images", "title"),
-    Column("Flagged", "flagged", ".1%"),
-    Column("ROC AUC", "roc_auc", ".4f"),
-    Column("Caught at 5% false positives", "tpr_at_5_fpr", ".1%"),
-    Column("Passed with a changed label", "evaded", ".1%"),
-)
-_READING = "The last line is what to expect from an attacker who has the detector's weights."
 
 
 def _percentiles(text: str | None) -> tuple[float, ...]:
@@ -193,44 +184,6 @@ def _for_boundaries(config: Config, dataset: datasets.Dataset, refit: bool) -> n
     if not refit or len(images) == wanted:
         return images
     return np.concatenate([images, dataset.train.sample(wanted - len(images), config.seed).images])
-
-
-def _test(
-    config: Config,
-    detector: qes.Detector,
-    victim: classifiers.Classifier,
-    test: datasets.Batch,
-    budgets: tuple[float, ...],
-) -> list[Row]:
-    natural = detection.detect(detector, test.images)
-
-    def judged(name: str, title: str, images: np.ndarray, epsilon: float | None = None) -> Row:
-        """Without a budget it is no attack, and only the false alarms count."""
-        reference = seen = detection.detect(detector, images)
-        evaded = None
-        if epsilon:
-            reference, changed = natural, victim.logits(images).argmax(axis=1) != test.labels
-            evaded = np.mean(changed & ~seen.adversarial)
-        figures = detection.detection_row(reference, seen, len(detector.layers))
-        return (
-            row(attack=name, title=title, epsilon=epsilon, images=len(images), evaded=evaded)
-            | figures
-        )
-
-    rows = [judged("none", "Natural", test.images)]
-    for name, images in detectors.ordinary_edits(test.images, config.seed).items():
-        rows.append(judged(name, detectors.EDIT_TITLES[name], images))
-    for budget in budgets:
-        images = detection.attacked("pgd", attacks.pgd(victim.model, budget), test, config.seed)
-        rows.append(judged("pgd", f"PGD at {budget * 255:.0f}/255", images, budget))
-    goal, largest = attacks.cross_entropy(victim.model), budgets[-1]
-    aware = detection.evade(detector, goal, test, largest, config.aware_steps, config.seed)
-    # Whoever knows the detector can also send the plain PGD image where that already wins.
-    wins = victim.logits(images).argmax(axis=1) != test.labels
-    wins &= ~np.asarray(detection.detect(detector, images).adversarial)
-    images = np.where(wins[:, None, None, None], images, aware)
-    title = f"Detector-aware PGD at {largest * 255:.0f}/255"
-    return [*rows, judged("aware_pgd", title, images, largest)]
 
 
 if __name__ == "__main__":

@@ -77,10 +77,8 @@ def mapping_for(
     layer: Convolution, bits: ArrayLike, platform: Platform, dataflow: Dataflow
 ) -> Mapping:
     """How `count` places a layer on the array."""
-    elements, room = (
-        jnp.asarray(platform.processing_elements),
-        _room(platform.scratchpad_bytes, bits),
-    )
+    elements = jnp.asarray(platform.processing_elements)
+    room = _room(platform.scratchpad_bytes, bits)
     return dataflow(layer.completed(), elements, room, _sum_size(platform, bits))
 
 

@@ -3,6 +3,8 @@
 from itertools import pairwise
 from typing import NamedTuple
 
+from jax import Array
+
 
 class Architecture(NamedTuple):
     """Convolutions with bias and stride 1, and a ReLU between them."""
@@ -29,6 +31,15 @@ class Architecture(NamedTuple):
                 self.layers, self.output_sides(image_size), strict=True
             )
         ]
+
+    def check(self, images: Array) -> None:
+        """Refuses what is not [N, H, W, C] floats that leave the last layer an output."""
+        if images.dtype.kind in "iub":
+            raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
+        if images.ndim != 4 or images.shape[3] != self.channels[0]:
+            raise ValueError(f"images must be [N, H, W, {self.channels[0]}], not {images.shape}")
+        if self.output_sides(min(images.shape[1:3]))[-1] < 1:
+            raise ValueError(f"images of {images.shape[1:3]} are too small for this detector")
 
     @property
     def parameters(self) -> int:

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,7 +9,7 @@ from jax import Array
 from qes.architecture import Architecture
 from qes.boundaries import Boundaries, Detection, decide, distance_from_passing
 from qes.convolution import as_rows
-from qes.layers import Layer, for_each, scores_of
+from qes.layers import Layer, architecture_of, for_each, scores_of
 
 _MOST_TERMS_TO_WRITE_OUT = 216  # d1's first layer. More take too long to compile.
 
@@ -21,9 +20,7 @@ class Detector(NamedTuple):
 
     @property
     def architecture(self) -> Architecture:
-        first = self.layers[0]
-        channels = (first.kernel.shape[2], *(len(layer.bias) for layer in self.layers))
-        return Architecture(channels, len(first.kernel), first.padded, first.head is not None)
+        return architecture_of(self.layers)
 
     @property
     def bits(self) -> int:
@@ -38,9 +35,7 @@ def detect(detector: Detector, images: Array, sizes: Array | None = None) -> Det
     image, and decides the same. With `sizes` [N, 2], each image is a picture of that height and
     width at the top left of zeros, so that pictures of many sizes share one compilation.
     """
-    chex.assert_rank(images, 4)
-    if not jnp.issubdtype(images.dtype, jnp.floating):
-        raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
+    detector.architecture.check(images)
     layers, boundaries = detector
 
     # Most images leave at the first layer, so it is scored first and run in full only for the rest.
@@ -65,9 +60,11 @@ def detect(detector: Detector, images: Array, sizes: Array | None = None) -> Det
 
         return jax.lax.cond(boundaries.leaves_open(scores)[index], go_on, lambda: scores)
 
-    margins = None if sizes is None else jnp.array(images.shape[1:3]) - sizes
-    blank = jnp.zeros(len(layers))
-    return decide(boundaries, for_each(lambda *one: scores_from(0, *one, blank), images, margins))
+    def scores_for(image: Array, size: Array | None) -> Array:
+        margins = None if size is None else jnp.array(image.shape[:2]) - size
+        return scores_from(0, image, margins, jnp.zeros(len(layers)))
+
+    return decide(boundaries, for_each(scores_for, images, sizes))
 
 
 def _without_margins(outputs: Array, margins: Array | None) -> tuple[Array, Array | float]:
@@ -82,4 +79,5 @@ def _without_margins(outputs: Array, margins: Array | None) -> tuple[Array, Arra
 
 def suspicion(detector: Detector, image: Array) -> Array:
     """Negative if `image` [H, W, C] passes. Its gradient crosses the quantisers and every exit."""
+    detector.architecture.check(image[None])
     return distance_from_passing(detector.boundaries, scores_of(detector.layers, image))

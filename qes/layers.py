@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qes.architecture import Architecture
 from qes.convolution import as_rows, convolve, planes
 from qes.quantisation import Bits, quantise_activations, quantise_weights
 
@@ -72,6 +73,12 @@ class Layer:
         return quantise_weights(self.head[:, None], self.bits)[:, 0]
 
 
+def architecture_of(layers: Sequence[Layer]) -> Architecture:
+    first = layers[0]
+    channels = (first.kernel.shape[2], *(len(layer.bias) for layer in layers))
+    return Architecture(channels, len(first.kernel), first.padded, first.head is not None)
+
+
 def forward(layers: Sequence[Layer], signal: Array) -> Array:
     for layer in layers:
         signal = layer(signal)
@@ -90,6 +97,7 @@ def scores_of(layers: Sequence[Layer], signal: Array) -> Array:
 @jax.jit
 def layer_scores(layers: Sequence[Layer], images: Array) -> Array:
     """Every layer's score, [N, layers], without early exit."""
+    architecture_of(layers).check(images)
     return for_each(lambda image: scores_of(layers, image), images)
 
 

@@ -19,6 +19,7 @@ class Quality(NamedTuple):
     f1: Array
 
 
+@jax.jit
 def roc_auc(natural: ArrayLike, adversarial: ArrayLike) -> Array:
     """The chance that an adversarial score exceeds a natural one, with ties counting half."""
     ordered = jnp.sort(natural)

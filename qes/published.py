@@ -40,6 +40,8 @@ def train_as_published(
     """Every layer in turn, from pairs of images [N, H, W, C]. `vmap` it over keys or settings."""
     chex.assert_equal_shape([natural, adversarial])
     levels(bits)
+    for images in (natural, adversarial):
+        architecture.check(images)
     if architecture.head:
         raise ValueError("Algorithm 1 cannot train a head; lite needs the fast method")
     depth = len(architecture.layers)

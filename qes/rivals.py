@@ -15,6 +15,7 @@ from jax.tree_util import Partial
 from qes.architecture import Architecture
 from qes.convolution import convolve
 from qes.layers import Layer, scores_of
+from qes.squeezers import squeezed
 from qes.training import Schedule, train
 
 Scorer = Partial
@@ -22,7 +23,6 @@ Scorer = Partial
 
 _PAIRS_IN_A_BATCH = 16
 _IMAGES_FOR_STATISTICS = 64
-_SEARCH_SIDE, _PATCH_SIDE, _STRENGTH = 13, 3, 2 / 255  # Xu et al.'s non-local means for CIFAR-10.
 
 
 class Metzen(nn.Module):
@@ -90,13 +90,6 @@ def detectx(key: Array, first_layer: Architecture, natural: Array, adversarial: 
     return Partial(_only_score, layers)
 
 
-def squeezed(images: Array) -> list[Array]:
-    """To 5 bits, by a 2x2 median, and by non-local means. Each has the identity's gradient."""
-    fixed = jax.lax.stop_gradient(images)
-    copies = (jnp.round(fixed * 31) / 31, _median_of_four(fixed), _non_local_means(fixed))
-    return [copy + (images - fixed) for copy in copies]
-
-
 def _scores(network: nn.Module, features: Partial, scale: Array, params: Any, x: Array) -> Array:
     return jnp.asarray(network.apply(params, features(x) / scale))
 
@@ -140,33 +133,3 @@ def _largest_gap(model: Partial, images: Array) -> Array:
     logits = model(jnp.concatenate([images, *squeezed(images)]))
     predictions = jax.nn.softmax(logits).reshape(4, len(images), -1)
     return jnp.abs(predictions[1:] - predictions[0]).sum(axis=-1).max(axis=0)
-
-
-def _median_of_four(images: Array) -> Array:
-    """As SciPy's filter takes it: the third smallest of a pixel and those above and to its left."""
-    padded = jnp.pad(images, ((0, 0), (1, 0), (1, 0), (0, 0)), mode="edge")
-    high, low = (pick(padded[:, :-1], padded[:, 1:]) for pick in (jnp.maximum, jnp.minimum))
-    lesser_high = jnp.minimum(high[:, :, :-1], high[:, :, 1:])
-    return jnp.maximum(lesser_high, jnp.maximum(low[:, :, :-1], low[:, :, 1:]))
-
-
-def _non_local_means(images: Array) -> Array:
-    """Each pixel becomes a mean of those nearby, weighted by how alike their surroundings are."""
-    _, height, width, _ = images.shape
-    halo, reach = _PATCH_SIDE // 2, _SEARCH_SIDE // 2
-    margins = ((0, 0), (0, 0), (halo + reach,) * 2, (halo + reach,) * 2)
-    padded = jnp.pad(images.transpose(3, 0, 1, 2), margins, mode="reflect")
-    own = padded[..., reach:-reach, reach:-reach]
-
-    def add_neighbour(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        other = jax.lax.dynamic_slice(padded, (0, 0, *divmod(index, _SEARCH_SIDE)), own.shape)
-        add = functools.partial(functools.reduce, jnp.add)
-        gaps = add((own - other) ** 2) / len(own)
-        rows = add(gaps[:, y : y + height] for y in range(_PATCH_SIDE))
-        distance = add(rows[:, :, x : x + width] for x in range(_PATCH_SIDE)) / _PATCH_SIDE**2
-        weight = jnp.exp(-jnp.minimum(distance / _STRENGTH**2, 30))
-        return sums[0] + weight * other[..., halo:-halo, halo:-halo], sums[1] + weight
-
-    blank = jnp.zeros_like(own[..., halo:-halo, halo:-halo])
-    total, weights = jax.lax.fori_loop(0, _SEARCH_SIDE**2, add_neighbour, (blank, blank[0]))
-    return (total / weights).transpose(1, 2, 3, 0)

@@ -77,6 +77,8 @@ def train(
     the score is the paper's, and the loss is each image's squared distance from its target.
     """
     levels(bits)
+    for images in (natural, adversarial):
+        architecture.check(images)
     depth = len(architecture.layers)
     layers: tuple[Layer, ...] = ()
     schedules = default_schedules(architecture) if schedules is None else schedules

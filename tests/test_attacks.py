@@ -153,3 +153,17 @@ def test_missing_labels_and_integer_images_are_refused():
         attacks.run(attacks.pgd(MODEL, 0.1), KEY, IMAGES)
     with pytest.raises(ValueError, match="must be floats"):
         attacks.run(attacks.pgd(MODEL, 0.1), KEY, to_uint8(IMAGES), LABELS)
+
+
+def test_images_outside_the_unit_range_are_refused():
+    attack, whole = attacks.pgd(MODEL, 0.1), np.uint8(IMAGES * 255)
+    for call, cause in (
+        (lambda: attacks.run(attack, KEY, IMAGES * 255, LABELS), r"must lie in \[0, 1\]"),
+        (lambda: attacks.run(attack, KEY, IMAGES - 0.5, LABELS), r"must lie in \[0, 1\]"),
+        (lambda: attacks.run(attack, KEY, IMAGES[:0], LABELS[:0]), "no images"),
+        (lambda: attacks.sign_noise(KEY, whole, 0.1), "must be floats"),
+        (lambda: attacks.apply_universal(IMAGES[0], whole), "must be floats"),
+        (lambda: attacks.judge(attacks.Pipeline(MODEL, []), IMAGES, whole), "must be floats"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            call()

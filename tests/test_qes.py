@@ -13,7 +13,7 @@ import attacks
 import qes
 from experiments.batching import to_float
 from experiments.datasets.demo import load_demo
-from qes import boundaries, convolution, published, quantisation
+from qes import boundaries, convolution, published, quantisation, squeezers
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +83,29 @@ def test_early_exit_follows_the_papers_rule(detector, images):
     assert (
         detection.score[detection.adversarial].min() > detection.score[~detection.adversarial].max()
     )
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "cause"),
+    [
+        ((1, 8, 8, 3), np.uint8, "must be floats"),
+        ((1, 3, 8, 8), float, r"must be \[N, H, W, 3\]"),
+        ((1, 8, 8, 1), float, r"must be \[N, H, W, 3\]"),
+        ((1, 8, 2, 3), float, "too small"),
+    ],
+)
+def test_images_that_would_be_misread_are_refused(shape, kind, cause):
+    images, unpadded = np.zeros(shape, kind), qes.Architecture((3, 4), padded=False)
+    layers = (qes.Layer(np.ones((3, 3, 3, 4)), np.ones(4), 1.0, 8, padded=False),)
+    for call in (
+        lambda: qes.detect(qes.Detector(layers, None), images),
+        lambda: qes.suspicion(qes.Detector(layers, None), images[0]),
+        lambda: qes.layer_scores(layers, images),
+        lambda: qes.train(None, unpadded, 8, images, images),
+        lambda: qes.train_as_published(None, unpadded, 8, images, images),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            call()
 
 
 def test_boundaries_are_the_papers_percentiles():
@@ -251,12 +274,12 @@ def test_algorithm_1_takes_the_steps_that_pytorch_takes(images):
 
 def test_the_squeezers_are_the_usual_ones(images):
     image = images[2][1][0]
-    depth, median, smoothed = (np.asarray(x[0]) for x in qes.rivals.squeezed(image[None]))
+    depth, median, smoothed = (np.asarray(x[0]) for x in squeezers.squeezed(image[None]))
     assert len(np.unique(depth)) <= 32 and np.abs(depth - image).max() <= 0.5 / 31 + 1e-6
     np.testing.assert_array_equal(median, ndimage.median_filter(image, (2, 2, 1)))
 
     faint = 0.5 + np.random.default_rng(0).normal(size=(32, 32, 3)).astype("f") / 255
-    smoothed = qes.rivals.squeezed(faint[None])[2][0]
+    smoothed = squeezers.squeezed(faint[None])[2][0]
     windows = np.lib.stride_tricks.sliding_window_view(faint[9:24, 9:24], (3, 3), (0, 1))
     weights = np.exp(-((windows - windows[6, 6]) ** 2).mean(axis=(2, 3, 4)) / (2 / 255) ** 2)
     expected = np.tensordot(weights, faint[10:23, 10:23], 2) / weights.sum()

@@ -127,11 +127,8 @@ def _race(arena: Arena, name: str, batch_size: int, repeats: int) -> Row:
         finishes, key=lambda title: (finishes[title].success < target, finishes[title].wall_s)
     )
     racer = _Racer(functools.partial(arena.ours, name, epsilon, stop="first_success"), judge)
-    first_s, ours, theirs = (
-        racer.run(usual).wall_s,
-        racer.finish(target, usual, repeats),
-        finishes[peer],
-    )
+    first_s = racer.run(usual).wall_s
+    ours, theirs = racer.finish(target, usual, repeats), finishes[peer]
     as_published = timed(functools.partial(arena.ours, name, epsilon, theirs.steps), 1)
     # With very few steps, looking for the first success can cost more than it saves.
     spent = _Run(theirs.steps, judge(as_published.output), as_published.wall_s)

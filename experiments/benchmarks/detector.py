@@ -51,17 +51,14 @@ def race(config: Config) -> Result:
     ]
     scoring = _score(config, ours, held_out, natural)
     latency = [r for name in detectors.SHIPPED for r in _latency(name, natural, attacked)]
-    speedup, first = (
-        Column("Times PyTorch", "speedup", ".1f"),
-        Column("First call, s", "first_s", ".1f"),
-    )
+    first = Column("First call, s", "first_s", ".1f")
     tables = [
         table(
             training,
             Column(f"Training on {len(train.images):,} pairs", "racer"),
             Column("Seconds", "wall_s", ".1f"),
             Column("ROC AUC, PGD 4/255", "roc_auc", ".3f"),
-            speedup,
+            Column("Times PyTorch", "speedup", ".1f"),
             first,
         ),
         table(
@@ -118,10 +115,8 @@ def _train_peer(config: Config, images: _Pair, held_out: np.ndarray, test: _Pair
     peer, pairs = TorchDetector(_BITS, _device()), detection.training_pairs(*images, config.seed)
     began = time.perf_counter()
     peer.train(qes.ARCHITECTURES["d1"], [np.asarray(kind) for kind in pairs], _PEER_EPOCHS)
-    seconds, boundaries = (
-        time.perf_counter() - began,
-        qes.fit_boundaries(peer.layer_scores(held_out)),
-    )
+    seconds = time.perf_counter() - began
+    boundaries = qes.fit_boundaries(peer.layer_scores(held_out))
     auc = qes.roc_auc(*(qes.decide(boundaries, peer.layer_scores(kind)).score for kind in test))
     racer = f"PyTorch, d1, {_PEER_EPOCHS} of the paper's 500 epochs"
     return row(race="training", racer=racer, wall_s=seconds, roc_auc=auc)

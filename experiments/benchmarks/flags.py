@@ -13,7 +13,7 @@ class Config(ModelsConfig, command.Config):
 
     suite: str = "queue,attack"
     """Between commas, or all: queue, sweep, attack (on the gate), attacks (on the label),
-    strength, models, detector, hwmodel."""
+    strength, models, detector, hwmodel, commands."""
     repeats: int = bounded(5, 1)
     """Timed calls after the first. The median counts."""
     test_images: int = bounded(1000, 10)

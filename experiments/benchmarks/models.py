@@ -90,10 +90,8 @@ def _race(architecture: str, images: np.ndarray, device: str, repeats: int) -> R
     theirs, ours = timed(peer_gradient, repeats), timed(gradient, repeats)
     # At a GPU's usual precision, a deep random network's gradient is mostly rounding error.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        theirs = theirs._replace(output=peer_gradient())
-    agreement = np.corrcoef(theirs.output.permute(0, 2, 3, 1).cpu().flatten(), ours.output.ravel())[
-        0, 1
-    ]
+        expected = peer_gradient().permute(0, 2, 3, 1).cpu().flatten()
+    agreement = np.corrcoef(expected, ours.output.ravel())[0, 1]
     if not agreement > 0.98:
         raise ValueError(
             f"the racers' gradients of {architecture} correlate by only {agreement:.3f}"

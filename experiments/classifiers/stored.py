@@ -1,23 +1,20 @@
 """Classifiers as safetensors files, and the ones that ship with offgate."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from experiments.classifiers.classifier import Classifier, Preprocessing, Weights
 from experiments.classifiers.network import Network
 from experiments.datasets import Framing
+from experiments.storage import cards
 
-FORMAT = 1
 FILE_NAME = "model.safetensors"
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("weights/*.safetensors"))}
-_CARD = "offgate"
+_KIND = cards.Kind("model", "train_classifier", key="offgate", version=1)
 
 
 def as_stored(variables: dict[str, Any]) -> dict[str, Any]:
@@ -29,28 +26,18 @@ def to_bytes(classifier: Classifier) -> bytes:
     (network, variables), (framing, mean, std) = classifier.weights, classifier.preprocessing
     assert framing is not None
     card = {
-        "format": FORMAT,
         "network": network._asdict() | framing._asdict() | {"mean": mean, "std": std},
         "class_names": classifier.class_names,
         "temperature": classifier.temperature,
         "thresholds": classifier.thresholds,
         "origin": classifier.origin,
     }
-    return safetensors.numpy.save(_pack(variables), {_CARD: json.dumps(card)})
+    return _KIND.to_bytes(card, _pack(variables))
 
 
 def read(path: Path) -> Classifier:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            card = json.loads((file.metadata() or {})[_CARD])
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        if card["format"] > FORMAT:
-            raise ValueError(f"its format {card['format']} needs a newer offgate")
+    with _KIND.opened(path) as (card, tensors):
         return _assemble(card, tensors)
-    except (KeyError, TypeError):
-        raise ValueError(f"{path} was not written by offgate train_classifier") from None
-    except (safetensors.SafetensorError, ValueError) as error:
-        raise ValueError(f"cannot read the model {path}: {error}") from None
 
 
 def _assemble(card: dict[str, Any], tensors: dict[str, np.ndarray]) -> Classifier:

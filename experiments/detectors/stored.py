@@ -1,23 +1,20 @@
 """Detectors as safetensors files, and the ones that ship with offgate."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 import qes
 from experiments.datasets import Framing
+from experiments.storage import cards
 from experiments.storage.results import Row
 
-FORMAT = 1
 FILE_NAME = "detector.safetensors"
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("weights/*.safetensors"))}
-_CARD = "offgate_detector"
+_KIND = cards.Kind("detector", "train_detector", key="offgate_detector", version=1)
 
 
 class Stored(NamedTuple):
@@ -30,17 +27,14 @@ class Stored(NamedTuple):
 
 def to_bytes(stored: Stored) -> bytes:
     detector = stored.detector
-    card = stored._asdict() | {
-        "format": FORMAT,
-        "detector": detector.architecture._asdict() | {"bits": detector.bits},
-    }
+    design = detector.architecture._asdict() | {"bits": detector.bits}
     tensors = detector.boundaries._asdict() | {
         f"{index}/{name}": getattr(layer, name)
         for index, layer in enumerate(detector.layers)
         for name in _layer_shapes(detector.architecture, index)
     }
     arrays = {name: np.array(value, np.float32, order="C") for name, value in tensors.items()}
-    return safetensors.numpy.save(arrays, {_CARD: json.dumps(card)})
+    return _KIND.to_bytes(stored._asdict() | {"detector": design}, arrays)
 
 
 def load(source: str | os.PathLike) -> Stored:
@@ -52,18 +46,10 @@ def load(source: str | os.PathLike) -> Stored:
             f"--detector={source} is neither a result of offgate train_detector nor one of "
             f"{', '.join(SHIPPED)}"
         )
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            card = json.loads((file.metadata() or {})[_CARD])
-        if card["format"] > FORMAT:
-            raise ValueError(f"its format {card['format']} needs a newer offgate")
-        detector = _assemble(card["detector"], safetensors.numpy.load_file(path))
+    with _KIND.opened(path) as (card, tensors):
+        detector = _assemble(card["detector"], tensors)
         framing = card["framing"] and Framing(*card["framing"])
         return Stored(detector, card["image_size"], framing, card["origin"], card["figures"])
-    except (KeyError, TypeError, IndexError):
-        raise ValueError(f"{path} was not written by offgate train_detector") from None
-    except (safetensors.SafetensorError, ValueError) as error:
-        raise ValueError(f"cannot read the detector {path}: {error}") from None
 
 
 def _assemble(design: dict[str, Any], tensors: dict[str, np.ndarray]) -> qes.Detector:

@@ -1,0 +1,39 @@
+"""Safetensors files with a card: JSON in their metadata, which says what the tensors are."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+Card = dict[str, Any]
+Tensors = dict[str, np.ndarray]
+
+
+class Kind(NamedTuple):
+    noun: str
+    command: str  # The one that writes it.
+    key: str  # Of the card, in the metadata.
+    version: int
+
+    def to_bytes(self, card: Card, tensors: Tensors) -> bytes:
+        metadata = {self.key: json.dumps({"format": self.version} | card)}
+        return safetensors.numpy.save(tensors, metadata)
+
+    @contextlib.contextmanager
+    def opened(self, path: Path) -> Iterator[tuple[Card, Tensors]]:
+        """Whatever goes wrong in making sense of the two is laid to the file."""
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                card = json.loads((file.metadata() or {})[self.key])
+            if card["format"] > self.version:
+                raise ValueError(f"its format {card['format']} needs a newer offgate")
+            yield card, safetensors.numpy.load_file(path)
+        except (KeyError, TypeError, IndexError):
+            raise ValueError(f"{path} was not written by offgate {self.command}") from None
+        except (safetensors.SafetensorError, ValueError) as error:
+            raise ValueError(f"cannot read the {self.noun} {path}: {error}") from None
