@@ -40,13 +40,26 @@ def _layers(jaxpr: core.Jaxpr, from_images: Sequence[bool]) -> list[Convolution]
 def _inner_layers(equation: core.JaxprEqn, marks: list[bool]) -> list[Convolution]:
     name, layers = equation.primitive.name, []
     for inner in core.jaxprs_in_params(equation.params):
-        # Beyond its constants, any of a loop's arguments may come to depend on the images.
-        is_call = name not in ("scan", "while", "cond") and len(inner.invars) == len(marks)
-        known = marks if is_call else marks[: equation.params.get("num_consts", 0)]
-        layers += _layers(inner, known + [True] * (len(inner.invars) - len(known)))
+        lines_up = name not in ("while", "cond") and len(inner.invars) == len(marks)
+        known = marks if lines_up else [True] * len(inner.invars)
+        carried = _carried(equation, inner) if name == "scan" else ()
+        layers += _layers(inner, [mark or n in carried for n, mark in enumerate(known)])
     if layers and name in ("while", "cond"):
         raise ValueError(f"cannot price layers inside a {name}: the data decide how often they run")
     return layers * equation.params["length"] if name == "scan" else layers
+
+
+def _carried(scan: core.JaxprEqn, body: core.Jaxpr) -> range:
+    """The arguments that may come to depend on the images: those between constants and slices.
+
+    They are found by shape, since JAX's versions describe them differently.
+    """
+
+    def unsliced(outer: Sequence, inner: Sequence) -> int:
+        return sum(_shape(a) == _shape(b) for a, b in zip(outer, inner, strict=True))
+
+    end = unsliced(scan.invars, body.invars)
+    return range(end - unsliced(scan.outvars, body.outvars), end)
 
 
 def _convolution(equation: core.JaxprEqn, _: bool) -> list[Convolution]:

@@ -295,6 +295,14 @@ def test_tracing_finds_the_layers_that_the_result_needs():
     images = jax.ShapeDtypeStruct((1, 9, 8, 4), jnp.float32)
     first = Convolution(5, 4, 4, 12, 3, 2, 2, kernel_width=5, input_pixels=72)
     assert hwmodel.trace(network, images) == [first, *[Convolution(1, 1, 12, 12, 1)] * 2]
+
+    def recurrent(inputs):
+        def step(state, weights):
+            return weights @ state + inputs, state
+
+        return jax.lax.scan(step, jnp.zeros(5), jnp.ones((3, 5, 5)))[1]
+
+    assert hwmodel.trace(recurrent, jnp.ones(5)) == [Convolution(1, 1, 5, 5, 1)] * 3
     with pytest.raises(ValueError, match="inside a cond"):
         hwmodel.trace(
             lambda x: jax.lax.cond(x.sum() > 0, network, lambda _: jnp.zeros(12), x), images
