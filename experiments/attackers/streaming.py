@@ -1,7 +1,6 @@
 """Attacks any number of images, a batch at a time, and keeps each finished batch."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import attacks
 from experiments.attackers.submissions import BATCHES_PER_CALL, Sender, Submission
 from experiments.batching import map_batches, to_uint8
 from experiments.datasets import Images
+from experiments.datasets.image_files import for_each_file
 from experiments.storage.cache import Arrays, Journal
 
 Submit = Callable[[Sender, np.ndarray, np.ndarray], Submission]
@@ -47,5 +47,4 @@ def write_pngs(folder: Path, names: Sequence[Path], images: np.ndarray, rows: np
             pixels = image if image.dtype == np.uint8 else to_uint8(image)
             Image.fromarray(pixels).save(folder / names[row], "PNG", compress_level=1)
 
-    with ThreadPoolExecutor() as threads:
-        list(threads.map(write, images, rows))
+    for_each_file(write, images, rows, size_bytes=images[0].size)

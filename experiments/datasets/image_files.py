@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import queueing
 from experiments.datasets.framing import Framing
 
 SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_TINY_BYTES, _FILES_TO_JUDGE_BY = 2**14, 8
 # Pillow warns of a 108-megapixel photograph. It still refuses one of over 178.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -44,9 +45,16 @@ class ImageFiles:
             image = self.framing.picture(image) if self.framing else _middle(image, *self.size)
             canvas[: image.height, : image.width] = np.asarray(image)
 
-        with ThreadPoolExecutor(queueing.cores()) as threads:
-            list(threads.map(read, self.paths[rows], images))
+        paths = self.paths[rows]
+        largest = max((path.stat().st_size for path in paths[:_FILES_TO_JUDGE_BY]), default=0)
+        for_each_file(read, paths, images, size_bytes=largest)
         return images
+
+
+def for_each_file(work: Callable[..., None], *arguments: Iterable, size_bytes: int) -> None:
+    """Tiny pictures take three times as long on threads, which then wait for Python's lock."""
+    with ThreadPoolExecutor(queueing.cores()) as threads:
+        list((threads.map if size_bytes > _TINY_BYTES else map)(work, *arguments))
 
 
 def _middle(image: Image.Image, height: int, width: int) -> Image.Image:
