@@ -36,7 +36,7 @@ class Config(command.Config):
     command: str | None = None
     """The command to run. It may also stand alone, as the first argument."""
     file: Path | None = None
-    """A TOML file with the command, seeds and flags. It may stand alone too. Flags replace its own."""
+    """A TOML file with the command, seeds and flags. It may stand alone too."""
     flags: Mapping[str, Any] = simple_parsing.field(default_factory=dict, cmd=False)
     """From Python: the command's flags, each with one value or a list."""
     seeds: int | None = bounded(None, 1, grids.MOST_POINTS)

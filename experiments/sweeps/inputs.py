@@ -65,47 +65,6 @@ def own_modules(settings: Settings) -> list[str]:
     return sorted({name.partition(":")[0].split(".")[0] for name in filter(plugins.is_own, names)})
 
 
-def packed(self) -> bytes:
-        files = _files(self.place)
-        if sum(path.stat().st_size for path in files) > MOST_BYTES_SENT:
-            raise ValueError(f"{self.text} is over the limit of 4 GiB for what workers are sent")
-        return pack(self.root.parent, files)
-
-
-class Inputs:
-    """All that a sweep reads. Each is looked at once, however many points name it."""
-
-    def __init__(self, path_flags: set[str]) -> None:
-        self._path_flags = path_flags
-        self._find = functools.cache(_find)
-
-    def of(self, settings: Settings) -> list[Input]:
-        found = (
-            self._find(name, value, settings.get("dataset") if name == "data_dir" else None)
-            for name, value in settings.items()
-            if isinstance(value, str)
-            and (name in self._path_flags or name.endswith(_NAMES_OR_PATHS))
-        )
-        return [each for each in found if each]
-
-
-def own_modules(settings: Settings) -> list[str]:
-    """The top-level modules of the user's `module:name` values."""
-    named = [
-        each.partition(":")
-        for value in settings.values()
-        if isinstance(value, str) and ":" in value and not is_a_path(value)
-        for each in value.split(",")
-    ]
-    return sorted(
-        {
-            module.split(".")[0]
-            for module, _, name in named
-            if all(word.isidentifier() for word in f"{module}.{name}".split("."))
-        }
-    )
-
-
 def pack(parent: Path, files: list[Path]) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", dereference=True) as archive:
