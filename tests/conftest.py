@@ -25,6 +25,14 @@ def forget_compilations():
     jax.clear_caches()
 
 
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For toy models, whose tests spend their time in LLVM's optimiser."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     if "OFFGATE_TEST_DATA" not in os.environ:

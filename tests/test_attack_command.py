@@ -14,6 +14,7 @@ from experiments import attack, attackers, classifiers
 from experiments.attackers import campaign, streaming
 from experiments.batching import to_float, to_uint8
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 GATE = {"gate": "margin", "threshold": 0.3}
 
 
@@ -180,6 +181,6 @@ def test_a_mistake_is_named(config, flags, message):
 
 
 def test_every_name_in_the_help_is_an_attack_and_none_is_missing():
-    text = inspect.getsource(attack.Config).split("On the label:")[1].split('"""')[0]
+    text = inspect.getsource(attack.Config).split("On the label:")[1].split("or your")[0]
     names = {*attackers.LABEL_ATTACKS, *attackers.GATE_ATTACKS}
     assert set(re.findall(r"\b(\w+)[,.]", text)) == {n for n in names if "plain" not in n}

@@ -12,6 +12,7 @@ import attacks
 from experiments import classifiers
 from experiments.batching import to_float, to_uint8
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
 IMAGES = to_float(RNG.integers(0, 256, (83, 4, 4, 3), dtype=np.uint8))

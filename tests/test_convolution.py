@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from experiments.classifiers import convolution, layers
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 PAIRS = st.tuples(st.integers(1, 3), st.integers(1, 3))
 PADDINGS = st.tuples(*[st.tuples(st.integers(0, 2), st.integers(0, 2))] * 2)
 

@@ -16,6 +16,7 @@ from attacks.searches.boundary_steps import shortest_move
 from experiments import attackers
 from experiments.batching import to_float, to_uint8
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 EPSILON = float(np.sort(distances(1))[14:16].mean())  # 15 of the 24 images can be fooled.
 GATE = attacks.Gate("margin", 0.3)
 EXTREME = np.concatenate([IMAGES[:4], IMAGES[:2].round()])
