@@ -40,6 +40,9 @@ def draw_requests(
         tier=tier,
         service_us=draw_service_us(service_key, service_us, count),
     )
+    if traffic.flagged_share is not None:
+        draws = jax.random.uniform(jax.random.fold_in(service_key, 1), (count,))
+        requests = requests._replace(flagged=draws < _of_tier(traffic.flagged_share, tier))
     if traffic.periodic is None and traffic.duty is None:
         return requests
     chance = _offload_probability(traffic, requests) * _of_tier(

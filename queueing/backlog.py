@@ -14,6 +14,7 @@ from queueing.waiting_room import NOBODY, WaitingRoom
 # A request's whole status is one float, since the loop pays for every array that it carries: its
 # wait once it is served, minus its wait (at least 1 us) once it has expired, or one of these.
 _UNSEEN, _REFUSED, _WAITING, _WAITING_TO_A_DEADLINE = -0.125, -0.25, -0.5, -0.75
+_LOWEST_TIER = 2  # Its line, after the trusted and the untrusted one.
 
 
 class Backlog(NamedTuple):
@@ -23,9 +24,10 @@ class Backlog(NamedTuple):
     status: Store
 
     @staticmethod
-    def empty(requests: int) -> "Backlog":
+    def empty(requests: int, lowest_tier: bool) -> "Backlog":
         status = Store.filled(requests + 1, jnp.float32(_UNSEEN))  # The last one stays unseen.
-        return Backlog(WaitingRoom.empty(requests), jnp.int32(0), jnp.int32(0), status)
+        room = WaitingRoom.empty(requests, lines=_LOWEST_TIER + lowest_tier)
+        return Backlog(room, jnp.int32(0), jnp.int32(0), status)
 
     def waits(self, request: Array) -> Array:
         status = self.status.read(request)
@@ -34,11 +36,13 @@ class Backlog(NamedTuple):
     def offer(
         self, policy: Policy, request: Array, arrival: Arrival, previous: Array, admitted: Array
     ) -> "Backlog":
-        """`previous` is the last request admitted from the same source."""
-        behind = jnp.where(policy.priority & self.waits(previous), previous, NOBODY)
+        """`previous` is the last unflagged request admitted from the same source."""
+        line = jnp.where(arrival.flagged, _LOWEST_TIER, policy.priority & ~arrival.trusted)
+        takes_turns = policy.priority & ~arrival.flagged
+        behind = jnp.where(takes_turns & self.waits(previous), previous, NOBODY)
         waiting = jnp.where(policy.deadline & ~arrival.trusted, _WAITING_TO_A_DEADLINE, _WAITING)
         return self._replace(
-            room=self.room.enter(request, policy.priority & ~arrival.trusted, behind, admitted),
+            room=self.room.enter(request, line, behind, admitted),
             size=self.size + admitted,
             status=self.status.write(request, jnp.where(admitted, waiting, _REFUSED)),
         )

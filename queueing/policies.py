@@ -19,6 +19,7 @@ class Arrival(NamedTuple):
     source: Array
     trusted: Array
     occupancy: Array  # Requests waiting or in service.
+    flagged: Array  # By a detector. Such a request is never trusted.
 
 
 class Bucket(NamedTuple):
@@ -75,8 +76,10 @@ class Policy(NamedTuple):
         own, shared = self._refilled(state, arrival)
         within_protection = _off(self.protected) | (arrival.occupancy < self.protected_occupancy)
         within_global = _off(self.global_bucket) | shared.has_token()
+        # The lowest tier is served last, so it could otherwise hold every place.
+        places = jnp.where(arrival.flagged, (self.capacity + 1) // 2, self.capacity)
         return (
-            (arrival.occupancy < self.capacity)
+            (arrival.occupancy < places)
             & (_off(self.per_source) | own.has_token())
             & (arrival.trusted | (within_protection & within_global))
         )

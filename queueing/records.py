@@ -14,12 +14,13 @@ SERVED, REFUSED, EXPIRED = range(3)
 
 
 class Requests(NamedTuple):
-    """Offloads in order of arrival. Every array is int32 [N]."""
+    """Offloads in order of arrival. Every array is [N], and of int32 but for the last."""
 
     arrival: Time
     source: Array  # Numbered from 0. A source keeps to one tier.
     tier: Array  # Index into TIERS.
     service_us: Array
+    flagged: Array | None = None  # Booleans. These wait in a lowest tier, whoever sent them.
 
 
 class Records(NamedTuple):

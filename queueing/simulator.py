@@ -47,24 +47,26 @@ def simulate(
 def _simulate(
     policy: Policy, requests: Requests, cluster: Cluster | None, offered: Array, sources: int
 ) -> _Cloud:
-    count = len(requests.source)
+    count, lowest_tier = len(requests.source), requests.flagged is not None
 
     def arrive(request: Array, cloud: _Cloud) -> _Cloud:
         now, source, tier = get((requests.arrival, requests.source, requests.tier), request)
         servers, backlog = cloud.servers.work_until(now, policy, requests, cloud.backlog)
         servers, in_service = servers.see_arrival(now)
-        arrival = Arrival(now, source, tier == TRUSTED, backlog.size + in_service)
+        flagged = jnp.array(False) if requests.flagged is None else get(requests.flagged, request)
+        trusted = (tier == TRUSTED) & ~flagged
+        arrival = Arrival(now, source, trusted, backlog.size + in_service, flagged)
         admitted = policy.admits(cloud.policy_state, arrival)
         return _Cloud(
             servers,
             backlog.offer(policy, request, arrival, cloud.last_admitted.read(source), admitted),
             policy.update(cloud.policy_state, arrival, admitted),
-            cloud.last_admitted.write(source, request, admitted),
+            cloud.last_admitted.write(source, request, admitted & ~flagged),
         )
 
     start = _Cloud(
         OneServer(Time.zero()) if cluster is None else Fleet.idle(cluster, count),
-        Backlog.empty(count),
+        Backlog.empty(count, lowest_tier),
         policy.start(sources),
         Store.filled(sources, jnp.int32(NOBODY)),
     )

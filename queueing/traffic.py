@@ -34,6 +34,7 @@ class Traffic(NamedTuple):
     offload_probability: Array
     periodic: Periodic | None = None
     duty: DutyCycle | None = None
+    flagged_share: Array | None = None  # Of the offloads. These go to a lowest tier.
 
     @property
     def mean_offload_probability(self) -> Array:

@@ -24,6 +24,7 @@ def simulate(
     source,
     tier,
     service_us,
+    flagged=None,
     *,
     tick_us,
     servers=1,
@@ -37,27 +38,30 @@ def simulate(
     """(outcome, wait in microseconds) for each request. Every time is a multiple of `tick_us`."""
     own = defaultdict(lambda: Bucket(policy.source_rate_per_s, policy.source_depth))
     shared = Bucket(policy.global_rate_per_s, policy.global_depth)
-    records, waiting, rings = [(REFUSED, 0)] * len(source), [], ([], [])
+    flagged = flagged or [False] * len(source)
+    rank = [2 if low else int(each > 0) for each, low in zip(tier, flagged, strict=True)]
+    sender = [("alone", i) if low else source[i] for i, low in enumerate(flagged)]
+    records, waiting, rings = [(REFUSED, 0)] * len(source), [], ([], [], [])
     most, online, work_us = max_servers or servers, servers, 0
     started_at, done_at, load = [0] * most, [0] * most, [0] * most
     arriving = defaultdict(list)
     for i, time in enumerate(arrival_us):
         arriving[time].append(i)
 
-    def waiting_from(sender):
-        return [i for i in waiting if source[i] == sender]
+    def waiting_from(somebody):
+        return [i for i in waiting if sender[i] == somebody]
 
     def remove(i, outcome):
         waiting.remove(i)
         records[i] = (outcome, now - arrival_us[i])
-        if not waiting_from(source[i]):
-            rings[tier[i] > 0].remove(source[i])
+        if not waiting_from(sender[i]):
+            rings[rank[i]].remove(sender[i])
         return i
 
     def next_in_turn():
         if not policy.priority:
-            return waiting[0]
-        ring = rings[0] or rings[1]
+            return min(waiting, key=lambda i: flagged[i])
+        ring = rings[0] or rings[1] or rings[2]
         ring.append(ring.pop(0))
         return waiting_from(ring[-1])[0]
 
@@ -71,7 +75,7 @@ def simulate(
             if max(started_at[server], done_at[server]) > now or not batch_is_ready():
                 continue
             for i in list(waiting):
-                if policy.deadline and tier[i] and now - arrival_us[i] > policy.deadline_ms * 1000:
+                if policy.deadline and rank[i] and now - arrival_us[i] > policy.deadline_ms * 1000:
                     remove(i, EXPIRED)
             if batch_is_ready():
                 load[server] = min(len(waiting), len(batch_cost))
@@ -82,13 +86,14 @@ def simulate(
     def offer(i):
         occupancy = len(waiting) + sum(n for n, at in zip(load, done_at, strict=True) if at > now)
         buckets = [own[source[i]]] * policy.per_source
-        buckets += [shared] * (policy.global_bucket and tier[i] > 0)
-        limit = policy.protected_occupancy if policy.protected and tier[i] else math.inf
+        buckets += [shared] * (policy.global_bucket and rank[i] > 0)
+        limit = policy.protected_occupancy if policy.protected and rank[i] else math.inf
+        limit = min(limit, policy.capacity / 2) if flagged[i] else limit
         if occupancy < min(policy.capacity, limit) and all(b.has_token(now) for b in buckets):
             for bucket in buckets:
                 bucket.tokens -= 1
-            if not waiting_from(source[i]):
-                rings[tier[i] > 0].append(source[i])
+            if not waiting_from(sender[i]):
+                rings[rank[i]].append(sender[i])
             waiting.append(i)
 
     interval_us = round(scale_interval_s * 10**6)

@@ -66,12 +66,14 @@ CLUSTERS = st.fixed_dictionaries(
 
 
 @settings(max_examples=600)
-@given(POLICIES, st.none() | CLUSTERS, st.integers(0, 10**6))
-def test_every_request_fares_as_in_the_plain_simulator(policy, cluster, seed):
+@given(POLICIES, st.none() | CLUSTERS, st.integers(0, 10**6), st.booleans())
+def test_every_request_fares_as_in_the_plain_simulator(policy, cluster, seed, lowest_tier):
     trace = random_trace(seed)
-    records = queueing.simulate(
-        policy, requests_of(*trace), 7, cluster and queueing.cluster(**cluster)
-    )
+    requests = requests_of(*trace)
+    if lowest_tier:
+        flagged = np.random.default_rng([seed, 1]).random(len(trace[0])) < 0.3
+        requests, trace = requests._replace(flagged=flagged), (*trace, flagged)
+    records = queueing.simulate(policy, requests, 7, cluster and queueing.cluster(**cluster))
     columns = (column.tolist() for column in trace)
     expected = reference_queue.simulate(policy, *columns, tick_us=10_000, **cluster or {})
     assert list(zip(records.outcome.tolist(), records.wait_us.tolist(), strict=True)) == expected
