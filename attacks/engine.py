@@ -55,7 +55,7 @@ def run(
             size = min(count, pool_size or _slots(-(-count // cores), bool(ragged), index > 0))
             queues = _deal(unmet, cores)
             found = _run_pools(stage, link_key, images, stage_aims, queues, size)
-            done, unmet = _merge(stage, images, done, unmet, queues, found, index == 0)
+            done, unmet = _merge(_bare(stage), images, done, unmet, queues, found, index == 0)
     return done
 
 
@@ -82,6 +82,12 @@ def _untraced() -> object:
 def _look(attack: Attack) -> Attack:
     """One query of the clean image, without a gradient."""
     return Attack(attack.objective, attack.ball, Guesses(_nothing), 0, "first_success")
+
+
+def _bare(attack: Attack) -> Attack:
+    """Only its ball and its grid, so that attacks share a compilation of `_merge`."""
+    nothing = as_pytree(_nothing)
+    return Attack(nothing, attack.ball, Guesses(_nothing), 0, "last_step", attack.eight_bit)
 
 
 def _nothing(key: Array, clean: Array) -> Array:
