@@ -17,6 +17,7 @@ from experiments.storage.results import Result
 _PAPERS = {
     "gatedrain": ("GateDrain", ("queue", "attacks")),
     "robustedge": ("RobustEdge", ("detection", "energy")),
+    "joint": ("The joint study", ("study",)),
 }
 
 

@@ -1,5 +1,6 @@
 """Progress on standard error, summaries on standard output."""
 
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -23,6 +24,8 @@ def say(message: str) -> None:
 def track(items: Sequence[T], description: str | None) -> Iterator[T]:
     """Yields `items`: given a `description`, with a bar or, in a log, an occasional line."""
     console = _console(stderr=True)
+    if threading.current_thread() is not threading.main_thread():
+        description = None  # Bars side by side would overwrite each other.
     if description and console.is_terminal:
         yield from rich.progress.track(items, f"  {description}", console=console, transient=True)
         return

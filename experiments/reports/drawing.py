@@ -65,10 +65,12 @@ def logarithmic(axes: Axes, name: str) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def svg(axes: Axes) -> bytes:
+def svg(axes: Axes, legend_columns: int = 4) -> bytes:
     figure = axes.get_figure(root=True)
     assert figure is not None
-    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9, columnspacing=1)
+    figure.legend(
+        loc="outside upper center", ncols=legend_columns, frameon=False, fontsize=9, columnspacing=1
+    )
     buffer = io.BytesIO()
     with matplotlib.rc_context({"svg.hashsalt": "offgate"}):  # The same figures, the same bytes.
         figure.savefig(buffer, format="svg", metadata={"Date": None})

@@ -1,5 +1,6 @@
 """An audit's rows, looked up by stage, and the names that readers see for its attacks."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from experiments.storage.results import Row
@@ -27,6 +28,10 @@ KNOWLEDGE_TITLES = {
 
 class Findings(NamedTuple):
     rows: list[Row]
+
+    @staticmethod
+    def of(stages: Mapping[str, Sequence[Row]]) -> "Findings":
+        return Findings([{"stage": stage} | row for stage, rows in stages.items() for row in rows])
 
     def select(self, stage: str, **wanted: Any) -> list[Row]:
         """The stage's rows that have the wanted values, each with its attack's `title`."""

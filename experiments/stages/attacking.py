@@ -48,6 +48,10 @@ class Attacker:
         steps, stop = self.config.gate_steps, attackers.STOPS[self.config.stop]
         return Plan.of(attacks.gate_pgd(model, gate, self.epsilon, steps, stop))
 
+    def aware_plan(self, goal: attacks.Objective, detector: qes.Detector) -> Plan:
+        suspicion, steps = Partial(qes.suspicion, detector), self.config.aware_steps
+        return Plan.of(detectors.aware_attack(goal, suspicion, self.epsilon, steps))
+
 
 def submit_all(
     attacker: Attacker, pipeline: attacks.Pipeline, images: np.ndarray, labels: np.ndarray
@@ -68,21 +72,20 @@ def submit_all(
 
 def submit_aware(
     attacker: Attacker,
-    pipeline: attacks.Pipeline,
+    edge: attacks.Model,
     gate: attacks.Gate,
     detector: qes.Detector,
     clean: Submission,
-) -> dict[str, Submission]:
-    """Attacks that also know the detector, on the clean prediction and on `gate`."""
+    count: int,
+) -> list[Submission]:
+    """Attacks that also know the detector, on the first `count` clean predictions and on `gate`."""
+    images, predictions = clean.images[:count], np.asarray(clean.judgement.edge_label[:count])
     goals = {
-        "aware_pgd": attacks.cross_entropy(pipeline.edge),
-        "aware_gate_pgd": attacks.gate_doubt(pipeline.edge, gate),
+        "aware_pgd": (attacks.cross_entropy(edge), predictions),
+        "aware_gate_pgd": (attacks.gate_doubt(edge, gate), None),
     }
-    settings = (Partial(qes.suspicion, detector), attacker.epsilon, attacker.config.aware_steps)
-    batch = (clean.images, np.asarray(clean.judgement.edge_label))
-    return {
-        name: attacker.sender.submit(
-            name, Plan.of(detectors.aware_attack(goal, *settings)), pipeline, *batch
-        )
-        for name, goal in goals.items()
-    }
+    submit, pipeline = attacker.sender.submit, attacks.Pipeline(edge, [gate])
+    return [
+        submit(name, attacker.aware_plan(goal, detector), pipeline, images, labels)
+        for name, (goal, labels) in goals.items()
+    ]

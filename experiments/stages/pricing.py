@@ -114,6 +114,10 @@ class Accelerator:
     def send_pj(self) -> float:
         return float(self.radio.send_pj)
 
+    @property
+    def send_mj(self) -> float:
+        return self.send_pj / hwmodel.PJ_PER_MJ
+
     def detection_row(self) -> Row:
         """For one image that runs through every layer."""
         return row(

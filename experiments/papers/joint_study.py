@@ -1,0 +1,64 @@
+"""Every defence against every attacker, on the shipped CIFAR-100 models and detector.
+
+offgate reproduce --paper=joint --data_dir=DIR
+"""
+
+import functools
+from collections.abc import Iterable
+
+import attacks
+from experiments import classifiers, cloud, datasets, detectors, joint, sweeps, terminal
+from experiments.papers.section import Section
+from experiments.papers.study import Config
+from experiments.reports import joint_sections
+from experiments.reports.findings import Findings
+from experiments.stages.attacking import AttackConfig, Attacker
+from experiments.stages.pricing import Accelerator, HardwareConfig
+from experiments.storage.results import Row
+
+SEEDS, IMAGES = 10, 1000  # Each seed has its own tenth of the test set.
+ATTACKED = {"cpu": 250, "paper": 1000}  # Of a seed's images.
+QUEUE = cloud.FloodConfig(seeds=2)  # GateDrain's Sybil flood.
+_DETECTOR, _PREPROCESSING, _GATE = "cifar100-d1", "jpeg_75", "margin"
+
+
+def sections(config: Config) -> Iterable[Section]:
+    dataset = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=config.data_dir))
+    edge = classifiers.load("cifar100-edge")
+    accelerator = Accelerator(HardwareConfig(detector=_DETECTOR), image_size=32)
+    device = joint.Device(
+        edge.model,
+        classifiers.gates(edge)[_GATE],
+        classifiers.load("cifar100-cloud"),
+        attacks.DEFENCES[_PREPROCESSING],
+        detectors.load(_DETECTOR).detector,
+        accelerator.layer_pj,
+    )
+    arena = functools.partial(joint.Arena, QUEUE, send_mj=accelerator.send_mj)
+    validation = dataset.validation.sample(IMAGES, config.seed).images
+    held_out = joint.Images(device, validation, config.seed).outcomes_for_choosing()
+    choice = joint.choose(arena(config.seed), held_out, target_p99_ms=None)
+    test = dataset.test.sample(SEEDS * IMAGES, config.seed)
+
+    def one_seed(seed: int) -> list[Row]:
+        number = seed - config.seed
+        terminal.say(f"[{number + 1}/{SEEDS}] Facing every defence with every attacker")
+        images, labels = (part[number::SEEDS] for part in test)
+        attacker = Attacker(AttackConfig(), seed)
+        outcomes = joint.Images(device, images, seed).outcomes(
+            labels, attacker, ATTACKED[config.scale]
+        )
+        contest = joint.contest(arena(seed), outcomes, choice.defences)
+        return Findings.of({"screen": joint.screen_rows(outcomes), "joint": contest}).rows
+
+    points = sweeps.grid(seed=range(config.seed, config.seed + SEEDS))
+    inputs = (config.seed, ATTACKED[config.scale], repr((QUEUE, choice)), test)
+    rows = sweeps.over_seeds(sweeps.over(one_seed, points, inputs), by=())
+    first, *others = joint_sections.sections(
+        Findings.of({"choice": choice.rows}).rows + rows
+    ).values()
+    setting = (
+        f" The setting is GateDrain's Sybil flood, with {_DETECTOR} and {_PREPROCESSING}. Each of "
+        f"{SEEDS} seeds has its own {IMAGES:,} test images and runs of the queue."
+    )
+    return [first._replace(note=first.note + setting), *others]
