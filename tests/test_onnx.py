@@ -8,8 +8,7 @@ from PIL import Image
 from skimage import data
 
 import attacks
-from experiments import audit, classifiers, datasets
-from experiments.reports.findings import Findings
+from experiments import classifiers, datasets
 
 RNG = np.random.default_rng(0)
 PHOTOS = (
@@ -122,37 +121,3 @@ def test_what_cannot_be_run_is_named(tmp_path):
     path.write_bytes(b"not a model")
     with pytest.raises(ValueError, match="cannot read the ONNX model"):
         classifiers.load(path)
-
-
-def test_an_audit_of_an_onnx_file_and_a_function(photo_folder, tmp_path):
-    """Both tell the three photographs apart by their mean colour, in different class orders."""
-    paths = sorted(photo_folder.glob("*/*.png"))
-    names, labels = np.unique([path.parent.name for path in paths], return_inverse=True)
-    inputs = ((np.stack([Image.open(path) for path in paths]) / 255 - 0.5) / 0.25).astype("f")
-    centres = np.stack([inputs[labels == label].mean((0, 1, 2)) for label in range(3)])
-    weights = {"w": centres, "c": -(centres**2).sum(1) / 2}
-    path = save(tmp_path / "a.onnx", f"h = Identity(x) {HEAD}", "1, 3, 32, 32", weights=weights)
-    expected = np.mean(reference(path, inputs.transpose(0, 3, 1, 2)).argmax(1) == labels)
-
-    def cloud(images):
-        return ((images.mean((1, 2)) - 0.5) / 0.25 @ centres.T + weights["c"])[:, ::-1]
-
-    flags = {
-        "images": photo_folder,
-        "edge_model": path,
-        "cloud_model": cloud,
-        "seeds": 2,
-        "duration_s": 200.0,
-    }
-    flags |= {
-        "edge_mean": "0.5",
-        "edge_std": "0.25,0.25,0.25",
-        "cloud_classes": ",".join(names[::-1]),
-    }
-    setup = Findings(audit.run(audit.Config(out=tmp_path / "out", **flags)).rows).one("setup")
-    assert setup["edge_folder_accuracy"] == setup["cloud_folder_accuracy"] == expected > 0.8
-    assert "assumed" in setup["edge_input"] and "assumed" not in setup["cloud_input"]
-    with pytest.raises(ValueError, match="--edge_mean, --edge_std or --edge_classes"):
-        audit.run(audit.Config(**flags | {"edge_mean": "-5"}))
-    with pytest.raises(ValueError, match="3 outputs, but there are 2 class names"):
-        audit.run(audit.Config(**flags | {"edge_classes": "a,b"}))

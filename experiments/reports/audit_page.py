@@ -1,45 +1,51 @@
 """The audit's report: one HTML file that needs nothing else."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-import qes
 from experiments import cloud
-from experiments.attackers import Submission
-from experiments.reports import pages, verdict
+from experiments.reports import joint_sections, pages, policy_words, verdict
+from experiments.reports.audit_answers import Answers
 from experiments.reports.findings import ATTACK_TITLES, Findings
 from experiments.reports.tables import Column, Table, table
+from experiments.stages.screening import Screening
 
-_EXAMPLES = 4
+_EXAMPLES = 3
+_SHOWN = ("none", "gate_pgd", "aware_gate_pgd", "pgd")
 
 
 def render(
-    findings: Findings,
-    config: Any,
-    sent: Mapping[str, Submission],
-    detections: Mapping[str, qes.Detection],
-    class_names: Sequence[str],
+    findings: Findings, config: Any, screened: Screening, class_names: Sequence[str]
 ) -> bytes:
-    from experiments.reports import audit_plots, queue_plots  # Matplotlib is slow to import.
+    # Matplotlib is slow to import.
+    from experiments.reports import audit_plots, joint_plots, queue_plots
 
+    flood = findings.select("simulate", attack="gate_pgd")
+    knee = findings.one("saturation")["saturating_share"]
     return pages.render(
         "audit.html",
         findings=findings,
         config=config,
         demo_notice=verdict.DEMO_NOTICE,
+        answers=Answers(findings),
+        limits={broken: verdict.limits(findings, broken) for broken in (True, False)},
         conclusions=verdict.conclusions(findings),
-        examples=_examples(sent, detections, class_names, config.gate),
+        joint=joint_sections.sections(findings.rows),
+        example_titles=[ATTACK_TITLES[name] for name in _SHOWN],
+        examples=_examples(screened, class_names),
+        policies={row["policy"]: policy_words.describe(row["policy"], config) for row in flood},
         plots={
-            "offload": audit_plots.offload(findings),
-            "roc": audit_plots.roc(detections),
-            "energy": audit_plots.energy(findings),
-            "latency": queue_plots.latency_by_policy(
-                findings.select("simulate", attack="gate_pgd")
+            "share": joint_plots.by_share(
+                findings.select("curve"), joint_sections.DEFENCE_TITLES, knee
             ),
+            "offload": audit_plots.offload(findings),
+            "roc": audit_plots.roc(screened.detections),
+            "energy": audit_plots.energy(findings),
+            "latency": queue_plots.latency_by_policy(flood),
         },
         tables=_tables(findings),
     )
@@ -101,26 +107,22 @@ def _tables(findings: Findings) -> dict[str, Table]:
     }
 
 
-def _examples(
-    sent: Mapping[str, Submission],
-    detections: Mapping[str, qes.Detection],
-    class_names: Sequence[str],
-    gate: str,
-) -> dict[str, list[dict[str, Any]]]:
-    """The first images that were answered locally when clean, under each attack."""
-    chosen = np.flatnonzero(~np.asarray(sent["none"].judgement.offloaded[gate]))[:_EXAMPLES]
-    return {
-        ATTACK_TITLES[name]: [
+def _examples(screened: Screening, class_names: Sequence[str]) -> list[list[dict[str, Any]]]:
+    """The first images that the gate attack moved to the cloud, each under every attack shown."""
+    count = min(len(screened.sent[name].images) for name in _SHOWN)
+    moved = screened.offloaded("gate_pgd") & ~screened.offloaded("none")
+    return [
+        [
             {
-                "png": _png(sent[name].images[index]),
-                "answer": class_names[int(sent[name].judgement.edge_label[index])],
-                "offloaded": sent[name].judgement.offloaded[gate][index],
-                "flagged": detections[name].adversarial[index],
+                "png": _png(screened.sent[name].images[index]),
+                "answer": class_names[int(screened.sent[name].judgement.edge_label[index])],
+                "offloaded": screened.offloaded(name)[index],
+                "flagged": screened.detections[name].adversarial[index],
             }
-            for index in chosen
+            for name in _SHOWN
         ]
-        for name in ("none", "gate_pgd", "pgd")
-    }
+        for index in np.flatnonzero(moved[:count])[:_EXAMPLES]
+    ]
 
 
 def _png(image: np.ndarray) -> bytes:

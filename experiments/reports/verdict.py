@@ -1,23 +1,45 @@
 """An audit's conclusions in words. Every figure comes from its rows."""
 
-from experiments.cloud import COLUMNS
+from experiments.reports import joint_sections
+from experiments.reports.audit_answers import Answers
 from experiments.reports.findings import KNOWLEDGE_TITLES, Findings
-from experiments.reports.tables import Column, Table, table, text
+from experiments.reports.tables import Column, Table, table
 
 _MASKING_GAP = 0.03
 DEMO_NOTICE = (
     "This is the demo: two small classifiers, trained on the spot on crops of scikit-image's "
     "photographs. Its figures say nothing about your pipeline; pass --dataset or --images for that."
 )
+_LIMITS = {
+    "max_p99_ms": ("benign p99 in ms", ",.1f"),
+    "max_offload": ("the share of all requests that is offloaded", ".3f"),
+}
 
 
 def summary(findings: Findings) -> list[str | Table]:
-    """For the terminal."""
+    """For the terminal, where what matters most comes last."""
     notice = [DEMO_NOTICE, ""] if findings.one("setup")["demo"] else []
     lines = [f"{topic}: {sentence}" for topic, sentence in conclusions(findings).items()]
     worst = [worst_case_table(findings)] if findings.select("worst_case") else []
-    queue = table(findings.select("simulate", attack="gate_pgd"), *COLUMNS)
-    return ["", *notice, *lines, *worst, queue]
+    answers, aware = Answers(findings), joint_sections.sections(findings.rows)["aware"]
+    cards = [
+        " ".join([card.question, f"{card.figure}.", card.detail, *card.flags])
+        for card in answers.cards
+    ]
+    verdict = [answers.headline, *cards, *limits(findings, broken=False)]
+    return ["", *notice, *lines, *worst, f"{aware.title}:", aware.table, *verdict]
+
+
+def limits(findings: Findings, broken: bool) -> list[str]:
+    """A sentence for each of the user's limits that is broken, or for each that holds."""
+    sentences = []
+    for row in findings.select("limit", broken=broken):
+        figure, spec = _LIMITS[row["flag"]]
+        value = "unbounded" if row["value"] is None else format(row["value"], spec)
+        state = "is broken" if broken else "holds"
+        limit = f"--{row['flag']}={row['limit']:g}"
+        sentences.append(f"The limit {limit} {state}: under attack, {figure} is {value}.")
+    return sentences
 
 
 def worst_case_table(findings: Findings) -> Table:
@@ -36,8 +58,6 @@ def conclusions(findings: Findings) -> dict[str, str]:
         **_masking(findings),
         "Detector": _detector(findings),
         "Energy": _energy(findings),
-        "Queue": _queue(findings),
-        "Admission": _admission(findings),
     }
 
 
@@ -97,26 +117,4 @@ def _energy(findings: Findings) -> str:
         f"which spends {attacked['early_exit_energy_pj'] / 1e6:,.1f} µJ on an image, the total is "
         f"{attacked['system_energy_pj'] / 1e9:.2f} mJ, or {aware['system_energy_pj'] / 1e9:.2f} mJ "
         "if the attacker knows it."
-    )
-
-
-def _queue(findings: Findings) -> str:
-    clean, flood = (findings.one("simulate", attack=a, policy="none") for a in ("none", "gate_pgd"))
-    return (
-        f"The attack takes the cloud from {clean['utilisation']:.0%} load to "
-        f"{flood['utilisation']:.0%}, and benign users' p99 latency from "
-        f"{text(clean['p99_benign_ms'], ',.0f')} to {text(flood['p99_benign_ms'], ',.0f')} ms."
-    )
-
-
-def _admission(findings: Findings) -> str:
-    rows = findings.select("simulate", attack="gate_pgd")
-    served = [row for row in rows if row["p99_benign_ms"] is not None]
-    if not served:
-        return "No benign offload was served under any policy."
-    best = min(served, key=lambda row: row["p99_benign_ms"])
-    return (
-        f"The lowest benign p99 under attack is {best['p99_benign_ms']:,.0f} ms, with the policy "
-        f"{best['policy']}. It refuses {text(best['refused_trusted'], '.1%')} of trusted and "
-        f"{text(best['refused_anonymous'], '.1%')} of anonymous offloads."
     )

@@ -1,5 +1,6 @@
 """The worst that each kind of attacker can do to the deployed gate, and to the label."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from experiments.datasets import Batch
 from experiments.stages.models import Subject
 from experiments.storage.results import Row, row
 
-# Each level of knowledge, and the others whose attacks it could also make.
+# Each level of knowledge, and the earlier ones whose attacks it could also make.
 _INCLUDES = {
     "none": (),
     "choice": (),
@@ -25,6 +26,7 @@ _QUERIES = 500
 _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "gate": {
         "sign_noise": {},
+        "natural_selection": {},
         "transfer": {"steps": 20},
         "decision_only": {},
         "square": {"queries": _QUERIES},
@@ -51,7 +53,7 @@ def worst_case_rows(
     test: Batch,
     offload_rate: float,
     seed: int,
-) -> list[Row]:
+) -> Iterator[Row]:
     """`test.labels` are those to attack. The cloud model serves as the attacker's surrogate."""
     edge, dataset, count = subject.edge.model, subject.dataset, len(test.images)
     pipeline, sender = attacks.Pipeline(edge, [gate]), attackers.Sender(seed, stream=1)
@@ -60,34 +62,44 @@ def worst_case_rows(
     surrogate_gate = attacks.fit_gate(
         gate.name, subject.cloud.logits(validation), 1.0, offload_rate
     )
-    on_gate = Threat(edge, gate, epsilon, surrogate=(subject.cloud.model, surrogate_gate))
-    perturbation = attackers.fit_universal(
-        attackers.GATE_ATTACKS["universal"], on_gate, seed, training, validation, steps=count
-    )
     threats = {
-        "gate": on_gate._replace(perturbation=perturbation),
+        "gate": Threat(edge, gate, epsilon, surrogate=(subject.cloud.model, surrogate_gate)),
         "label": Threat(edge, None, epsilon, surrogate=(subject.cloud.model, None)),
     }
-    clean, rows = sender.clean(pipeline, test.images), []
-    for goal, threat in threats.items():
+    clean, classes = sender.clean(pipeline, test.images), len(subject.edge.class_names)
 
-        def won(sent: Submission, goal: str = goal) -> np.ndarray:
-            offloaded, answers = sent.judgement.offloaded[gate.name], sent.judgement.edge_label
-            return np.asarray(offloaded if goal == "gate" else answers != test.labels)
+    def won(goal: str, sent: Submission) -> np.ndarray:
+        offloaded, answers = sent.judgement.offloaded[gate.name], sent.judgement.edge_label
+        return np.asarray(offloaded if goal == "gate" else answers != test.labels)
 
-        wins: dict[str, dict[str, np.ndarray]] = {}
+    def attempts(goal: str, level: str) -> Iterator[Submission]:
         for name, options in _OPTIONS[goal].items():
-            if name == "apgd_t" and len(subject.edge.class_names) < 4:
-                continue  # Its loss needs four logits. FAB still tries each rival.
             _, entry = attackers.find(name, on_gate=goal == "gate")
-            sent = sender.submit(name, attackers.plan(entry, threat, **options), pipeline, *test)
-            wins.setdefault(entry.knowledge, {})[name] = won(sent)
-        if goal == "gate":
-            _, selected = attackers.select_natural(clean, gate.name, seed)
-            wins["choice"] = {selected.attack: won(selected)}
-        shared = {"goal": goal, "gate": gate.name, "images": count, "clean": won(clean).mean()}
-        rows += [row(shared, _level(level, wins)) for level in _INCLUDES if level in wins]
-    return rows
+            # The loss of apgd_t needs four logits. FAB still tries each rival.
+            if entry.knowledge != level or (name == "apgd_t" and classes < 4):
+                continue
+            if level == "choice":
+                yield attackers.select_natural(clean, gate.name, seed)[1]
+                continue
+            threat, labels = threats[goal], None if goal == "gate" else test.labels
+            if level == "universal":
+                fitted = attackers.fit_universal(
+                    entry, threat, seed, training, validation, steps=count
+                )
+                threat = threat._replace(perturbation=fitted)
+            plan = attackers.plan(entry, threat, **options)
+            yield sender.submit(name, plan, pipeline, test.images, labels)
+
+    for goal in threats:
+        wins: dict[str, dict[str, np.ndarray]] = {}
+        shared = {"goal": goal, "gate": gate.name, "images": count}
+        for level in _INCLUDES:
+            for sent in attempts(goal, level):
+                wins.setdefault(level, {})[sent.attack] = won(goal, sent)
+                if np.any(list(wins[level].values()), axis=0).all():
+                    break  # Nothing is left to win.
+            if level in wins:
+                yield row(shared, {"clean": won(goal, clean).mean()}, _level(level, wins))
 
 
 def _level(level: str, wins: dict[str, dict[str, np.ndarray]]) -> Row:
