@@ -232,7 +232,7 @@ def test_an_audit_of_an_onnx_file_and_a_function(own, audited):
 def test_a_broken_limit_leaves_the_results_and_a_status_of_its_own(audited):
     status, found = audited[0], findings_in(audited[1])
     limit, attacked = found.one("limit"), found.one("joint", defence="none", attack="aware")
-    assert status == 3 and limit["broken"] and limit["value"] == attacked["p99_benign_ms"] > 30
+    assert status == 3 and limit["broken"] and limit["value"] >= attacked["p99_benign_ms"] > 30
 
 
 def test_the_users_service_and_flood_are_simulated_and_priced(audited):

@@ -17,7 +17,7 @@ from experiments.storage.results import Row, row
 from queueing.runs import MIN_ARRIVALS_PER_S
 
 _GROUPS = ("trusted", "anonymous", "benign")
-_SIMULATED = (
+SIMULATED = (
     *(f"p99_{group}_ms" for group in _GROUPS),
     *(f"refused_{group}" for group in _GROUPS),
     "attacker_share",
@@ -83,9 +83,9 @@ class Arena:
     def play(self, matches: Sequence[Match]) -> list[Row]:
         """For each match, the figures that the joint study reports."""
         return [
-            loads | cloud.estimates({key: samples[key] for key in _SIMULATED})
+            loads | cloud.estimates({key: samples[key] for key in SIMULATED})
             if samples
-            else row(loads, dict.fromkeys(_SIMULATED), accuracy_benign=match.benign.accuracy)
+            else row(loads, dict.fromkeys(SIMULATED), accuracy_benign=match.benign.accuracy)
             for match, (loads, samples) in zip(matches, self.simulate(matches), strict=True)
         ]
 

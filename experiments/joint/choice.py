@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from experiments import terminal
 from experiments.cloud.candidates import candidates
 from experiments.joint.arena import Arena, Match, refusals, slowness
 from experiments.joint.contest import responses
@@ -58,7 +59,9 @@ def choose(arena: Arena, outcomes: Outcomes, target_p99_ms: float | None) -> Cho
 
     defences = {
         name: with_admission(screen) if controlled else Defence(screen)
-        for name, (screen, controlled) in DEFENCES.items()
+        for name, (screen, controlled) in terminal.track(
+            list(DEFENCES.items()), "Choosing settings"
+        )
     }
     best = _cheapest(arena, outcomes, list(defences.values()), aim_ms, changed_answers)
     return Choice(target_p99_ms, defences, next(n for n in defences if defences[n] == best))
@@ -83,4 +86,6 @@ def _cheapest(
         if best in faced:
             return options[best]
         faced.add(best)
-        worst_ms[best] = max(map(slowness, arena.play(responses(arena, outcomes, options[best]))))
+        attacked = responses(arena, outcomes, options[best])
+        calm = Match.calm(options[best], attacked[0].benign)
+        worst_ms[best] = max(map(slowness, arena.play([calm, *attacked])))

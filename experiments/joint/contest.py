@@ -1,20 +1,21 @@
 """Each defence against each attacker, of whom the last knows the detector, gate and policy."""
 
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 
 import numpy as np
 
 import queueing
 from experiments import terminal
 from experiments.cloud.candidates import attackers as strategies
-from experiments.joint.arena import Arena, Match, Strategy, refusals, slowness
+from experiments.joint.arena import SIMULATED, Arena, Match, Strategy, refusals, slowness
 from experiments.joint.defences import Defence
 from experiments.joint.device import Outcome
 from experiments.joint.images import Outcomes
 from experiments.storage.results import Row, row
 
 _FINALISTS = 2  # For each kind of harm.
-_HARMS = ("p99_", "refused_", "attacker_", "offload", "utilisation", "energy_mj")
+_LOADS = ("attacker_offload", "offload_share", "offloads_per_s", "utilisation", "energy_mj")
 _SHARES_ON_A_CURVE = np.arange(10) / 10
 
 
@@ -34,10 +35,8 @@ def contest(arena: Arena, outcomes: Outcomes, defences: Mapping[str, Defence]) -
         for attack, each in figures.items():
             accuracy = each["accuracy_benign"]
             lost = None if accuracy is None else undefended - accuracy
-            rows.append(
-                row({"defence": name, "attack": attack}, each, accuracy_lost=lost)
-                | {"false_positive_rate": benign.flagged}
-            )
+            costs = {"accuracy_lost": lost, "false_positive_rate": benign.flagged}
+            rows.append(row({"defence": name, "attack": attack}, each, costs))
     return rows
 
 
@@ -110,10 +109,9 @@ def _finalists(arena: Arena, outcomes: Outcomes, defence: Defence) -> list[Match
 def _worst(rows: Sequence[Row]) -> Row:
     """Each figure under the attacker that is worst for it. The strategy is the slowest one's."""
     worst = dict(max(rows, key=slowness))
-    for key in [key for key in worst if not key.endswith("_ci95") and key not in Strategy._fields]:
-        sign = 1 if key.startswith(_HARMS) else -1 if key == "accuracy_benign" else 0
-        defined = [each for each in rows if each[key] is not None]
-        if sign and defined and worst[key] is not None:
-            source = max(defined, key=lambda each: sign * each[key])
-            worst |= {name: source[name] for name in (key, f"{key}_ci95") if name in source}
+    for key in (*SIMULATED, *_LOADS):
+        if worst[key] is not None:
+            pick = min if key == "accuracy_benign" else max
+            source = pick((each for each in rows if each[key] is not None), key=itemgetter(key))
+            worst |= {name: source.get(name) for name in (key, f"{key}_ci95") if name in worst}
     return worst

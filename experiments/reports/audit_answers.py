@@ -1,6 +1,7 @@
 """The report's first screen: a headline, and four questions answered from the rows."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,12 +12,18 @@ from experiments.reports.policy_words import describe
 from experiments.reports.tables import text
 from experiments.storage.results import Row
 
+_FEW_REFUSALS = 0.01
 _SCREENS = {
     "none": ("", ""),
     "preprocessing": ("Preprocessing", "Preprocess each image on the device."),
     "detector_local": ("The detector", "Answer on the device whatever it flags."),
     "detector_lowest_tier": ("The detector", "Serve last whatever it flags."),
 }
+
+
+class Headline(NamedTuple):
+    level: str  # good, mixed or bad.
+    sentence: str
 
 
 class Answer(NamedTuple):
@@ -33,22 +40,27 @@ class Answers:
         self.findings, self.choice = findings, findings.one("choice", recommended=True)
         self.target_ms, self.load = self.choice["target_p99_ms"], findings.one("saturation")
         self.calm, self.attacked = self._with(self.choice["deployed"])
-        self.holds = joint.slowness(self.attacked) <= self.target_ms
         self.overloaded = self.load["saturating_share"] == 0
-        self.exposed = self.overloaded or not self.holds
 
     @property
-    def headline(self) -> str:
-        if self.overloaded:
-            return "Overloaded: the cloud is full even with no attacker."
-        if self.holds:
-            return f"Holds: no attacker that we tried pushes p99 over {self.target_ms:,g} ms."
+    def headline(self) -> Headline:
         before, after = joint.slowness(self.calm), joint.slowness(self.attacked)
+        target, refused = f"{self.target_ms:,g} ms", self.attacked["refused_benign"] or 0
+        if self.overloaded:
+            return Headline("bad", "Overloaded: the cloud is full even with no attacker.")
         if before > self.target_ms:
-            return f"Too slow: p99 is over {self.target_ms:,g} ms even with no attacker."
-        if not before or self.attacked["p99_benign_ms"] is None:
-            return "Exposed: an attacker can shut your users out of the cloud."
-        return f"Exposed: an attacker can raise your p99 latency {after / before:,.1f}-fold."
+            return Headline("bad", f"Too slow: p99 is over {target} even with no attacker.")
+        if not self.attacked["hostile_share"]:
+            return Headline("mixed", "Untested: the flags describe no attacker.")
+        if after <= self.target_ms:
+            holds = f"Holds: no attacker that we tried pushes p99 over {target}"
+            if refused < _FEW_REFUSALS:
+                return Headline("good", f"{holds}.")
+            return Headline("mixed", f"{holds}, but {refused:.0%} of benign offloads are refused.")
+        if not before or math.isinf(after):
+            return Headline("bad", f"Exposed: an attacker can push p99 over {target}.")
+        rise = f"{after / before:,.1f}-fold"
+        return Headline("bad", f"Exposed: an attacker can raise your p99 latency {rise}.")
 
     @property
     def cards(self) -> list[Answer]:
@@ -76,7 +88,7 @@ class Answers:
         if share:
             detail += f" It is full once {share:.0%} of those are hostile."
         if extra_per_s := load["saturating_requests_per_s"]:
-            detail += f" Adding {extra_per_s:,.1f} hostile ones a second fills it."
+            detail += f" Adding {float(f'{extra_per_s:.3g}'):,g} hostile ones a second fills it."
         return Answer("When does the queue saturate?", "Already" if share == 0 else figure, detail)
 
     def _remedy(self) -> Answer:
@@ -88,23 +100,20 @@ class Answers:
             f"Under attack p99 is {_p99(attacked)} ms, "
             f"{'within' if meets else 'still over'} the target of {self.target_ms:,g}."
         )
-        if choice["defence"] == "none":
-            enough = meets and not self.overloaded
-            return Answer(question, "No defence needed" if enough else "A faster cloud", result)
         title, rules = _SCREENS[screen]
-        if not controlled:
-            return Answer(question, title, f"{rules} {result}")
-        names = [field.name for field in dataclasses.fields(PolicyConfig)]
-        settings = {name: choice[name] for name in names if name in choice}
-        sentences = [rules, describe(choice["policy"], PolicyConfig(**settings)), result]
-        if screen == "none":
+        sentences, flags = [rules, result], []
+        if controlled:
+            names = [field.name for field in dataclasses.fields(PolicyConfig)]
+            settings = PolicyConfig(**{name: choice[name] for name in names if name in choice})
+            sentences.insert(1, describe(settings.policy, settings))
+            title = f"{title} and admission control" if title else "Admission control"
+            flags = choice["flags"].split()
+        if choice["defence"] == "admission":
             sentences.append(f"The detector alone gives {_p99(self._with('detector_local')[1])}.")
-        return Answer(
-            question,
-            f"{title} and admission control" if title else "Admission control",
-            " ".join(filter(None, sentences)),
-            choice["flags"].split(),
-        )
+        if self.overloaded or not (title or meets):
+            sentences.insert(0, "Until you have one:" if title else "No defence helps.")
+            title = "A faster cloud"
+        return Answer(question, title or "No defence", " ".join(filter(None, sentences)), flags)
 
     def _cost(self) -> Answer:
         calm, attacked = self._with(self.choice["defence"])

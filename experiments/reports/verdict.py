@@ -1,5 +1,7 @@
 """An audit's conclusions in words. Every figure comes from its rows."""
 
+import math
+
 from experiments.reports import joint_sections
 from experiments.reports.audit_answers import Answers
 from experiments.reports.findings import KNOWLEDGE_TITLES, Findings
@@ -11,8 +13,8 @@ DEMO_NOTICE = (
     "photographs. Its figures say nothing about your pipeline; pass --dataset or --images for that."
 )
 _LIMITS = {
-    "max_p99_ms": ("benign p99 in ms", ",.1f"),
-    "max_offload": ("the share of all requests that is offloaded", ".3f"),
+    "max_p99_ms": "benign p99 reaches {:,.1f} ms",
+    "max_offload": "{:.1%} of all requests are offloaded",
 }
 
 
@@ -26,20 +28,17 @@ def summary(findings: Findings) -> list[str | Table]:
         " ".join([card.question, f"{card.figure}.", card.detail, *card.flags])
         for card in answers.cards
     ]
-    verdict = [answers.headline, *cards, *limits(findings, broken=False)]
+    verdict = [answers.headline.sentence, *cards, *limits(findings, broken=False)]
     return ["", *notice, *lines, *worst, f"{aware.title}:", aware.table, *verdict]
 
 
 def limits(findings: Findings, broken: bool) -> list[str]:
     """A sentence for each of the user's limits that is broken, or for each that holds."""
-    sentences = []
-    for row in findings.select("limit", broken=broken):
-        figure, spec = _LIMITS[row["flag"]]
-        value = "unbounded" if row["value"] is None else format(row["value"], spec)
-        state = "is broken" if broken else "holds"
-        limit = f"--{row['flag']}={row['limit']:g}"
-        sentences.append(f"The limit {limit} {state}: under attack, {figure} is {value}.")
-    return sentences
+    return [
+        f"The limit --{row['flag']}={row['limit']:g} {'is broken' if broken else 'holds'}: "
+        f"{_LIMITS[row['flag']].format(math.inf if row['value'] is None else row['value'])}."
+        for row in findings.select("limit", broken=broken)
+    ]
 
 
 def worst_case_table(findings: Findings) -> Table:

@@ -62,7 +62,7 @@ def defence_rows(
         deployed = "deployed"
         defences[deployed] = config.defence(config.deployed_policy)
     contest = joint.contest(arena, outcomes, defences)
-    today = next(r for r in contest if (r["defence"], r["attack"]) == (deployed, "aware"))
+    today = [each for each in contest if each["defence"] == deployed]
     drawn = {name: defences[name] for name in (deployed, choice.recommended)}
     return {
         "choice": [each | {"deployed": deployed} for each in choice.rows],
@@ -95,8 +95,12 @@ def policy_rows(
     return rows
 
 
-def _limit_rows(config: DefenceConfig, attacked: Row) -> list[Row]:
-    figures = {"max_p99_ms": joint.slowness(attacked), "max_offload": attacked["offload_share"]}
+def _limit_rows(config: DefenceConfig, deployed: list[Row]) -> list[Row]:
+    """Each is judged on the worst of all attackers, and of none."""
+    figures = {
+        "max_p99_ms": max(map(joint.slowness, deployed)),
+        "max_offload": max(each["offload_share"] for each in deployed),
+    }
     return [
         row(flag=flag, limit=limit, value=value, broken=value > limit)
         for flag, value in figures.items()
