@@ -15,8 +15,8 @@ from experiments.storage.results import Result
 
 # Each part is the module papers.PAPER_PART, whose `sections(config)` does the work.
 _PAPERS = {
-    "gatedrain": ("GateDrain", ("queue", "attacks")),
-    "robustedge": ("RobustEdge", ("detection", "energy")),
+    "gatedrain": ("GateDrain, reproduced", ("queue", "attacks")),
+    "robustedge": ("RobustEdge, reproduced", ("detection", "energy")),
     "joint": ("The joint study", ("study",)),
 }
 
@@ -37,7 +37,7 @@ def run(config: Config) -> Result:
         result.summary += [section.title, section.table]
     result.summary.append("Cells are ours ± its 95% interval [the paper's figure].")
     result.files["report.html"] = pages.render(
-        "paper.html", title=f"{title}, reproduced", config=config, sections=sections
+        "paper.html", title=title, config=config, sections=sections
     )
     return result
 

@@ -11,7 +11,7 @@ class Config(command.Config):
     """Flags of offgate reproduce."""
 
     paper: str = "gatedrain"
-    """gatedrain or robustedge."""
+    """gatedrain, robustedge, or joint for our study of the two together."""
     part: str | None = None
     """Between commas, or all. Of gatedrain: queue (the default) and attacks. Of robustedge:
     detection and energy (by default both)."""
