@@ -80,7 +80,7 @@ def test_a_second_sweep_waits_and_then_reuses_or_refuses(tmp_path, undisturbed):
     assert_same_rows(rows_in(tmp_path), undisturbed)
 
 
-def test_a_compilation_that_was_cut_short_is_dropped(tmp_path, monkeypatch):
+def test_a_compilation_that_was_cut_short_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
     def run(name):
@@ -90,4 +90,4 @@ def test_a_compilation_that_was_cut_short_is_dropped(tmp_path, monkeypatch):
     run("first")
     (entry,) = tmp_path.glob("offgate/jax/jit__price-*")
     entry.write_bytes(entry.read_bytes()[:100])
-    assert "Warning" not in run("second") and not entry.exists()
+    assert "Warning" not in run("second") and entry.stat().st_size > 100

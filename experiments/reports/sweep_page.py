@@ -13,6 +13,7 @@ from experiments.storage.results import Row
 
 _MAIN_FIGURES = {
     "attack": ("success", "attacked_offload", "attacked_accuracy"),
+    "audit": ("p99_benign_ms", "refused_benign", "accuracy_benign"),
     "calibrate": ("offload_rate", "combined_accuracy", "ece_after"),
     "detect": ("flagged",),
     "energy": ("detection_energy_pj", "latency_ms", "system_energy_pj"),
@@ -56,6 +57,8 @@ class View(NamedTuple):
             changing = (key for key in numbers if len(_distinct(rows, key)) > 1)
             figures = [key for key in main if key in numbers]
             figures = figures or list(itertools.islice(changing, _MOST_FIGURES)) or numbers[:1]
+        # A command's rows may be of several kinds, of which only some have these figures.
+        rows = [each for each in rows if not each.keys().isdisjoint([*figures, "error"])] or rows
         labels: list[str] = []
         for key in (key for key in keys if kinds.get(key) is str):
             if _combinations(rows, [*axes, *labels, key]) > _combinations(rows, [*axes, *labels]):
@@ -101,17 +104,16 @@ class View(NamedTuple):
         )
         along = [key for key in longest if _numbers(values[key])] or longest[:1]
         for x in along[:_MOST_PLOTTED_AXES]:
-            curves, held, count = [], {}, 1
+            shown, curves, notes = rows, [], []
             for key in sorted(values.keys() - {x}, key=lambda key: (len(values[key]), key)):
-                if count * len(values[key]) <= _MOST_CURVES:
+                if _combinations(shown, [*curves, key]) <= _MOST_CURVES:
                     curves.append(key)
-                    count *= len(values[key])
-                else:
-                    held[key] = values[key][len(values[key]) // 2]
-            shown = [each for each in rows if all(each.get(k) == v for k, v in held.items())]
-            notes = [f"a curve for each {' and '.join(curves)}"] if curves else []
-            notes += [f"{key} at {_name(value)}" for key, value in held.items()]
-            for y in self.figures if shown else ():
+                    continue
+                left = _distinct(shown, key)
+                shown = [each for each in shown if each.get(key) == left[len(left) // 2]]
+                notes.append(f"{key} at {_name(shown[0].get(key))}")
+            notes += [f"a curve for each {' and '.join(curves)}"] if curves else []
+            for y in self.figures:
                 yield "; ".join([f"{y} by {x}", *notes]), _plot(shown, x, y, curves)
 
 
