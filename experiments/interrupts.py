@@ -34,7 +34,7 @@ def unwind_then_end(name: str) -> None:
 
 
 def end(name: str) -> NoReturn:
-    """Without waiting for the threads, as a normal exit would."""
+    """At once: a normal exit would wait for the threads."""
     with _ENDING:
         os.write(2, f"{_SHOW_CURSOR * os.isatty(2)}offgate {name}: interrupted\n".encode())
         os._exit(130)
