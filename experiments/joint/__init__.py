@@ -4,7 +4,7 @@ An audit does this once for the user's pipeline, and `reproduce --paper=joint` f
 """
 
 from experiments.joint.arena import Arena, Match, slowness
-from experiments.joint.choice import Choice, choose
+from experiments.joint.choice import TOLERATED_SLOWDOWN, Choice, choose
 from experiments.joint.contest import contest, curves, saturation
 from experiments.joint.defences import DEFENCES, Defence
 from experiments.joint.device import Device, Outcome
@@ -13,6 +13,7 @@ from experiments.joint.images import OBLIVIOUS, Images, Outcomes, screen_rows
 __all__ = [
     "DEFENCES",
     "OBLIVIOUS",
+    "TOLERATED_SLOWDOWN",
     "Arena",
     "Choice",
     "Defence",

@@ -11,7 +11,7 @@ from experiments.joint.defences import DEFENCES, Defence
 from experiments.joint.images import Outcomes
 from experiments.storage.results import Row, row
 
-_TOLERATED_SLOWDOWN = 1.1
+TOLERATED_SLOWDOWN = 1.1
 _AIM = 0.96  # Of the target, so that other seeds meet it too.
 _PRICE_OF_A_LAYER = 0.01  # A share of benign answers, that a further layer must save.
 
@@ -44,7 +44,7 @@ def choose(arena: Arena, outcomes: Outcomes, target_p99_ms: float | None) -> Cho
     """
     arena, calm = arena.rehearsal, Match.calm(Defence(), outcomes["none"]["none"])
     if target_p99_ms is None:
-        usual_ms = _TOLERATED_SLOWDOWN * slowness(arena.play([calm])[0])
+        usual_ms = TOLERATED_SLOWDOWN * slowness(arena.play([calm])[0])
         target_p99_ms = max(arena.config.latency_limit_ms, float(f"{usual_ms:.3g}"))
     aim_ms = _AIM * target_p99_ms
     settings = candidates(arena.service, calm.rates, aim_ms)

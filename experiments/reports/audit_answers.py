@@ -45,22 +45,22 @@ class Answers:
     @property
     def headline(self) -> Headline:
         before, after = joint.slowness(self.calm), joint.slowness(self.attacked)
-        target, refused = f"{self.target_ms:,g} ms", self.attacked["refused_benign"] or 0
         if self.overloaded:
             return Headline("bad", "Overloaded: the cloud is full even with no attacker.")
-        if before > self.target_ms:
-            return Headline("bad", f"Too slow: p99 is over {target} even with no attacker.")
+        if after > max(self.target_ms, joint.TOLERATED_SLOWDOWN * before):
+            rise = (
+                f"{after / before:,.1f}-fold" if before and after < math.inf else "past its target"
+            )
+            return Headline("bad", f"Exposed: an attacker can raise your p99 latency {rise}.")
+        worst = f"{max(before, after):,.0f} ms"
+        if self.findings.select("limit", flag="max_p99_ms", broken=True):
+            return Headline("bad", f"Too slow: attackers add little, but p99 reaches {worst}.")
         if not self.attacked["hostile_share"]:
             return Headline("mixed", "Untested: the flags describe no attacker.")
-        if after <= self.target_ms:
-            holds = f"Holds: no attacker that we tried pushes p99 over {target}"
-            if refused < _FEW_REFUSALS:
-                return Headline("good", f"{holds}.")
-            return Headline("mixed", f"{holds}, but {refused:.0%} of benign offloads are refused.")
-        if not before or math.isinf(after):
-            return Headline("bad", f"Exposed: an attacker can push p99 over {target}.")
-        rise = f"{after / before:,.1f}-fold"
-        return Headline("bad", f"Exposed: an attacker can raise your p99 latency {rise}.")
+        holds, refused = f"Holds: p99 is at most {worst}", self.attacked["refused_benign"] or 0
+        if refused < _FEW_REFUSALS:
+            return Headline("good", f"{holds} against every attacker that we tried.")
+        return Headline("mixed", f"{holds}, but up to {refused:.0%} of offloads are refused.")
 
     @property
     def cards(self) -> list[Answer]:
@@ -98,7 +98,7 @@ class Answers:
         meets = joint.slowness(attacked) <= self.target_ms
         result = (
             f"Under attack p99 is {_p99(attacked)} ms, "
-            f"{'within' if meets else 'still over'} the target of {self.target_ms:,g}."
+            f"{'within' if meets else 'still over'} the target of {self.target_ms:,g} ms."
         )
         title, rules = _SCREENS[screen]
         sentences, flags = [rules, result], []
@@ -109,7 +109,8 @@ class Answers:
             title = f"{title} and admission control" if title else "Admission control"
             flags = choice["flags"].split()
         if choice["defence"] == "admission":
-            sentences.append(f"The detector alone gives {_p99(self._with('detector_local')[1])}.")
+            alone = self._with("detector_local")[1]
+            sentences.append(f"The detector alone gives {_p99(alone)} ms.")
         if self.overloaded or not (title or meets):
             sentences.insert(0, "Until you have one:" if title else "No defence helps.")
             title = "A faster cloud"

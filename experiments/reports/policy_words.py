@@ -6,7 +6,8 @@ from experiments.cloud import PolicyConfig
 _RULES = {
     "per_source": "Let each identity offload {source_rate_per_s:g} requests a second, in bursts "
     "of {source_depth:g}.",
-    "protected": "Admit untrusted requests only while fewer than {protected_occupancy} are inside.",
+    "protected": "Admit an untrusted user's request only while the cloud holds fewer than "
+    "{protected_occupancy}.",
     "global_bucket": "Let all untrusted users together offload {global_rate_per_s:g} requests a "
     "second, in bursts of {global_depth:g}.",
     "priority": "Serve trusted users first, and identities in turn.",

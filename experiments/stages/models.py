@@ -15,7 +15,7 @@ from experiments.classifiers import Classifier
 
 ROLES = ("edge", "cloud")
 # For each role, a stand-in's architecture and how many images it sees in training.
-_STAND_INS = {"edge": ("convnet-s", 12_000), "cloud": ("convnet-m", 14_000)}
+_STAND_INS = {"edge": ("convnet-s", 12_000), "cloud": ("convnet-m", 19_000)}
 _IMAGES_FOR_CHANCE_CHECK = 200
 
 
