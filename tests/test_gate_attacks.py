@@ -9,7 +9,6 @@ import attacks
 from experiments import classifiers, datasets
 from experiments.batching import to_float, to_uint8
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 GATE = attacks.Gate("margin", 0.3)
 CLEAN = np.asarray(GATE.offloads(MODEL(IMAGES)))
 
