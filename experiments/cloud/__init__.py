@@ -3,7 +3,7 @@
 from experiments.cloud.figures import COLUMNS, Samples, estimates
 from experiments.cloud.flags import ARRIVALS, FloodConfig, PolicyConfig, RatesConfig, ServiceConfig
 from experiments.cloud.floods import flood_rows
-from experiments.cloud.service import Service, without_attack
+from experiments.cloud.service import Service
 
 __all__ = [
     "ARRIVALS",
@@ -16,5 +16,4 @@ __all__ = [
     "ServiceConfig",
     "estimates",
     "flood_rows",
-    "without_attack",
 ]

@@ -1,6 +1,5 @@
 """A cloud service as its flags describe it, checked and ready to be simulated."""
 
-import dataclasses
 import functools
 from collections.abc import Iterable
 from pathlib import Path
@@ -148,13 +147,6 @@ class Service:
         cases = [self.case(*each) for each in settings]
         spare = [] if room is None else [cases[0]._replace(scenario=room, seeds=0)]
         return samples_of(cases, queueing.programs(cases + spare)[: len(cases)])
-
-
-def without_attack(config: FloodConfig) -> FloodConfig:
-    """The same principals, all benign."""
-    return dataclasses.replace(
-        config, attacker_fraction=0.0, attacker_requests_per_s=None, rate_shaping=None, duty=1.0
-    )
 
 
 @functools.lru_cache(8)

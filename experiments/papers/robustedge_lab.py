@@ -10,7 +10,7 @@ import numpy as np
 
 import attacks
 import qes
-from experiments import __version__, classifiers, datasets, detectors, sweeps, terminal
+from experiments import classifiers, datasets, detectors, sweeps, terminal
 from experiments.batching import to_float, to_uint8
 from experiments.papers.robustedge_settings import NOISE_DEVIATION, SCALES, THREATS
 from experiments.papers.study import Config
@@ -21,6 +21,16 @@ from experiments.storage.results import Row
 
 IMAGES_FOR_BOUNDARIES = 1000
 EPSILON = 8 / 255  # Of training, and of the attacker that knows the detector.
+# An edit to these makes the kept images and detectors anew. One to a table or a report need not.
+_MAKERS = (
+    "attacks",
+    "qes",
+    "experiments.attackers",
+    "experiments.detectors",
+    "experiments.stages.detection",
+    "experiments.papers.robustedge_lab",
+    "experiments.papers.robustedge_settings",
+)
 
 
 class Design(NamedTuple):
@@ -50,6 +60,7 @@ class Lab:
     def __init__(self, config: Config) -> None:
         self.config, self.seed, self.scale = config, config.seed, SCALES[config.scale]
         self.dataset = functools.cache(lambda data: datasets.load(self._source(data)))
+        self._code = fingerprints.of_modules(_MAKERS)
         self._victim = functools.cache(self._load_victim)
 
     def victim(self, data: str, name: str | None = None) -> classifiers.Classifier:
@@ -180,7 +191,7 @@ class Lab:
         )
 
     def _path(self, identity: Any) -> Path:
-        return cache.path_for("robustedge", (__version__, self.seed, identity))
+        return cache.path_for("robustedge", (self._code, self.seed, identity))
 
     def _source(self, data: str) -> datasets.DataConfig:
         return datasets.DataConfig(dataset=data, data_dir=self.config.data_dir)

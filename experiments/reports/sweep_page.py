@@ -104,7 +104,8 @@ class View(NamedTuple):
         )
         along = [key for key in longest if _numbers(values[key])] or longest[:1]
         for x in along[:_MOST_PLOTTED_AXES]:
-            shown, curves, notes = rows, [], []
+            curves: list[str] = []
+            shown, notes = rows, []
             for key in sorted(values.keys() - {x}, key=lambda key: (len(values[key]), key)):
                 if _combinations(shown, [*curves, key]) <= _MOST_CURVES:
                     curves.append(key)

@@ -12,7 +12,6 @@ import platformdirs
 import safetensors.numpy
 from filelock import FileLock
 
-from experiments import __version__
 from experiments.storage import fingerprints
 
 FORMAT = 1
@@ -61,7 +60,7 @@ class Journal:
     """
 
     def __init__(self, identity: Any) -> None:
-        self.folder = path_for("unfinished", (__version__, identity))
+        self.folder = path_for("unfinished", (fingerprints.of_offgate(), identity))
         self._lock = FileLock(self.folder.with_suffix(".lock"))
 
     def __enter__(self) -> "Journal":

@@ -52,7 +52,7 @@ def of_offgate() -> str:
 
 
 def of_modules(names: Iterable[str]) -> str:
-    """The source of top-level modules or packages."""
+    """The source of modules or packages."""
     files = [
         path
         for place in map(place_of, names)
@@ -63,7 +63,7 @@ def of_modules(names: Iterable[str]) -> str:
 
 
 def place_of(module: str) -> Path:
-    """A top-level module's file, or a package's folder."""
+    """A module's file, or a package's folder."""
     spec = importlib.util.find_spec(module)
     place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
     if not place:
