@@ -18,7 +18,7 @@ from experiments.attackers.campaign import IMAGES, Campaign
 from experiments.attackers.flags import Config
 from experiments.attackers.targets import Target, load_target
 from experiments.reports import attack_summary
-from experiments.storage import results
+from experiments.storage import fingerprints, results
 from experiments.storage.cache import Journal
 from experiments.storage.results import Result, row
 
@@ -78,7 +78,7 @@ def _identity(config: Config, target: Target) -> Any:
     paths += [
         plugins.file_of(text) for text in (config.attack, config.gate) if plugins.is_own(text)
     ]
-    stats = [(str(path), (stat := Path(path).stat()).st_size, stat.st_mtime_ns) for path in paths]
+    stats = [(str(path), fingerprints.stamp(Path(path))) for path in paths]
     models = [target.model.model, *(target.surrogate or ())[:1]]
     return (
         repr((settings, stats, jax.tree.leaves(target.gate), target.model.class_names)),
