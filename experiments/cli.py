@@ -4,7 +4,7 @@ import gc
 import runpy
 import sys
 
-from experiments import interrupts
+from experiments import __version__, interrupts
 
 COMMANDS = {
     "audit": "Attack an edge-cloud pipeline, try the defences and write a report",
@@ -30,6 +30,8 @@ def main() -> None:
         print("usage: offgate COMMAND [flags]    (offgate COMMAND --help lists the flags)\n")
         for command, summary in COMMANDS.items():
             print(f"  {command:<18}{summary}")
+    elif name == "--version":
+        print(f"offgate {__version__}")
     elif name in COMMANDS:
         del sys.argv[1]
         interrupts.end_at_once(name)

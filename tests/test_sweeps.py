@@ -116,6 +116,13 @@ def test_a_wider_grid_reuses_and_another_grid_is_refused(tmp_path):
     assert to_run(out=tmp_path, **wider) == 0
 
 
+@pytest.mark.parametrize("earlier", ['{"command": "energy"}', "damaged", '{"command": "sweep"}'])
+def test_a_result_that_is_no_whole_sweep_is_left_alone(earlier, tmp_path):
+    (tmp_path / "results.json").write_text(earlier)
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        run(out=tmp_path)
+
+
 def test_a_changed_file_gives_new_rows_and_the_old_tables_are_kept(tmp_path):
     times, out = tmp_path / "times.csv", tmp_path / "out"
     times.write_text("service_ms\n10\n")

@@ -1,5 +1,6 @@
 """A command's result, and its folder: results.json, results.csv and any further files."""
 
+import contextlib
 import csv
 import dataclasses
 import importlib.metadata
@@ -55,12 +56,17 @@ def check_writable(folder: Path, overwrite: bool) -> None:
 
 def check_replaceable(folder: Path, name: str, command: str) -> None:
     """A folder within a result is replaced whole, so only one that this command wrote may be."""
-    if (folder / name).exists():
-        earlier = json.loads((folder / RESULTS).read_bytes()) if (folder / RESULTS).exists() else {}
-        if earlier.get("command") != command:
-            raise FileExistsError(
-                f"{folder / name} exists and is not from offgate {command}; pass another --out"
-            )
+    if (folder / name).exists() and command_of(folder) != command:
+        raise FileExistsError(
+            f"{folder / name} exists and is not from offgate {command}; pass another --out"
+        )
+
+
+def command_of(folder: Path) -> str | None:
+    """Which command wrote the result in `folder`, if there is one that can be read."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return json.loads((folder / RESULTS).read_bytes())["command"]
+    return None
 
 
 def save(result: Result, command: str, config: Any, folder: Path, overwrite: bool) -> None:
@@ -81,9 +87,9 @@ def save(result: Result, command: str, config: Any, folder: Path, overwrite: boo
             partial = staging / f"{name}.partial"
             partial.write_bytes(content)
             partial.rename(staging / name)
-    except OSError as error:  # On a full disk, half a result only takes up the room.
+    except BaseException:  # After a full disk or Ctrl-C, half a result only takes up room.
         shutil.rmtree(staging)
-        raise OSError(f"cannot write results to {folder}: {error.strerror}") from None
+        raise
     for name, source in result.folders.items():
         shutil.move(source, staging / name)
     names = [*result.folders, *files]

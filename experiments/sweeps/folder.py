@@ -1,8 +1,7 @@
 """A sweep's folder, which later runs of it resume and widen."""
 
 import contextlib
-import csv
-import json
+import re
 import shutil
 import time
 from collections.abc import Collection, Iterator
@@ -14,6 +13,7 @@ from experiments import terminal
 from experiments.storage import results
 
 STORE, POINTS, POINT_FILES, REPORT = "points.sqlite", "points.csv", "points", "report.html"
+_KEY = re.compile("[0-9a-f]{16}-[0-9a-f]{16}")  # Each row of POINTS begins with one.
 
 
 @contextlib.contextmanager
@@ -35,15 +35,13 @@ def held(folder: Path) -> Iterator[None]:
 
 def earlier_points(folder: Path, keys: Collection[str]) -> set[str]:
     """The keys of the tables in `folder`. Only a sweep that asks all they ask may replace them."""
-    path = folder / results.RESULTS
-    if not path.exists():
+    if not (folder / results.RESULTS).exists():
         return set()
-    earlier = {path.name}
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, csv.Error):
-        if json.loads(path.read_bytes())["command"] == "sweep":
-            with (folder / POINTS).open(newline="", encoding="utf-8") as file:
-                earlier = {line["point"] for line in csv.DictReader(file)}
-    if not _asked(earlier) <= _asked(keys):
+    earlier: set[str] = set()
+    if results.command_of(folder) == "sweep" and (folder / POINTS).exists():
+        lines = (folder / POINTS).read_text("utf-8", "replace").splitlines()
+        earlier = {found[0] for found in map(_KEY.match, lines) if found}
+    if not earlier or not _asked(earlier) <= _asked(keys):
         raise FileExistsError(
             f"{folder} holds results that this sweep does not include; "
             "pass another --out, or --overwrite"
