@@ -1,6 +1,6 @@
 """Make a paper's tables and figures, with its numbers beside ours.
 
-Example: offgate reproduce --paper=gatedrain --part=queue    (about 35 s on two cores)
+Example: offgate reproduce --paper=gatedrain --part=queue    (about 25 s on two cores)
 
 After an interruption, the same command resumes.
 """

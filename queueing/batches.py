@@ -26,7 +26,7 @@ from queueing.runs import Scenario, run, sizes
 _ARRIVALS_IN_MEMORY = 40_000_000  # Over all cores, at about 80 bytes each.
 _ARRIVALS_IN_A_CALL = 8_000_000  # On one core. That is a second, so Ctrl-C is heard.
 _BYTES_IN_A_CALL, _MOST_RUNS_IN_A_CALL = 2**21, 32  # Of one core's arguments.
-_PADDING_WORTH_A_COMPILATION = 60_000_000  # Arrivals that are drawn in vain.
+_PADDING_WORTH_A_COMPILATION = 250_000_000  # Arrivals drawn in vain: 5 s of one core.
 
 
 class Case(NamedTuple):

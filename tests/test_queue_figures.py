@@ -199,7 +199,7 @@ def test_a_run_is_the_same_alone_and_among_heavier_ones(periodic):
 
 def test_many_light_runs_get_a_program_of_their_own():
     light = FLOOD._replace(accounting=queueing.Accounting(5.0, 60.0))
-    cases = [queueing.Case(KEY, queueing.Policy(), each, 1000) for each in (FLOOD, light)]
+    cases = [queueing.Case(KEY, queueing.Policy(), each, 5000) for each in (FLOOD, light)]
     assert [each.arrivals for each in queueing.programs(cases)] == [
         queueing.sizes(each)[0] for each in (FLOOD, light)
     ]

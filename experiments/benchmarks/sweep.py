@@ -1,13 +1,17 @@
 """A whole `offgate sweep` of the queue, from start-up to report, beside the bare simulator."""
 
+import functools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 
 import queueing
@@ -15,7 +19,7 @@ from experiments import simulate, sweeps, terminal
 from experiments.benchmarks.flags import Config
 from experiments.cloud.floods import Flood
 from experiments.reports.tables import Column, table
-from experiments.storage.results import RESULTS, Result, Row, row
+from experiments.storage.results import RESULTS, Result, row
 from experiments.sweeps.grids import parse_axes
 
 PEERS = ()
@@ -41,22 +45,28 @@ def race(bench: Config) -> Result:
         "attacker_offload": "0.55:1:0.05",
         "duration_s": str(bench.duration_s),
     }
-    cores = sorted(os.sched_getaffinity(0))
-    bare = _bare(flags, bench.seed)
-    swept = [_command(flags, bench.seed, cores[:count]) for count in sorted({1, len(cores)})]
-    for each in swept:
-        if not np.allclose(each.pop("p99_ms"), bare["p99_ms"], rtol=1e-5):
-            raise ValueError("the racers disagree on their p99 latencies")
-        each["times_one_core"] = swept[0]["wall_s"] / each["wall_s"]
-    swept[-1]["share_of_bare"] = bare["wall_s"] / swept[-1]["wall_s"]
-    points, offloads = len(bare.pop("p99_ms")) * _SEEDS, bare.pop("offloads")
-    rows = [row(r, points=points, offloads_per_s=offloads / r["wall_s"]) for r in (bare, *swept)]
+    cores, (one_half, other_half) = sorted(os.sched_getaffinity(0)), _bare_halves(flags, bench.seed)
+    on_one = _command(flags, bench.seed, cores[:1])
+    # The bare runs stand on both sides of the command, since a shared machine's speed drifts.
+    before, on_all, after = one_half(), _command(flags, bench.seed, cores), other_half()
+    bare = jax.tree.map(lambda *halves: np.concatenate(halves), before[1], after[1])
+    p99_ms = bare.p99_ms[:, queueing.GROUPS.index("benign")].reshape(-1, _SEEDS).mean(axis=1)
+    if not all(np.allclose(theirs, p99_ms, rtol=1e-5) for _, theirs in (on_one, on_all)):
+        raise ValueError("the racers disagree on their p99 latencies")
+    bare_s, one_s, all_s = before[0] + after[0], on_one[0], on_all[0]
+    leads = {"share_of_bare": bare_s / all_s, "times_one_core": one_s / all_s}
+    rows = [
+        row(racer="queueing.run_cases", cores=len(cores), wall_s=bare_s),
+        row(racer="offgate sweep", cores=1, wall_s=one_s),
+        row(racer="offgate sweep", cores=len(cores), wall_s=all_s) | leads,
+    ]
+    points, offloads = len(bare.offloads), bare.offloads.sum(dtype=float)
+    rows = [row(r, points=points, offloads_per_s=offloads / r["wall_s"]) for r in rows]
     return Result(rows, [f"{points:,} runs of {bench.duration_s:,g} s:", table(rows, *_COLUMNS)])
 
 
-def _bare(flags: dict[str, str], first_seed: int) -> Row:
-    """Already compiled, with its cases prepared, and keeping nothing."""
-    terminal.say("Timing the bare simulator")
+def _bare_halves(flags: dict[str, str], first_seed: int) -> list[Callable[[], tuple[float, Any]]]:
+    """Each gives its wall time and its runs. They are compiled and prepared, and store nothing."""
     settings = sweeps.grid(**parse_axes("simulate", simulate.Config, flags))
     floods = [Flood.of(c, c, 0) for c in (simulate.Config(**each, seeds=1) for each in settings)]
     cases = [
@@ -65,22 +75,21 @@ def _bare(flags: dict[str, str], first_seed: int) -> Row:
         for seed in range(first_seed, first_seed + _SEEDS)
         for case in flood.with_seed(seed).cases.values()
     ]
-    programs = queueing.programs(cases)
+    programs, middle = queueing.programs(cases), len(cases) // 2
     one_of_each = dict(zip(programs, cases, strict=True))
     queueing.run_cases(list(one_of_each.values()), chosen=list(one_of_each))
-    start = time.perf_counter()
-    runs = queueing.run_cases(cases, chosen=programs)
-    return {
-        "racer": "queueing.run_cases",
-        "cores": queueing.cores(),
-        "wall_s": time.perf_counter() - start,
-        "offloads": runs.offloads.sum(dtype=float),
-        "p99_ms": runs.p99_ms[:, queueing.GROUPS.index("benign")].reshape(-1, _SEEDS).mean(axis=1),
-    }
+
+    def timed(half: slice) -> tuple[float, Any]:
+        terminal.say("Timing half of the bare runs")
+        start = time.perf_counter()
+        runs = queueing.run_cases(cases[half], chosen=programs[half])
+        return time.perf_counter() - start, runs
+
+    return [functools.partial(timed, half) for half in (slice(middle), slice(middle, None))]
 
 
-def _command(flags: dict[str, str], seed: int, cores: list[int]) -> Row:
-    """In a new process, which has no stored compilation."""
+def _command(flags: dict[str, str], seed: int, cores: list[int]) -> tuple[float, list[float]]:
+    """Its wall time and p99 latencies, in a new process that has no stored compilation."""
     terminal.say(f"Timing the command on {len(cores)} of the cores")
     given = flags | {"seed": str(seed), "seeds": str(_SEEDS)}
     everywhere = os.sched_getaffinity(0)
@@ -96,5 +105,4 @@ def _command(flags: dict[str, str], seed: int, cores: list[int]) -> Row:
         finally:
             os.sched_setaffinity(0, everywhere)
         rows = json.loads(Path(out, RESULTS).read_bytes())["rows"]
-    p99_ms = [each["p99_benign_ms"] for each in rows]
-    return {"racer": "offgate sweep", "cores": len(cores), "wall_s": wall_s, "p99_ms": p99_ms}
+    return wall_s, [each["p99_benign_ms"] for each in rows]

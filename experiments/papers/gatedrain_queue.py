@@ -1,4 +1,4 @@
-"""GateDrain's results on the queue, at the paper's full settings: about 35 s on two cores."""
+"""GateDrain's results on the queue, at the paper's full settings: about 25 s on two cores."""
 
 from collections.abc import Iterator
 
