@@ -3,6 +3,7 @@ import dataclasses
 import importlib
 import os
 import sqlite3
+import sys
 import threading
 
 import jax
@@ -150,6 +151,23 @@ def test_a_changed_image_or_policy_changes_the_key(tmp_path, monkeypatch):
     assert len(keys) == 4 and key("simulate", policy="mine:P") in keys
 
 
+def test_a_policy_that_is_edited_after_its_import_is_not_reused(tmp_path, monkeypatch):
+    def write(capacity):
+        code = f"import queueing\ndef made(**_): return queueing.Policy({capacity})"
+        (tmp_path / "edited_policy.py").write_text(code)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    flags = {"policy": "edited_policy:made", "out": tmp_path / "out"}
+    write(1)
+    run(**flags)
+    assert to_run(**flags) == 0
+    write(64)
+    run(**flags)  # This process still has the old one.
+    assert to_run(**flags) == 1
+    del sys.modules["edited_policy"]
+    assert to_run(**flags) == 1
+
+
 def test_an_input_that_changes_in_mid_sweep_stores_nothing(tmp_path):
     times = tmp_path / "times.csv"
     times.write_text("service_ms\n10\n")
@@ -257,6 +275,8 @@ def test_a_function_is_called_once_for_each_point_and_input():
     assert rows == [{"x": x, "y": x * x} for x in (1, 2, 3, 4)] and calls == [1, 2, 3, 2, 4]
     sweeps.over(square, sweeps.grid(x=[1]), inputs=np.arange(3))
     assert calls[5:] == [1]
+    twins = lambda: {"y": 1}, lambda: {"y": 2}
+    assert [sweeps.over(each, [{}], inputs=0) for each in twins] == [[{"y": 1}], [{"y": 2}]]
 
 
 def test_rows_are_matched_over_seeds_by_their_text_and_order():

@@ -1,9 +1,11 @@
 """Short texts that change whenever an input or the code does, so that nothing stale is reused."""
 
-import functools
 import hashlib
 import importlib.util
 import os
+import sys
+import time
+import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ import numpy as np
 
 PACKAGES = ("attacks", "experiments", "hwmodel", "qes", "queueing")
 _CODE_SUFFIXES = (".py", ".safetensors")  # The second are the shipped weights.
+_STARTED = time.time()
+_imported: dict[str, str] = {}  # Each module's source when that was surely what ran.
 
 
 def of_text(text: str) -> str:
@@ -45,21 +49,26 @@ def files_under(folder: Path) -> list[Path]:
     return sorted(Path(parent, name) for parent, _, names in walk for name in names)
 
 
-@functools.cache
 def of_offgate() -> str:
-    """Its source and shipped weights, and JAX's version. Like the imports, it is read once."""
+    """Its source and shipped weights, and JAX's version."""
     return of_text(jax.__version__ + of_modules(PACKAGES))
 
 
 def of_modules(names: Iterable[str]) -> str:
-    """The source of modules or packages."""
-    files = [
-        path
-        for place in map(place_of, names)
-        for path in (files_under(place) if place.is_dir() else [place])
-        if path.suffix in _CODE_SUFFIXES
-    ]
-    return of_text(repr([(path.name, of_file(path)) for path in files]))
+    """The source of modules or packages, as this process runs it."""
+    return of_text(repr(list(map(_of_module, names))))
+
+
+def _of_module(name: str) -> str:
+    """If it was edited after its import, as in a notebook, nobody knows which version runs."""
+    place = place_of(name)
+    files = files_under(place) if place.is_dir() else [place]
+    files = [path for path in files if path.suffix in _CODE_SUFFIXES]
+    source = of_text(repr([(path.name, of_file(path)) for path in files]))
+    edited = any(_STARTED < path.stat().st_mtime <= time.time() for path in files)
+    if name not in sys.modules or not edited:
+        _imported[name] = source
+    return source if _imported.get(name) == source else uuid.uuid4().hex
 
 
 def place_of(module: str) -> Path:

@@ -43,7 +43,7 @@ def run_on(
             # Inside a list, Ray leaves it to the worker whether to fetch an object.
             files = [(source, sent(source)) for source in needed]
             result = task.options(**_resources(part, nodes)).remote(
-                part, files, folder is not None, (jax.__version__, fingerprints.of_offgate())
+                part, files, folder is not None, jax.__version__
             )
             running[result.future()] = part, result
         for done in as_completed(running):
@@ -93,14 +93,12 @@ def _resources(part: Part, nodes: Sequence[Mapping[str, float]]) -> dict[str, fl
 
 
 def _work(
-    part: Part, files: list[tuple[Input, Any]], keep_files: bool, code: tuple[str, str]
+    part: Part, files: list[tuple[Input, Any]], keep_files: bool, jax_version: str
 ) -> tuple[list[Outcome], bytes | None]:
     import ray
 
-    if code[1] != fingerprints.of_offgate():  # The rows would be stored under the wrong code.
-        raise ValueError(
-            f"a worker runs other code than this machine: jax {jax.__version__}, not {code[0]}"
-        )
+    if jax.__version__ != jax_version:  # The rows would be stored under the wrong one.
+        raise ValueError(f"a worker has jax {jax.__version__}, and this machine {jax_version}")
     compilations.keep()
     fetch: Callable[[Any], Any] = ray.get
     paths = {

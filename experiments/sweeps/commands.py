@@ -30,7 +30,7 @@ class Sweep:
         defaults = {field.name: field.default for field in dataclasses.fields(config_type)}
         hints = typing.get_type_hints(config_type).items()
         inputs = Inputs({name for name, hint in hints if Path in (hint, *typing.get_args(hint))})
-        source_of = functools.cache(_source_of)
+        offgate, source_of = fingerprints.of_offgate(), functools.cache(fingerprints.of_modules)
         this_run = uuid.uuid4().hex  # What a function computes is unknown, so it is never reused.
         self.command, self.points, self.inputs = command, [], {}
         self.modules: set[str] = set()
@@ -42,10 +42,8 @@ class Sweep:
             unusual = {name: value for name, value in each.items() if value != defaults[name]}
             asked = json.dumps([command, unusual], sort_keys=True, default=lambda _: "a function")
             functions = [(this_run, id(value)) for value in each.values() if callable(value)]
-            sources = [*(file.fingerprint for file in read), *map(source_of, modules), *functions]
-            behind = fingerprints.of_text(
-                repr([fingerprints.of_offgate(), sorted(map(str, sources))])
-            )
+            files = sorted(file.fingerprint for file in read)
+            behind = fingerprints.of_text(repr([offgate, source_of(modules), files, functions]))
             for seed in seeds:
                 key = f"{fingerprints.of_text(f'{asked} {seed}')[:16]}-{behind[:16]}"
                 self.points.append(Point(key, each, seed))
@@ -78,7 +76,3 @@ class Sweep:
                 if not quiet:
                     terminal.say(f"[{number}/{len(numbers)}] {outcomes[0].error or 'Stored'}")
         return store.get(point.key for point in self.points)
-
-
-def _source_of(module: str) -> str:
-    return fingerprints.of_modules([module])

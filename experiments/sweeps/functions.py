@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import marshal
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -19,17 +20,18 @@ def over(
 ) -> list[Row]:
     """The rows of `function(**point)` for each point, each led by the point's own values.
 
-    Every point is stored in the user's cache as it finishes, under the function's name, its file,
+    Every point is stored in the user's cache as it finishes, under the function's code, its file,
     offgate's code and `inputs`: a pytree of all else that determines the rows. If a point fails,
     the others still run, and then a ValueError names it.
     """
     named: Any = function
     while isinstance(named, functools.partial):
         named = named.func
-    source = Path(inspect.getfile(named))
-    code = fingerprints.of_file(source) if source.is_file() else named.__code__.co_code
+    source = Path(inspect.getfile(named))  # In a notebook there is none.
+    # Later versions of marshal's format vary with reference counts.
+    code = marshal.dumps(named.__code__, 2), source.is_file() and fingerprints.of_file(source)
     keyed = [(json.dumps(point, sort_keys=True), point) for point in points]
-    with Store.cached((named.__qualname__, code, inputs)) as store:
+    with Store.cached((code, inputs)) as store:
         finished = store.finished()
         for key, point in dict(keyed).items():
             if key not in finished:

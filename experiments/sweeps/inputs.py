@@ -54,7 +54,7 @@ class Inputs:
         return [each for each in found if each]
 
 
-def own_modules(settings: Settings) -> list[str]:
+def own_modules(settings: Settings) -> tuple[str, ...]:
     """The top-level modules of the user's `module:name` values."""
     names = [
         name.strip()
@@ -62,7 +62,8 @@ def own_modules(settings: Settings) -> list[str]:
         if flag in _PLUGIN_FLAGS
         for name in str(value).split(",")
     ]
-    return sorted({name.partition(":")[0].split(".")[0] for name in filter(plugins.is_own, names)})
+    modules = {name.partition(":")[0].split(".")[0] for name in filter(plugins.is_own, names)}
+    return tuple(sorted(modules))
 
 
 def pack(parent: Path, files: list[Path]) -> bytes:
