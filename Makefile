@@ -7,7 +7,7 @@ audit: .venv/.installed
 	$(BIN)/offgate audit $(ARGS)
 
 test: .venv/.installed-test
-	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check

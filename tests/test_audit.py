@@ -9,7 +9,6 @@ from experiments.papers import joint_study
 from experiments.reports.findings import Findings
 from experiments.stages import worst_case
 
-pytestmark = pytest.mark.xdist_group("audit")
 QUICK = {"seeds": 2, "worst_case_images": 0, "joint_images": 32, "gate_steps": 20, "aware_steps": 5}
 
 

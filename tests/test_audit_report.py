@@ -19,7 +19,6 @@ from experiments import audit, command
 from experiments.reports.findings import Findings
 from experiments.stages import models
 
-pytestmark = pytest.mark.xdist_group("report")
 HOSTILE = "<img src=x onerror=alert(1)>"
 
 

@@ -16,7 +16,6 @@ from PIL import Image
 
 from experiments import cli, export, interrupts
 from experiments.datasets.demo import load_demo
-from experiments.storage import compilations
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -86,7 +85,6 @@ def test_an_example_is_short_and_runs(name, code, uses, workspace, monkeypatch, 
     (workspace / f"{name}.py").write_text(code)
     monkeypatch.chdir(workspace)
     monkeypatch.syspath_prepend(workspace)
-    monkeypatch.setattr(compilations, "keep", lambda: None)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(interrupts, "unwind_then_end", lambda name: None)
     names = runpy.run_path(f"{name}.py", run_name="__main__")

@@ -53,6 +53,7 @@ def cluster(tmp_path_factory):
         "RAY_AUTH_TOKEN": secrets.token_hex(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_health_check_period_ms": "500",
+        "RAY_health_check_initial_delay_ms": "0",
         "JAX_PLATFORMS": "cpu",
     }
     ray, processes = Path(sys.executable).with_name("ray"), []
@@ -109,18 +110,18 @@ def test_no_row_is_lost_or_doubled_when_a_node_dies(cluster, monkeypatch):
     monkeypatch.chdir(cluster.folder)
     flags = {
         "policy": "deadline,my_policies:OnlyTrusted",
-        "attacker_identities": "1:240:3",
+        "attacker_identities": "1:120:3",
         "service_times": "times.csv",
-        "duration_s": "1000",
+        "duration_s": "2000",
     }
     arguments = [f"--{name}={value}" for name, value in flags.items()]
     process = cluster.sweep("simulate", *arguments, "--seeds=8", "--out=q", f"--address={ADDRESS}")
     wait_for(lambda: stored(cluster.folder / "q") > 0, process)
     os.killpg(cluster.second_node.pid, signal.SIGKILL)
-    assert stored(cluster.folder / "q") < 1280
+    assert stored(cluster.folder / "q") < 640
     output, _ = process.communicate()
     assert process.returncode == 0, output
-    assert stored(cluster.folder / "q") == 1280
+    assert stored(cluster.folder / "q") == 640
     here = sweep.run(sweep.Config(command="simulate", flags=flags, seeds=8))
     assert_same_rows(cluster.rows("q"), here.rows)
 
