@@ -78,7 +78,7 @@ def _identity(config: Config, target: Target) -> Any:
     paths += [
         plugins.file_of(text) for text in (config.attack, config.gate) if plugins.is_own(text)
     ]
-    stats = [(str(path), fingerprints.stamp(Path(path))) for path in paths]
+    stats = fingerprints.stamps(*map(Path, paths))
     models = [target.model.model, *(target.surrogate or ())[:1]]
     return (
         repr((settings, stats, jax.tree.leaves(target.gate), target.model.class_names)),

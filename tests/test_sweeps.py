@@ -8,14 +8,16 @@ import threading
 
 import jax
 import numpy as np
+import onnx
 import pytest
 import scipy.stats
+import test_onnx
 from hypothesis import given
 from hypothesis import strategies as st
 from sweeping import assert_same_rows
 
 import queueing
-from experiments import attack, energy, simulate, sweep, sweeps
+from experiments import attack, classifiers, energy, simulate, sweep, sweeps
 from experiments.sweeps import grids, parts, plans
 
 SHORT = {"duration_s": 60, "policy": "deadline"}
@@ -142,6 +144,8 @@ def test_a_changed_image_or_policy_changes_the_key(tmp_path, monkeypatch):
 
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "images" / "cat").mkdir(parents=True)
+    for name in ("loop", "other"):
+        (tmp_path / "images" / "cat" / name).symlink_to(tmp_path / "images")
     keys = set()
     for content in ("one", "other"):
         (tmp_path / "images" / "cat" / "a.png").write_text(content)
@@ -149,6 +153,22 @@ def test_a_changed_image_or_policy_changes_the_key(tmp_path, monkeypatch):
         importlib.invalidate_caches()
         keys |= {key("detect", images=str(tmp_path / "images")), key("simulate", policy="mine:P")}
     assert len(keys) == 4 and key("simulate", policy="mine:P") in keys
+
+
+def test_new_weights_beside_an_onnx_file_are_noticed(tmp_path):
+    weights = {"w": np.eye(3, dtype="f"), "c": np.zeros(3, "f")}
+    body = f"h = Identity(x) {test_onnx.HEAD}"
+    path = test_onnx.save(tmp_path / "m.onnx", body, "1, 3, 32, 32", weights=weights)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="w.bin", size_threshold=0)
+
+    def seen():
+        logits = classifiers.load(path).logits(np.full((1, 32, 32, 3), 255, np.uint8))
+        return sweeps.Sweep("attack", [{"model": str(path)}], [0]).points[0].key, logits
+
+    key, logits = seen()
+    (2 * np.fromfile(tmp_path / "w.bin", "f")).tofile(tmp_path / "w.bin")
+    new_key, new_logits = seen()
+    assert new_key != key and logits.any() and np.allclose(new_logits, 2 * logits)
 
 
 def test_a_policy_that_is_edited_after_its_import_is_not_reused(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ import attacks
 from experiments.classifiers import stored, timm_checkpoints
 from experiments.classifiers.classifier import Classifier, Preprocessing
 from experiments.datasets import Framing
+from experiments.storage import fingerprints
 
 
 class Hints(NamedTuple):
@@ -65,8 +66,7 @@ def resized(classifier: Classifier, image_size: int | None = None) -> Classifier
 def _from_onnx(path: Path, given: Preprocessing, framing: Framing) -> Classifier:
     if importlib.util.find_spec("onnx") is None:
         raise ValueError(f"{path} needs the onnx package: pip install onnx")
-    stat = path.stat()
-    own_size, backbone = _graph(path.absolute(), (stat.st_size, stat.st_mtime_ns))
+    own_size, backbone = _graph(path.absolute(), fingerprints.stamps(path))
     size = own_size or framing.image_size
     if not size:
         raise ValueError(
@@ -77,7 +77,7 @@ def _from_onnx(path: Path, given: Preprocessing, framing: Framing) -> Classifier
 
 # A graph is compared by identity, so a second copy of one would compile everything anew.
 @functools.lru_cache(maxsize=3)
-def _graph(path: Path, version: tuple[int, int]) -> tuple[int, Partial]:
+def _graph(path: Path, state: str) -> tuple[int, Partial]:
     from experiments.classifiers.onnx_graphs import Graph
 
     graph = Graph(path)

@@ -12,7 +12,7 @@ from experiments import plugins
 from experiments.checks import check_bounds, check_choice
 from experiments.cloud.figures import Samples, samples_of
 from experiments.cloud.flags import ARRIVALS, FloodConfig, PolicyConfig, RatesConfig, ServiceConfig
-from experiments.storage.fingerprints import stamp
+from experiments.storage.fingerprints import stamps
 from experiments.storage.service_times import read_service_times
 
 _gamma_service = functools.lru_cache(queueing.gamma_service)
@@ -34,7 +34,7 @@ class Service:
             self.service_us = _gamma_service(config.service_ms, config.service_cv)
         else:
             path = Path(config.service_times)
-            measured, self.service_us = _measured_service(path, stamp(path))
+            measured, self.service_us = _measured_service(path, stamps(path))
         self.batch_cost = _batch_cost(config, measured)
         if max(self.batch_cost) * self.service_us.max() > queueing.MAX_STEP_US:
             raise ValueError(f"a batch must take at most {queueing.MAX_STEP_US // 1000:,} ms")
@@ -150,7 +150,7 @@ class Service:
 
 
 @functools.lru_cache(8)
-def _measured_service(path: Path, stamp: object) -> tuple[dict[int, np.ndarray], np.ndarray]:
+def _measured_service(path: Path, state: str) -> tuple[dict[int, np.ndarray], np.ndarray]:
     """Read once for each state of the file."""
     measured = read_service_times(path)
     return measured, queueing.service_from_samples(measured[1])

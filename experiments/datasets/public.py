@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import io
 import sys
 import urllib.request
@@ -14,6 +13,7 @@ import platformdirs
 from experiments import terminal
 from experiments.datasets.dataset import Batch, Dataset, Split, partition
 from experiments.datasets.layouts import LAYOUTS, Layout
+from experiments.storage import fingerprints
 
 _PROBE_TIMEOUT_S = 5
 
@@ -21,7 +21,8 @@ _PROBE_TIMEOUT_S = 5
 def load_public(name: str, data_dir: Path | None, split_seed: int) -> Dataset:
     """`data_dir` is the unpacked archive, or the folder that holds it."""
     folder = None if data_dir is None else _find(LAYOUTS[name], data_dir)
-    cache = platformdirs.user_cache_path("offgate") / "tfds" / f"{name}-{_fingerprint(folder)}"
+    state = fingerprints.stamps(folder) if folder else "downloaded"  # Never a stale preparation.
+    cache = platformdirs.user_cache_path("offgate") / "tfds" / f"{name}-{state}"
     return _read(name, folder, cache, split_seed)
 
 
@@ -69,15 +70,6 @@ def _find(layout: Layout, data_dir: Path) -> Path:
     raise FileNotFoundError(
         f"{data_dir} holds no {layout.folder}/{layout.names_file}; {_advice(layout)}"
     )
-
-
-def _fingerprint(folder: Path | None) -> str:
-    """Changes when a local copy does, so that a stale preparation is never read."""
-    if folder is None:
-        return "downloaded"
-    stats = ((path, path.stat()) for path in sorted(folder.rglob("*")))
-    files = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
-    return hashlib.sha256(repr(files).encode()).hexdigest()[:16]
 
 
 def _check_reachable(layout: Layout) -> None:

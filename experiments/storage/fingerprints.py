@@ -1,5 +1,6 @@
 """Short texts that change whenever an input or the code does, so that nothing stale is reused."""
 
+import contextlib
 import hashlib
 import importlib.util
 import os
@@ -36,17 +37,31 @@ def of_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:24]
 
 
-def stamp(path: Path) -> tuple[int, ...] | None:
-    """Changes with any write, even one that restores the size and the time of modification."""
-    if not path.exists():
-        return None
-    stat = path.stat()
-    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
+def stamps(*places: Path) -> str:
+    """Changes with any write to their files, even one that restores the size and the date."""
+    stats = ((str(path), path.stat()) for place in places for path in files_of(place))
+    return of_text(repr([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats]))
 
 
-def files_under(folder: Path) -> list[Path]:
-    walk = os.walk(folder, followlinks=True)
-    return sorted(Path(parent, name) for parent, _, names in walk for name in names)
+def files_of(place: Path) -> list[Path]:
+    """All under a folder, or a file with those that hold its weights. What is missing has none."""
+    files = [place]
+    if place.is_dir():
+        files = []
+        for parent, folders, names in os.walk(place, followlinks=True):
+            here = Path(parent)
+            if here.is_symlink() and any(map(here.samefile, here.parents)):  # A loop.
+                folders.clear()
+            else:
+                files += [here / name for name in names]
+    elif place.suffix.lower() == ".onnx":
+        with contextlib.suppress(Exception):  # Whatever reads it will name what is wrong.
+            import onnx
+
+            tensors = onnx.load(place, "protobuf", load_external_data=False).graph.initializer
+            entries = (entry for tensor in tensors for entry in tensor.external_data)
+            files += {place.parent / entry.value for entry in entries if entry.key == "location"}
+    return sorted(filter(Path.is_file, files))
 
 
 def of_offgate() -> str:
@@ -61,9 +76,7 @@ def of_modules(names: Iterable[str]) -> str:
 
 def _of_module(name: str) -> str:
     """If it was edited after its import, as in a notebook, nobody knows which version runs."""
-    place = place_of(name)
-    files = files_under(place) if place.is_dir() else [place]
-    files = [path for path in files if path.suffix in _CODE_SUFFIXES]
+    files = [path for path in files_of(place_of(name)) if path.suffix in _CODE_SUFFIXES]
     source = of_text(repr([(path.name, of_file(path)) for path in files]))
     edited = any(_STARTED < path.stat().st_mtime <= time.time() for path in files)
     if name not in sys.modules or not edited:

@@ -107,7 +107,7 @@ def _work(
     }
     with tempfile.TemporaryDirectory() as scratch:
         outcomes = run_part(part, Site(Path(scratch) if keep_files else None, paths, cores=1))
-        written = fingerprints.files_under(Path(scratch))
+        written = fingerprints.files_of(Path(scratch))
         packed = inputs.pack(Path(scratch), written) if written else None
 
     def as_given(value: Any) -> Any:

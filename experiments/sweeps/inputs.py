@@ -1,6 +1,5 @@
 """The files that a point's flags name: what they are now, and how they reach a worker."""
 
-import contextlib
 import functools
 import io
 import tarfile
@@ -27,11 +26,11 @@ class Input(NamedTuple):
     fingerprint: str  # A file's is of its content. A folder is too large for that, and has stamps.
 
     def check_unchanged(self) -> None:
-        if _stamps(self.place) != self.stamps:
+        if fingerprints.stamps(self.place) != self.stamps:
             raise ValueError(f"{self.text} changed during the sweep; run it again")
 
     def packed(self) -> bytes:
-        files = _files(self.place)
+        files = fingerprints.files_of(self.place)
         if sum(path.stat().st_size for path in files) > MOST_BYTES_SENT:
             raise ValueError(f"{self.text} is over the limit of 4 GiB for what workers are sent")
         return pack(self.root.parent, files)
@@ -102,8 +101,12 @@ def _find(flag: str, text: str, dataset: str | None) -> Input | None:
 
         if dataset in LAYOUTS and (place / LAYOUTS[dataset].folder).is_dir():
             place /= LAYOUTS[dataset].folder
-    stamps = _stamps(place)
-    contents = stamps if place.is_dir() else repr(list(map(fingerprints.of_file, _files(place))))
+    stamps = fingerprints.stamps(place)
+    contents = (
+        stamps
+        if place.is_dir()
+        else repr(list(map(fingerprints.of_file, fingerprints.files_of(place))))
+    )
     return Input(text, root, place, stamps, fingerprints.of_text(contents))
 
 
@@ -116,21 +119,3 @@ def _is_built_in(flag: str, text: str) -> bool:
 
     names = (*hwmodel.PLATFORMS, *classifiers.SHIPPED, *classifiers.ARCHITECTURES)
     return text in (*names, *detectors.SHIPPED) or detectors.untrained_shape(text) is not None
-
-
-def _files(place: Path) -> list[Path]:
-    if place.is_dir():
-        return [path for path in fingerprints.files_under(place) if path.exists()]
-    beside: set[Path] = set()
-    if place.suffix.lower() == ".onnx":  # Its weights may be in other files.
-        with contextlib.suppress(Exception):  # The command itself will name what is wrong.
-            import onnx
-
-            tensors = onnx.load(place, "protobuf", load_external_data=False).graph.initializer
-            entries = (entry for tensor in tensors for entry in tensor.external_data)
-            beside = {place.parent / entry.value for entry in entries if entry.key == "location"}
-    return [place, *sorted(filter(Path.is_file, beside))]
-
-
-def _stamps(place: Path) -> str:
-    return fingerprints.of_text(repr([(str(p), fingerprints.stamp(p)) for p in _files(place)]))
