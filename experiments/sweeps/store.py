@@ -19,7 +19,7 @@ class Store:
         """Without a path, the points last as long as this object."""
         self.path = path
         with self._named_errors():
-            self._database = sqlite3.connect(path or ":memory:", _WAIT_FOR_ANOTHER_WRITER_S)
+            self._database = sqlite3.connect(path or ":memory:", timeout=_WAIT_FOR_ANOTHER_WRITER_S)
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT:
                 raise ValueError(f"{path} has format {version}, but this offgate reads {FORMAT}")
