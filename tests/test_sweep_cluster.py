@@ -18,10 +18,15 @@ from sweeping import SWEEP, assert_same_rows, needs_namespaces, start, stored, w
 from experiments import detect, sweep
 
 ADDRESS = "127.0.0.1:6379"
-POLICY = """import queueing
+# On the second node it hangs, so that node surely holds a part when it is killed.
+POLICY = """import os, pathlib, time
+import queueing
 
 class OnlyTrusted(queueing.Policy):
     def admits(self, state, arrival):
+        if os.environ.get("NODE") == "second":
+            (pathlib.Path.home() / "hanging").touch()
+            time.sleep(600)
         return super().admits(state, arrival) & arrival.trusted
 """
 
@@ -72,13 +77,13 @@ def cluster(tmp_path_factory):
         script = "ip link set lo up && echo up && sleep infinity"
         network = launch(["unshare", "--map-root-user", "--net", "sh", "-c", script], "up")
         enter = ["nsenter", f"--target={network.pid}", "--user", "--net", "--preserve-credentials"]
-        for flags in (
-            "--head --include-dashboard=false --ray-client-server-port=10001",
-            f"--address={ADDRESS} --num-gpus=1",
+        for name, flags in (
+            ("head", "--head --include-dashboard=false --ray-client-server-port=10001"),
+            ("second", f"--address={ADDRESS} --num-gpus=1"),
         ):
             script = (
-                f"mount -t tmpfs none {folder} && exec {ray} start --block --num-cpus=1 "
-                f"--node-ip-address=127.0.0.1 --object-store-memory=100000000 {flags}"
+                f"mount -t tmpfs none {folder} && NODE={name} exec {ray} start --block "
+                f"--num-cpus=1 --node-ip-address=127.0.0.1 --object-store-memory=100000000 {flags}"
             )
             node = launch([*enter, "unshare", "--mount", "sh", "-c", script], "block forever")
         yield Cluster(folder, node, enter, environment)
@@ -109,14 +114,15 @@ def test_no_row_is_lost_or_doubled_when_a_node_dies(cluster, monkeypatch):
     monkeypatch.syspath_prepend(cluster.folder)
     monkeypatch.chdir(cluster.folder)
     flags = {
-        "policy": "deadline,my_policies:OnlyTrusted",
-        "attacker_identities": "1:120:3",
+        "policy": "my_policies:OnlyTrusted",
+        "attacker_identities": "1:240:3",
         "service_times": "times.csv",
-        "duration_s": "2000",
+        "duration_s": "300",
     }
     arguments = [f"--{name}={value}" for name, value in flags.items()]
     process = cluster.sweep("simulate", *arguments, "--seeds=8", "--out=q", f"--address={ADDRESS}")
-    wait_for(lambda: stored(cluster.folder / "q") > 0, process)
+    hanging = Path(cluster.environment["HOME"], "hanging")
+    wait_for(lambda: hanging.exists() and stored(cluster.folder / "q") > 0, process)
     os.killpg(cluster.second_node.pid, signal.SIGKILL)
     assert stored(cluster.folder / "q") < 640
     output, _ = process.communicate()
