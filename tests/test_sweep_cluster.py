@@ -97,15 +97,16 @@ def cluster(tmp_path_factory):
 
 def test_workers_are_sent_the_inputs_and_send_back_their_files(cluster, photo_folder):
     images = shutil.copytree(photo_folder / "rocket", cluster.folder / "images")
-    flags = ("detect", "--images=images,missing", "--detector=cifar100-lite", "--out=scored")
+    (cluster.folder / "cifar100-lite").write_text("The shipped detector of this name wins.")
+    flags = ("detect", "--images=images,./images,gone", "--detector=cifar100-lite", "--out=scored")
     process = cluster.sweep(*flags, "--address=ray://127.0.0.1:10001")
     output, _ = process.communicate()
-    assert process.returncode == 3 and "1 of 2 points failed" in output, output
+    assert process.returncode == 3 and "1 of 3 points failed" in output, output
     alone = detect.run(detect.Config(images=images, detector="cifar100-lite"))
-    (scores,) = cluster.folder.glob("scored/points/*/scores.csv")
-    assert scores.read_bytes() == alone.files["scores.csv"]
-    found, missing = cluster.rows("scored")
-    assert found["flagged"] == alone.rows[0]["flagged"] and "missing" in missing["error"]
+    scores = [path.read_bytes() for path in cluster.folder.glob("scored/points/*/scores.csv")]
+    assert scores == [alone.files["scores.csv"]] * 2
+    found, _, missing = cluster.rows("scored")
+    assert found["flagged"] == alone.rows[0]["flagged"] and "gone" in missing["error"]
 
 
 def test_no_row_is_lost_or_doubled_when_a_node_dies(cluster, monkeypatch):

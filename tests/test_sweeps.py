@@ -138,11 +138,12 @@ def test_a_changed_file_gives_new_rows_and_the_old_tables_are_kept(tmp_path):
     assert [path.read_bytes() for path in out.glob("earlier-*/results.json")] == [before]
 
 
-def test_a_changed_image_or_policy_changes_the_key(tmp_path, monkeypatch):
+def test_a_changed_image_model_or_policy_changes_the_key(tmp_path, monkeypatch):
     def key(command, **settings):
         return sweeps.Sweep(command, [settings], [0]).points[0].key
 
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "images" / "cat").mkdir(parents=True)
     for name in ("loop", "other"):
         (tmp_path / "images" / "cat" / name).symlink_to(tmp_path / "images")
@@ -152,7 +153,9 @@ def test_a_changed_image_or_policy_changes_the_key(tmp_path, monkeypatch):
         (tmp_path / "mine.py").write_text(f"# {content}")
         importlib.invalidate_caches()
         keys |= {key("detect", images=str(tmp_path / "images")), key("simulate", policy="mine:P")}
-    assert len(keys) == 4 and key("simulate", policy="mine:P") in keys
+        (tmp_path / "resnet18").write_text(content)  # An architecture's name, and a model's.
+        keys.add(key("attack", model="resnet18"))
+    assert len(keys) == 6 and key("simulate", policy="mine:P") in keys
 
 
 def test_new_weights_beside_an_onnx_file_are_noticed(tmp_path):

@@ -1,9 +1,11 @@
 """Runs a sweep's parts on a Ray cluster. Ray places them, and retries those whose worker died."""
 
+import contextlib
 import functools
 import importlib.util
 import logging
 import os
+import re
 import socket
 import tempfile
 import urllib.parse
@@ -20,6 +22,7 @@ from experiments.sweeps.inputs import Input
 from experiments.sweeps.parts import Finished, Outcome, Part, Site, failure, run_part
 
 _RETRIES = 3
+_BARE_WORD = re.compile(r"[\w,-]+")
 _CONNECT_TIMEOUT_S = 5
 _CPUS_FOR_A_COMMAND = 4  # Where nodes have so many. One on each core would exhaust the memory.
 
@@ -105,10 +108,14 @@ def _work(
         source.text: str(inputs.received(source, functools.partial(fetch, content)))
         for source, content in files
     }
-    with tempfile.TemporaryDirectory() as scratch:
-        outcomes = run_part(part, Site(Path(scratch) if keep_files else None, paths, cores=1))
-        written = fingerprints.files_of(Path(scratch))
-        packed = inputs.pack(Path(scratch), written) if written else None
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        # A bare word stays as it is, since a command may know it as a built-in name too.
+        for word in list(filter(_BARE_WORD.fullmatch, paths)):
+            Path(word).symlink_to(paths.pop(word))
+        folder = Path(scratch, ".points")
+        outcomes = run_part(part, Site(folder if keep_files else None, paths, cores=1))
+        written = fingerprints.files_of(folder)
+        packed = inputs.pack(folder, written) if written else None
 
     def as_given(value: Any) -> Any:
         """Rows and errors name the user's files, not this worker's copies."""

@@ -45,7 +45,7 @@ class Inputs:
 
     def of(self, settings: Settings) -> list[Input]:
         found = (
-            self._find(name, value, settings.get("dataset") if name == "data_dir" else None)
+            self._find(value, settings.get("dataset") if name == "data_dir" else None)
             for name, value in settings.items()
             if isinstance(value, str)
             and (name in self._path_flags or name.endswith(_NAMES_OR_PATHS))
@@ -91,8 +91,8 @@ def received(source: Input, fetch: Callable[[], bytes]) -> Path:
     return folder / source.root.name
 
 
-def _find(flag: str, text: str, dataset: str | None) -> Input | None:
-    if not is_a_path(text) or _is_built_in(flag, text):
+def _find(text: str, dataset: str | None) -> Input | None:
+    if not is_a_path(text):
         return None
     # A link to a file keeps its name, whose suffix says what it is.
     root = place = Path(text).resolve() if Path(text).is_dir() else Path(text).absolute()
@@ -108,14 +108,3 @@ def _find(flag: str, text: str, dataset: str | None) -> Input | None:
         else repr(list(map(fingerprints.of_file, fingerprints.files_of(place))))
     )
     return Input(text, root, place, stamps, fingerprints.of_text(contents))
-
-
-def _is_built_in(flag: str, text: str) -> bool:
-    """Such a name wins over a file or folder of the same name."""
-    if not flag.endswith(_NAMES_OR_PATHS):
-        return False
-    import hwmodel
-    from experiments import classifiers, detectors
-
-    names = (*hwmodel.PLATFORMS, *classifiers.SHIPPED, *classifiers.ARCHITECTURES)
-    return text in (*names, *detectors.SHIPPED) or detectors.untrained_shape(text) is not None
