@@ -133,11 +133,6 @@ class Service:
         extra = np.array([*accuracies, rates.transmit_mj], np.float64)
         return queueing.Case(self.key, policy, scenario, self.config.seeds, extra)
 
-    def samples(
-        self, policy: queueing.Policy, scenario: queueing.Scenario, rates: RatesConfig
-    ) -> Samples:
-        return self.samples_of([(policy, scenario, rates)])[0]
-
     def samples_of(
         self,
         settings: Iterable[tuple[queueing.Policy, queueing.Scenario, RatesConfig]],

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import queueing
-from experiments.checks import check_bounds
 from experiments.cloud.floods import Flood, rows_of_floods
 from experiments.storage.results import Row
 from experiments.sweeps.grids import Settings
@@ -96,7 +95,6 @@ def _batched(points: Sequence[Point], cores: int) -> Plan:
         alike = list(group)
         try:
             config = module_of("simulate").Config(**alike[0].settings)
-            check_bounds(config)
             flood = Flood.of(config, config, 0)
         except Exception as error:
             outcomes = [failure(error)] * len(alike)
