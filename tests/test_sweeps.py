@@ -5,6 +5,7 @@ import os
 import sqlite3
 import sys
 import threading
+import types
 
 import jax
 import numpy as np
@@ -189,6 +190,16 @@ def test_a_policy_that_is_edited_after_its_import_is_not_reused(tmp_path, monkey
     assert to_run(**flags) == 1
     del sys.modules["edited_policy"]
     assert to_run(**flags) == 1
+
+
+def test_a_policy_may_be_in_the_script_that_sweeps(monkeypatch):
+    script = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    script.Mine = queueing.Policy
+    with pytest.raises(ValueError, match="no file for the module __main__"):
+        to_run(policy="__main__:Mine")
+    script.__file__ = __file__
+    assert run(policy="__main__:Mine").rows[0]["offloads"] > 0
 
 
 def test_an_input_that_changes_in_mid_sweep_stores_nothing(tmp_path):

@@ -86,8 +86,11 @@ def _of_module(name: str) -> str:
 
 def place_of(module: str) -> Path:
     """A module's file, or a package's folder."""
-    spec = importlib.util.find_spec(module)
-    place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    if module == "__main__":  # A script has no spec, and a notebook no file either.
+        place = getattr(sys.modules[module], "__file__", None)
+    else:
+        spec = importlib.util.find_spec(module)
+        place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
     if not place:
-        raise ValueError(f"cannot import {module}; put its folder on PYTHONPATH")
+        raise ValueError(f"found no file for the module {module}; put one on PYTHONPATH")
     return Path(place)
