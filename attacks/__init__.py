@@ -22,6 +22,7 @@ from attacks.defences import (
     resize_and_pad,
 )
 from attacks.engine import run
+from attacks.evasion import TACTICS, Suspicion, Tactic, aware_attack, evading
 from attacks.gate_objectives import (
     erasure,
     flatness,
@@ -85,6 +86,7 @@ from attacks.wrappers import adaptive, averaged, through, varied
 __all__ = [
     "DEFENCES",
     "GATES",
+    "TACTICS",
     "TEMPERATURE_BOUNDS",
     "AdaptiveSteps",
     "Aim",
@@ -111,6 +113,8 @@ __all__ = [
     "Search",
     "SearchState",
     "Stop",
+    "Suspicion",
+    "Tactic",
     "TemperatureFit",
     "Transform",
     "adaptive",
@@ -120,6 +124,7 @@ __all__ = [
     "as_pytree",
     "auto_attack",
     "averaged",
+    "aware_attack",
     "bim",
     "bpda",
     "carlini_wagner",
@@ -129,6 +134,7 @@ __all__ = [
     "di_fgsm",
     "divergence",
     "erasure",
+    "evading",
     "expected_calibration_error",
     "fab",
     "ffgsm",

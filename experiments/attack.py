@@ -12,15 +12,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments import attackers, classifiers, command, plugins
-from experiments.attackers import flags, perturbations
+from experiments import attackers, classifiers, command
+from experiments.attackers import attack_summary, flags, perturbations
 from experiments.attackers.campaign import IMAGES, Campaign
 from experiments.attackers.flags import Config
 from experiments.attackers.targets import Target, load_target
-from experiments.reports import attack_summary
+from experiments.common import plugins
+from experiments.common.rows import row
 from experiments.storage import fingerprints, results
 from experiments.storage.cache import Journal
-from experiments.storage.results import Result, row
+from experiments.storage.results import Result
 
 
 @command.command

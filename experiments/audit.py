@@ -11,21 +11,22 @@ from collections.abc import Iterable
 import numpy as np
 
 import attacks
-from experiments import classifiers, command, detectors, joint, terminal
+from experiments import classifiers, command, detectors, joint
 from experiments.attackers import attack_row
-from experiments.checks import bounded
+from experiments.attackers.white_box import AttackConfig, WhiteBoxAttacks, submit_all, submit_aware
+from experiments.auditing import audit_page, defending, screening, verdict
+from experiments.auditing.findings import Findings
+from experiments.auditing.setup import is_demo, setup_row
+from experiments.auditing.worst_case import worst_case_rows
+from experiments.classifiers.calibration import gate_row
+from experiments.classifiers.cascades import ModelsConfig, prepare
+from experiments.common import terminal
+from experiments.common.checks import bounded
+from experiments.common.rows import Row, row
+from experiments.common.threads import in_background
 from experiments.datasets import Batch
-from experiments.parallel import in_background
-from experiments.reports import audit_page, verdict
-from experiments.reports.findings import Findings
-from experiments.stages import defending, screening
-from experiments.stages.attacking import AttackConfig, Attacker, submit_all, submit_aware
-from experiments.stages.calibration import gate_row
-from experiments.stages.models import ModelsConfig, prepare
-from experiments.stages.pricing import Accelerator
-from experiments.stages.setup import is_demo, setup_row
-from experiments.stages.worst_case import worst_case_rows
-from experiments.storage.results import Result, Row, row
+from experiments.hardware.pricing import Accelerator
+from experiments.storage.results import Result
 
 Stages = dict[str, list[Row]]
 
@@ -67,21 +68,21 @@ class _Audit:
 
     def __init__(self, config: Config) -> None:
         # Every flag is checked before any long work starts.
-        self.config, self.attacker = config, Attacker(config, config.seed)
+        self.config, self.attacker = config, WhiteBoxAttacks(config, config.seed)
         self.bits = Accelerator(config, image_size=1).bits
         defending.check(config)
         detectors.check_bits(config.detector, config.bits)
         if is_demo(config):
             terminal.say(verdict.DEMO_NOTICE)
-        self.subject = subject = prepare(config, config.seed)
-        self.images, labels = subject.dataset.test.sample(config.test_images, config.seed)
-        self.labels = labels if subject.dataset.class_names else None
+        self.cascade = cascade = prepare(config, config.seed)
+        self.images, labels = cascade.dataset.test.sample(config.test_images, config.seed)
+        self.labels = labels if cascade.dataset.class_names else None
         self.joint_images = min(config.joint_images or self._few(), len(self.images))
         self.accelerator = Accelerator(config, image_size=self.images.shape[1])
-        self.arena = joint.Arena(config, config.seed, self.accelerator.send_mj)
+        self.queue = joint.QueueTrials(config, config.seed, self.accelerator.send_mj)
 
         terminal.say("[1/6] Calibrating the edge model and setting its gates")
-        self.edge = classifiers.calibrated(subject.edge, subject.dataset, config.offload_rate)
+        self.edge = classifiers.calibrated(cascade.edge, cascade.dataset, config.offload_rate)
         self.gates, self.logits = classifiers.gates(self.edge), self.edge.logits(self.images)
         self.gate = self.gates[config.gate]
         self.targets = self.logits.argmax(axis=1) if self.labels is None else labels
@@ -92,13 +93,13 @@ class _Audit:
             return []
         first = Batch(*(each[: count or self._few()] for each in (self.images, self.targets)))
         return worst_case_rows(
-            self.subject, self.gate, self.attacker.epsilon, first, config.offload_rate, config.seed
+            self.cascade, self.gate, self.attacker.epsilon, first, config.offload_rate, config.seed
         )
 
     def attack(self) -> Stages:
         terminal.say(f"[2/6] Attacking the label and the gates on {len(self.images):,} test images")
         gates, budget = list(self.gates.values()), {"epsilon": self.attacker.epsilon}
-        pipeline = attacks.Pipeline(self.edge.model, gates, self.subject.cloud.model)
+        pipeline = attacks.Pipeline(self.edge.model, gates, self.cascade.cloud.model)
         self.sent = submit_all(self.attacker, pipeline, self.images, self.targets)
         clean = self.sent["clean"]
         return {
@@ -117,7 +118,7 @@ class _Audit:
         config, attacker = self.config, self.attacker
         terminal.say(f"[3/6] Trying the detector {config.detector}")
         self.detector = screening.detector_for(
-            config, self.bits, self.subject, attacker.epsilon, config.seed
+            config, self.bits, self.cascade, attacker.epsilon, config.seed
         )
         # From here on only the deployed gate matters.
         unaware = [self.sent[name] for name in ("clean", "noise", "label", config.gate)]
@@ -127,39 +128,39 @@ class _Audit:
         self.screened = screening.Screening(self.detector, [*unaware, *aware], config.gate)
         return {
             "detect": self.screened.detection_rows(),
-            "energy": self.screened.energy_rows(self.accelerator, self.arena.hostile_share),
+            "energy": self.screened.energy_rows(self.accelerator, self.queue.hostile_share),
         }
 
     def defend(self) -> Stages:
-        config, arena, seed = self.config, self.arena, self.config.seed
+        config, queue, seed = self.config, self.queue, self.config.seed
         terminal.say("[4/6] Choosing a defence on validation images")
         device = joint.Device(
             self.edge.model,
             self.gate,
-            self.subject.cloud,
+            self.cascade.cloud,
             attacks.DEFENCES[config.preprocessing],
             self.detector,
             self.accelerator.layer_pj,
         )
-        validation = self.subject.dataset.validation.sample(config.test_images, seed).images
-        held_out = joint.Images(device, validation, seed).outcomes_for_choosing()
-        choice = joint.choose(arena, held_out, config.max_p99_ms)
+        validation = self.cascade.dataset.validation.sample(config.test_images, seed).images
+        held_out = joint.ScreenTrials(device, validation, seed).outcomes_for_choosing()
+        choice = joint.choose(queue, held_out, config.max_p99_ms)
 
         terminal.say("[5/6] Facing every defence with every attacker")
-        test = joint.Images(device, self.images, seed)
+        test = joint.ScreenTrials(device, self.images, seed)
         outcomes = test.outcomes(self.labels, self.attacker, self.joint_images)
         forced = float(self.screened.offloaded("gate_pgd").mean())
-        return defending.defence_rows(config, arena, outcomes, choice) | {
-            "simulate": defending.policy_rows(config, arena, outcomes["none"]["none"], forced)
+        return defending.defence_rows(config, queue, outcomes, choice) | {
+            "simulate": defending.policy_rows(config, queue, outcomes["none"]["none"], forced)
         }
 
     def setup(self) -> Stages:
         facts = row(
-            setup_row(self.config, self.subject),
+            setup_row(self.config, self.cascade),
             gate=self.config.gate,
-            detector_images=screening.training_images(self.config, self.subject),
+            detector_images=screening.training_images(self.config, self.cascade),
             joint_images=self.joint_images,
-            service_ms=self.arena.service.mean_service_ms,
+            service_ms=self.queue.service.mean_service_ms,
             service_measured=self.config.service_times is not None,
             duration_s=self.config.duration_s,
         )
@@ -168,7 +169,7 @@ class _Audit:
     def _few(self) -> int:
         """How many images the slow attacks get by default."""
         framings = (
-            model.preprocessing.framing for model in (self.subject.edge, self.subject.cloud)
+            model.preprocessing.framing for model in (self.cascade.edge, self.cascade.cloud)
         )
         side = max(each.image_size if each else self.images.shape[1] for each in framings)
         return int(np.clip(200 * (64 / side) ** 2, 20, 100 if is_demo(self.config) else 200))

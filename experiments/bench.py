@@ -10,7 +10,7 @@ import jax
 
 from experiments import command
 from experiments.benchmarks.flags import Config
-from experiments.checks import parse_choices
+from experiments.common.checks import parse_choices
 from experiments.storage.results import Result
 
 # Each suite's module in `benchmarks`, which has `race(config)` and names its `PEERS` as pip does.

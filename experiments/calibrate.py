@@ -11,12 +11,13 @@ import jax
 import numpy as np
 
 import attacks
-from experiments import command, plugins
-from experiments.checks import bounded, check_threshold
-from experiments.reports.tables import Column, Table, listing
-from experiments.stages.calibration import gate_row
+from experiments import command
+from experiments.classifiers.calibration import gate_row
+from experiments.classifiers.scores import read_labels, read_logits
+from experiments.common import plugins
+from experiments.common.checks import bounded, check_threshold
+from experiments.common.tables import Column, Table, listing
 from experiments.storage.results import Result
-from experiments.storage.scores import read_labels, read_logits
 
 _FIGURES = (
     Column("Temperature", "temperature", ".3f"),

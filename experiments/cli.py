@@ -4,7 +4,8 @@ import gc
 import runpy
 import sys
 
-from experiments import __version__, interrupts
+from experiments import __version__
+from experiments.common import interrupts
 
 COMMANDS = {
     "audit": "Attack an edge-cloud pipeline, try the defences and write a report",

@@ -14,8 +14,8 @@ import jax
 import simple_parsing
 from absl import app, flags, logging
 
-from experiments import interrupts, terminal
-from experiments.checks import bounded, check_bounds
+from experiments.common import interrupts, terminal
+from experiments.common.checks import bounded, check_bounds
 from experiments.storage import compilations, results
 from experiments.storage.results import Result
 

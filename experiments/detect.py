@@ -10,13 +10,15 @@ import jax
 import numpy as np
 
 import qes
-from experiments import command, datasets, detectors, terminal
-from experiments.checks import bounded
+from experiments import command, datasets, detectors
+from experiments.common import terminal
+from experiments.common.checks import bounded
+from experiments.common.rows import row
+from experiments.common.tables import Column, listing
 from experiments.datasets.folder import MAX_SIDE, find_images
 from experiments.datasets.image_files import ImageFiles, shown_size
-from experiments.reports.tables import Column, listing
-from experiments.stages import detection
-from experiments.storage.results import Result, columns_to_csv, row
+from experiments.detectors import detection
+from experiments.storage.results import Result, columns_to_csv
 
 MIN_SIDE = 8
 

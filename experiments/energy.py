@@ -11,13 +11,14 @@ import numpy as np
 
 import hwmodel
 from experiments import command
-from experiments.checks import bounded
-from experiments.reports import energy_page, pages
-from experiments.reports.energy_page import Part
-from experiments.stages import designs, workloads
-from experiments.stages.pricing import LARGEST_IMAGE, Accelerator, HardwareConfig
-from experiments.storage.hardware import Measured, exit_shares, read_quality
-from experiments.storage.results import Result, Row, columns_to_csv, row, to_csv
+from experiments.common.checks import bounded
+from experiments.common.rows import Row, row
+from experiments.hardware import designs, energy_page, workloads
+from experiments.hardware.energy_page import Panel
+from experiments.hardware.files import Measured, exit_shares, read_quality
+from experiments.hardware.pricing import LARGEST_IMAGE, Accelerator, HardwareConfig
+from experiments.reports import pages
+from experiments.storage.results import Result, columns_to_csv, to_csv
 
 _MOST_DESIGNS_LISTED = 100_000
 
@@ -64,10 +65,12 @@ class Config(HardwareConfig, command.Config):
 def run(config: Config) -> Result:
     accelerator = _place(config)
     accelerator.platform = _with_flags(accelerator.platform, config)
-    result, parts = (_one_design if config.grid is None else _many_designs)(config, accelerator)
-    result.summary = [line for part in parts for line in (part.lead, part.table)]
+    result, panels = (_one_design if config.grid is None else _many_designs)(config, accelerator)
+    result.summary = [line for panel in panels for line in (panel.lead, panel.table)]
     if config.out is not None:  # Plots take longer than all the rest.
-        result.files["report.html"] = pages.render("energy.html", config=config, parts=parts)
+        result.files["report.html"] = pages.render(
+            "experiments.hardware", "energy.html", config=config, panels=panels
+        )
     return result
 
 
@@ -97,7 +100,7 @@ def _with_flags(
     return platform._replace(**given)
 
 
-def _one_design(config: Config, accelerator: Accelerator) -> tuple[Result, list[Part]]:
+def _one_design(config: Config, accelerator: Accelerator) -> tuple[Result, list[Panel]]:
     figures = accelerator.detection_row()
     layers = [
         row(
@@ -107,7 +110,7 @@ def _one_design(config: Config, accelerator: Accelerator) -> tuple[Result, list[
         )
         for n, layer in enumerate(accelerator.layers)
     ]
-    parts = [energy_page.breakdown(str(config.model or config.detector), layers, figures)]
+    panels = [energy_page.breakdown(str(config.model or config.detector), layers, figures)]
     source, flows = _flows(config, accelerator)
     if flows:
         traffic = (flows[0], flows[1], config.adversarial_share)
@@ -116,8 +119,8 @@ def _one_design(config: Config, accelerator: Accelerator) -> tuple[Result, list[
         figures |= _placements_row(config, accelerator, systems)
         figures["rates_from"] = source
         figures["aware_pass_rate"] = accelerator.tested and accelerator.tested.aware_pass_rate
-        parts += [energy_page.placements(systems, figures), energy_page.limits(figures)]
-    return Result([figures], [], {"layers.csv": to_csv(layers)}), parts
+        panels += [energy_page.placements(systems, figures), energy_page.limits(figures)]
+    return Result([figures], [], {"layers.csv": to_csv(layers)}), panels
 
 
 def _placements_row(
@@ -132,7 +135,7 @@ def _placements_row(
     return row(figures)
 
 
-def _many_designs(config: Config, base: Accelerator) -> tuple[Result, list[Part]]:
+def _many_designs(config: Config, base: Accelerator) -> tuple[Result, list[Panel]]:
     axes = designs.parse_grid(str(config.grid), base)
     if config.model is not None and (config.quality or axes.keys() & {"detector", "image_size"}):
         raise ValueError("a grid for a --model has no detector, image_size or --quality")

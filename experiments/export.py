@@ -7,8 +7,9 @@ import dataclasses
 import importlib.util
 
 from experiments import command, detectors
-from experiments.reports.tables import Column, listing
-from experiments.storage.results import Result, row
+from experiments.common.rows import row
+from experiments.common.tables import Column, listing
+from experiments.storage.results import Result
 
 FILE_NAME = "detector.onnx"
 

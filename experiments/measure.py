@@ -9,12 +9,14 @@ import time
 import jax
 import numpy as np
 
-from experiments import classifiers, command, terminal
-from experiments.batching import to_float
-from experiments.checks import bounded
+from experiments import classifiers, command
+from experiments.common import terminal
+from experiments.common.batching import to_float
+from experiments.common.checks import bounded
+from experiments.common.rows import row
+from experiments.common.tables import Column, table
 from experiments.datasets import Framing
-from experiments.reports.tables import Column, table
-from experiments.storage.results import Result, columns_to_csv, row
+from experiments.storage.results import Result, columns_to_csv
 
 FILE_NAME = "service_times.csv"
 _WARM_UP_CALLS = 5

@@ -6,12 +6,14 @@ Example: offgate plan --p99_ms=87    (about 40 s on two cores)
 import dataclasses
 import math
 
-from experiments import cloud, command, terminal
-from experiments.checks import check_range
+from experiments import cloud, command
 from experiments.cloud.candidates import attackers, candidates
 from experiments.cloud.planning import Planner
-from experiments.reports.tables import Column, Table, table, text
-from experiments.storage.results import Result, Row
+from experiments.common import terminal
+from experiments.common.checks import check_range
+from experiments.common.rows import Row
+from experiments.common.tables import Column, Table, table, text
+from experiments.storage.results import Result
 
 _COLUMNS = (
     Column("Setting", "flags"),

@@ -5,19 +5,29 @@ Example: offgate reproduce --paper=gatedrain --part=queue    (about 25 s on two 
 After an interruption, the same command resumes.
 """
 
-import importlib
+from collections.abc import Callable, Iterable
 
 from experiments import command
-from experiments.checks import check_choice, parse_choices
-from experiments.papers.study import Config
+from experiments.common.checks import check_choice, parse_choices
+from experiments.common.section import Section
+from experiments.papers import joint_study
+from experiments.papers.flags import Config
+from experiments.papers.gatedrain import attacks_part, queue_part
+from experiments.papers.robustedge import detection_part, energy_part
 from experiments.reports import pages
 from experiments.storage.results import Result
 
-# Each part is the module papers.PAPER_PART, whose `sections(config)` does the work.
-_PAPERS = {
-    "gatedrain": ("GateDrain, reproduced", ("queue", "attacks")),
-    "robustedge": ("RobustEdge, reproduced", ("detection", "energy")),
-    "joint": ("The joint study", ("study",)),
+# Each paper's title, and for each of its parts the function that does the work.
+_PAPERS: dict[str, tuple[str, dict[str, Callable[[Config], Iterable[Section]]]]] = {
+    "gatedrain": (
+        "GateDrain, reproduced",
+        {"queue": queue_part.sections, "attacks": attacks_part.sections},
+    ),
+    "robustedge": (
+        "RobustEdge, reproduced",
+        {"detection": detection_part.sections, "energy": energy_part.sections},
+    ),
+    "joint": ("The joint study", {"study": joint_study.sections}),
 }
 
 
@@ -28,16 +38,15 @@ def run(config: Config) -> Result:
     title, parts = _PAPERS[config.paper]
     # A bare --paper=gatedrain is its queue, which needs no data set and no training.
     usual = "queue" if config.paper == "gatedrain" else "all"
-    result, sections = Result([], []), []
+    result, sections = Result([], []), list[Section]()
     for part in parse_choices("--part", config.part or usual, parts):
-        module = importlib.import_module(f"experiments.papers.{config.paper}_{part}")
-        sections += module.sections(config)
+        sections += parts[part](config)
     for section in sections:
         result.rows += section.rows
         result.summary += [section.title, section.table]
     result.summary.append("Cells are ours ± its 95% interval [the paper's figure].")
     result.files["report.html"] = pages.render(
-        "paper.html", title=title, config=config, sections=sections
+        "experiments.papers", "paper.html", title=title, config=config, sections=sections
     )
     return result
 

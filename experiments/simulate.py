@@ -9,7 +9,7 @@ from pathlib import Path
 
 from experiments import cloud, command
 from experiments.cloud.replay import replay
-from experiments.reports.tables import Column, table
+from experiments.common.tables import Column, table
 from experiments.storage.results import Result
 
 

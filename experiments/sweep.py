@@ -18,13 +18,14 @@ import jax
 import simple_parsing
 
 import queueing
-from experiments import cli, command, terminal
-from experiments.checks import bounded, check_bounds, check_choice, check_range
-from experiments.reports import sweep_page
+from experiments import cli, command
+from experiments.common import terminal
+from experiments.common.checks import bounded, check_bounds, check_choice, check_range, check_size
+from experiments.common.rows import row
 from experiments.storage import results
-from experiments.storage.results import Result, row
-from experiments.sweeps import Store, Sweep, folder, grids, plans, table
-from experiments.sweeps.parts import Outcome
+from experiments.storage.results import Result
+from experiments.sweeps import PointStore, Sweep, folder, grids, grouping, sweep_page, table
+from experiments.sweeps.tasks import PointResult
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,15 +60,15 @@ def run(config: Config) -> Result:
             raise ValueError(f"{out} lies inside the input {source.text}; pass another --out")
     if config.dry_run:
         stored = out and out / folder.STORE
-        with Store(stored if stored and stored.exists() else None) as store:
-            counts = _counts(sweep, sweep.plan(store, config.address))
+        with PointStore(stored if stored and stored.exists() else None) as store:
+            counts = _counts(sweep, sweep.pending(store, config.address))
         return Result([counts], [sweep_page.overview(counts)])
     if out is None:
-        return _result(config, sweep, *_outcomes(config, sweep, None))
+        return _result(config, sweep, *_point_results(config, sweep, None))
     with folder.held(out):
         keys = {point.key for point in sweep.points}
         earlier = set() if config.overwrite else folder.earlier_points(out, keys)
-        result = _result(config, sweep, *_outcomes(config, sweep, out))
+        result = _result(config, sweep, *_point_results(config, sweep, out))
         if earlier - keys:
             result.summary.append(
                 f"The inputs or the code changed. The earlier tables are in {folder.set_aside(out)}"
@@ -86,40 +87,44 @@ def _resolved(config: Config) -> Config:
         raise ValueError("name a command or a file, as in: offgate sweep simulate --duty=0.5,1")
     check_choice("the command", name, [each for each in cli.COMMANDS if each != "sweep"])
     flags = stated.get("flags", {}) | dict(config.flags)
-    axes = grids.parse_axes(name, plans.module_of(name).Config, flags)
+    axes = grids.parse_axes(name, grouping.module_of(name).Config, flags)
     if len(axes.get("seeds", ())) > 1:
         raise ValueError(f"the seeds of offgate {name} cannot be an axis; the sweep has its own")
     config = dataclasses.replace(config, command=name, seeds=seeds, flags=axes)
     check_bounds(config)
     check_range("the last seed", config.seed + seeds - 1, 0, command.LAST_SEED)
-    grids.check_size(seeds * math.prod(map(len, axes.values())))
+    check_size(seeds * math.prod(map(len, axes.values())), grids.MOST_POINTS)
     return config
 
 
-def _counts(sweep: Sweep, plan: plans.Plan) -> dict[str, int]:
-    missing = sum(len(part.keys) for part in plan.parts)
-    return {"points": len(sweep.points), "to_run": missing, "compilations": plan.compilations}
+def _counts(sweep: Sweep, pending: grouping.PendingWork) -> dict[str, int]:
+    missing = sum(len(task.keys) for task in pending.tasks)
+    return {"points": len(sweep.points), "to_run": missing, "compilations": pending.compilations}
 
 
-def _outcomes(config: Config, sweep: Sweep, out: Path | None) -> tuple[list[Outcome], str]:
-    with Store(out and out / folder.STORE) as store:
-        plan = sweep.plan(store, config.address)
-        terminal.say(overview := sweep_page.overview(_counts(sweep, plan)))
-        return sweep.run(plan, store, out and out / folder.POINT_FILES, config.address), overview
+def _point_results(config: Config, sweep: Sweep, out: Path | None) -> tuple[list[PointResult], str]:
+    with PointStore(out and out / folder.STORE) as store:
+        pending = sweep.pending(store, config.address)
+        terminal.say(overview := sweep_page.overview(_counts(sweep, pending)))
+        return sweep.run(pending, store, out and out / folder.POINT_FILES, config.address), overview
 
 
-def _result(config: Config, sweep: Sweep, outcomes: list[Outcome], overview: str) -> Result:
-    errors = [outcome.error for outcome in outcomes if outcome.error is not None]
-    if len(errors) == len(outcomes):
+def _result(
+    config: Config, sweep: Sweep, point_results: list[PointResult], overview: str
+) -> Result:
+    errors = [
+        point_result.error for point_result in point_results if point_result.error is not None
+    ]
+    if len(errors) == len(point_results):
         raise ValueError(errors[0] if len(errors) == 1 else f"every point failed: {errors[0]}")
     axes = [name for name, values in config.flags.items() if len(values) > 1]
-    by_point = table.point_rows(sweep.points, outcomes, axes)
+    by_point = table.point_rows(sweep.points, point_results, axes)
     rows = table.over_seeds((each for own in by_point for each in own), axes)
     view = sweep_page.View.of(sweep.command, rows, axes, config.plot)
     result = Result(rows, view.summary())
     if errors:
         result.broken_limits.append(
-            f"{len(errors):,} of {len(outcomes):,} points failed. The first: {errors[0]}"
+            f"{len(errors):,} of {len(point_results):,} points failed. The first: {errors[0]}"
         )
     if config.out is not None:
         result.files[folder.POINTS] = results.to_csv(
@@ -129,7 +134,7 @@ def _result(config: Config, sweep: Sweep, outcomes: list[Outcome], overview: str
                 for each in own
             ]
         )
-        result.files[folder.REPORT] = view.page(config, len(outcomes), len(errors))
+        result.files[folder.REPORT] = view.page(config, len(point_results), len(errors))
     return result
 
 

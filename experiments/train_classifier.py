@@ -11,10 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments import classifiers, command, datasets, terminal
-from experiments.checks import bounded, check_choice
-from experiments.reports.tables import Column, listing
-from experiments.storage.results import Result, row
+from experiments import classifiers, command, datasets
+from experiments.common import terminal
+from experiments.common.checks import bounded, check_choice
+from experiments.common.rows import row
+from experiments.common.tables import Column, listing
+from experiments.storage.results import Result
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,13 +14,15 @@ import numpy as np
 import simple_parsing
 
 import qes
-from experiments import classifiers, command, datasets, detectors, terminal
-from experiments.checks import bounded, check_choice, check_range, parse_epsilon
-from experiments.reports.tables import table
-from experiments.stages import detection
-from experiments.stages.detector_trial import COLUMNS, trial
-from experiments.stages.models import FramingConfig, load_model
-from experiments.storage.results import Result, Row, row
+from experiments import classifiers, command, datasets, detectors
+from experiments.classifiers.cascades import FramingConfig, load_model
+from experiments.common import terminal
+from experiments.common.checks import bounded, check_choice, check_range, parse_epsilon
+from experiments.common.rows import Row, row
+from experiments.common.tables import table
+from experiments.detectors import detection
+from experiments.detectors.trial import COLUMNS, trial
+from experiments.storage.results import Result
 
 _SURROGATE = "cifar100-edge"
 _TRAINING_PIXELS, _TEST_PIXELS, _BOUNDARY_PIXELS = (n * 32 * 32 for n in (4000, 1000, 200_000))

@@ -23,13 +23,13 @@ class Transfers(NamedTuple):
         return self.weights + self.inputs + (self.sums_out + self.sums_back) * sum_size
 
 
-class Traffic(NamedTuple):
+class LayerTransfers(NamedTuple):
     caches: Transfers  # A value is sent once to all that need it, and sums are added on their way.
     elements: Transfers  # Every copy and every part counts.
     cycles: Array  # At one MAC a cycle. A step lasts as long as its busiest element.
 
 
-def traffic(layer: Convolution, mapping: Mapping) -> Traffic:
+def traffic(layer: Convolution, mapping: Mapping) -> LayerTransfers:
     """`layer` is completed."""
     whole, step = loops(layer), step_of(mapping)
     steps, parts = Tile(*map(pieces, whole, step)), Tile(*map(pieces, whole, mapping.each))
@@ -57,7 +57,7 @@ def traffic(layer: Convolution, mapping: Mapping) -> Traffic:
         (n - 1) * each + jnp.minimum(each, extent - (n - 1) * size)
         for n, each, extent, size in zip(steps, mapping.each, whole, step, strict=True)
     )
-    return Traffic(
+    return LayerTransfers(
         transfers(step, steps, Tile()),
         transfers(mapping.each, parts, active),
         math.prod(cycles) * layer.kernel_width,

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from experiments.batching import to_float
+from experiments.common.batching import to_float
 
 KEY = jax.random.key(0)
 _RNG = np.random.default_rng(1)

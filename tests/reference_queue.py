@@ -40,7 +40,7 @@ def simulate(
     shared = Bucket(policy.global_rate_per_s, policy.global_depth)
     flagged = flagged or [False] * len(source)
     rank = [2 if low else int(each > 0) for each, low in zip(tier, flagged, strict=True)]
-    sender = [("alone", i) if low else source[i] for i, low in enumerate(flagged)]
+    runner = [("alone", i) if low else source[i] for i, low in enumerate(flagged)]
     records, waiting, rings = [(REFUSED, 0)] * len(source), [], ([], [], [])
     most, online, work_us = max_servers or servers, servers, 0
     started_at, done_at, load = [0] * most, [0] * most, [0] * most
@@ -49,13 +49,13 @@ def simulate(
         arriving[time].append(i)
 
     def waiting_from(somebody):
-        return [i for i in waiting if sender[i] == somebody]
+        return [i for i in waiting if runner[i] == somebody]
 
     def remove(i, outcome):
         waiting.remove(i)
         records[i] = (outcome, now - arrival_us[i])
-        if not waiting_from(sender[i]):
-            rings[rank[i]].remove(sender[i])
+        if not waiting_from(runner[i]):
+            rings[rank[i]].remove(runner[i])
         return i
 
     def next_in_turn():
@@ -92,8 +92,8 @@ def simulate(
         if occupancy < min(policy.capacity, limit) and all(b.has_token(now) for b in buckets):
             for bucket in buckets:
                 bucket.tokens -= 1
-            if not waiting_from(sender[i]):
-                rings[rank[i]].append(sender[i])
+            if not waiting_from(runner[i]):
+                rings[rank[i]].append(runner[i])
             waiting.append(i)
 
     interval_us = round(scale_interval_s * 10**6)

@@ -12,7 +12,7 @@ from PIL import Image
 import attacks
 from experiments import attack, attackers, classifiers
 from experiments.attackers import campaign, streaming
-from experiments.batching import to_float, to_uint8
+from experiments.common.batching import to_float, to_uint8
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 GATE = {"gate": "margin", "threshold": 0.3}
@@ -101,8 +101,8 @@ def test_targets_surrogates_caps_and_defences(config):
 
 def test_an_interrupted_run_resumes_but_not_on_changed_images(config, monkeypatch, tmp_path):
     monkeypatch.setattr(streaming, "BATCHES_PER_CALL", 1)
-    monkeypatch.setattr("experiments.batching._PIXELS_IN_A_CPU_BATCH", 1)
-    monkeypatch.setattr("experiments.batching._PIXELS_IN_A_GPU_BATCH", 1)
+    monkeypatch.setattr("experiments.common.batching._PIXELS_IN_A_CPU_BATCH", 1)
+    monkeypatch.setattr("experiments.common.batching._PIXELS_IN_A_GPU_BATCH", 1)
     whole, written = run(config, out=tmp_path / "whole"), []
 
     def write(folder, names, images, rows):

@@ -5,8 +5,9 @@ import pytest
 import attacks
 from experiments import attackers, bench, classifiers, datasets, train_classifier
 from experiments.benchmarks import attack_strength
-from experiments.papers import gatedrain_attacks, gatedrain_budgets, gatedrain_setting, victims
-from experiments.papers.study import Config
+from experiments.papers import victims
+from experiments.papers.flags import Config
+from experiments.papers.gatedrain import attacks_part, budgets, setting
 
 
 def test_a_victim_is_trained_once_for_each_recipe(monkeypatch, photo_folder):
@@ -23,14 +24,14 @@ def test_gatedrains_attack_tables_on_a_few_images(data_dir, monkeypatch):
     edge = classifiers.load("cifar100-edge")
     data = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=data_dir))
     test = data.test.sample(8, 0)
-    images = gatedrain_setting.Images(test.images, test.images, test, test)
+    images = setting.ImageSplits(test.images, test.images, test, test)
     models = dict.fromkeys(("edge", "surrogate", "cloud"), edge)
-    monkeypatch.setattr(gatedrain_attacks, "load", lambda config: (models, images))
-    monkeypatch.setattr(gatedrain_budgets, "_LEVELS", (0, 0.5, 16))
+    monkeypatch.setattr(attacks_part, "load", lambda config: (models, images))
+    monkeypatch.setattr(budgets, "_LEVELS", (0, 0.5, 16))
     monkeypatch.setattr(attackers, "fit_universal", partial(attackers.fit_universal, steps=5))
     defences = {name: attacks.DEFENCES[name] for name in ("jpeg_50", "noise_2")}
     monkeypatch.setattr(attacks, "DEFENCES", defences)
-    sections = {s.rows[0]["experiment"]: s for s in gatedrain_attacks.sections(Config())}
+    sections = {s.rows[0]["experiment"]: s for s in attacks_part.sections(Config())}
     assert all(b"<svg" in plot() for section in sections.values() for plot in section.plots)
     clean, _, _, stealthy = sections["damage"].rows
     assert stealthy["attacked_accuracy"] == clean["attacked_accuracy"]

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 import attacks
 from experiments import classifiers
-from experiments.batching import to_float, to_uint8
+from experiments.common.batching import to_float, to_uint8
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)

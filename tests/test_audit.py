@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from experiments import audit, bench, joint, reproduce
+from experiments.auditing import worst_case
+from experiments.auditing.findings import Findings
 from experiments.papers import joint_study
-from experiments.reports.findings import Findings
-from experiments.stages import worst_case
 
 QUICK = {"seeds": 2, "worst_case_images": 0, "joint_images": 32, "gate_steps": 20, "aware_steps": 5}
 
@@ -90,11 +90,11 @@ def test_the_joint_study_resumes_and_has_intervals_over_its_seeds(data_dir, monk
     monkeypatch.setitem(joint_study.ATTACKED, "cpu", 32)
     real, seeds = joint.contest, []
 
-    def contest(arena, *others):
-        seeds.append(arena.seed)
+    def contest(queue, *others):
+        seeds.append(queue.seed)
         if len(seeds) == 2:
             raise KeyboardInterrupt
-        return real(arena, *others)
+        return real(queue, *others)
 
     monkeypatch.setattr(joint, "contest", contest)
     config = reproduce.Config(paper="joint", data_dir=data_dir)

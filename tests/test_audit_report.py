@@ -16,8 +16,8 @@ from PIL import Image
 from test_audit import QUICK, only_try
 
 from experiments import audit, command
-from experiments.reports.findings import Findings
-from experiments.stages import models
+from experiments.auditing.findings import Findings
+from experiments.classifiers import cascades
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -30,7 +30,7 @@ def findings_in(folder):
 def small_stand_ins():
     with pytest.MonkeyPatch.context() as patch:
         stand_ins = dict.fromkeys(("edge", "cloud"), ("convnet-s", 4000))
-        patch.setattr(models, "_STAND_INS", stand_ins)
+        patch.setattr(cascades, "_STAND_INS", stand_ins)
         yield
 
 
@@ -52,10 +52,10 @@ def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
 
 
 def test_a_labelled_folder_without_models_gets_two(photo_folder):
-    subject = models.prepare(models.ModelsConfig(images=photo_folder), seed=0)
-    images, labels = subject.dataset.test.sample(50, seed=0)
-    assert "trained for this audit" in subject.facts["cloud_model"]
-    assert np.mean(subject.edge.logits(images).argmax(axis=1) == labels) > 0.8
+    cascade = cascades.prepare(cascades.ModelsConfig(images=photo_folder), seed=0)
+    images, labels = cascade.dataset.test.sample(50, seed=0)
+    assert "trained for this audit" in cascade.facts["cloud_model"]
+    assert np.mean(cascade.edge.logits(images).argmax(axis=1) == labels) > 0.8
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from experiments import calibrate, energy, intervals
+from experiments import calibrate, energy
+from experiments.common import intervals
 from experiments.storage import results
 
 

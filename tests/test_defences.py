@@ -12,7 +12,7 @@ from PIL import Image
 
 import attacks
 from experiments import classifiers, datasets
-from experiments.batching import to_float, to_uint8
+from experiments.common.batching import to_float, to_uint8
 
 GATE = attacks.Gate("margin", 0.3)
 apply = jax.jit(lambda transform, key, image: transform(key, image))

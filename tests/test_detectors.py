@@ -16,10 +16,10 @@ import attacks
 import qes
 from experiments import classifiers, datasets, detect, detectors, export, train_detector
 from experiments.datasets.demo import load_demo
-from experiments.papers import robustedge_tables
-from experiments.papers.robustedge_lab import Lab
-from experiments.papers.study import Config
-from experiments.stages import detection
+from experiments.detectors import detection
+from experiments.papers.flags import Config
+from experiments.papers.robustedge import tables
+from experiments.papers.robustedge.lab import Lab
 
 
 @pytest.fixture(scope="module")
@@ -182,8 +182,8 @@ def test_orthogonal_steps_leave_the_other_aim_alone():
     def goal(key, image, label):
         return attacks.Progress(image[0] + image[1] - 1, image[0] + image[1] > 1)
 
-    tactic = detectors.TACTICS["orthogonal_colour"]
-    objective = detectors.evading(goal, lambda image: image[0] - 0.5, tactic)
+    tactic = attacks.TACTICS["orthogonal_colour"]
+    objective = attacks.evading(goal, lambda image: image[0] - 0.5, tactic)
     slope = jax.grad(lambda image: objective(None, image, None), has_aux=True)
     for point, direction, reached in (
         ((0.2, 0.2), (0, 1), False),  # Toward the goal, at the same suspicion.
@@ -229,11 +229,11 @@ def test_a_study_keeps_its_images_and_reports_the_aware_attacker(data_dir, monke
     monkeypatch.setattr(lab, "victim", lambda *_: classifiers.load("cifar100-edge"))
     cifar100 = lab.dataset("cifar100")
     monkeypatch.setattr(lab, "dataset", lambda data: cifar100)
-    section = robustedge_tables.figure_3(lab)
+    section = tables.figure_3(lab)
     (row,) = section.rows
     assert (
         max(row["natural_median"], row["aware_median"]) < row["middle"] < row["adversarial_median"]
     )
     assert b"<svg" in section.plots[0]()
     monkeypatch.setattr(detection, "attacked", None)
-    assert robustedge_tables.figure_3(lab).rows == section.rows
+    assert tables.figure_3(lab).rows == section.rows

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from experiments import cli, export, interrupts
+from experiments import cli, export
+from experiments.common import interrupts
 from experiments.datasets.demo import load_demo
 
 ROOT = Path(__file__).parent.parent

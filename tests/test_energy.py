@@ -9,7 +9,7 @@ import pytest
 import hwmodel
 import qes
 from experiments import energy
-from experiments.stages import workloads
+from experiments.hardware import workloads
 
 TRAFFIC = {
     "natural_exits": "0.5,0.25,0.25",

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import qes
-from experiments.papers import robustedge_energy
-from experiments.papers.robustedge_costs import Costs
-from experiments.papers.robustedge_lab import Flows
-from experiments.papers.section import run_each
+from experiments.common.section import run_each
+from experiments.papers.robustedge import energy_part
+from experiments.papers.robustedge.costs import Costs
+from experiments.papers.robustedge.lab import Flows
 
 
 def flows(data, attack, shape, bits, percentiles):
@@ -18,7 +18,7 @@ def flows(data, attack, shape, bits, percentiles):
 
 @pytest.fixture(scope="module")
 def sections():
-    made = run_each(robustedge_energy.EXPERIMENTS, Costs(flows))
+    made = run_each(energy_part.EXPERIMENTS, Costs(flows))
     return {section.rows[0]["experiment"]: section for section in made}
 
 

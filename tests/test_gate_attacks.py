@@ -7,7 +7,7 @@ from linear_models import IMAGES, KEY, LABELS, MODEL, WEIGHTS
 
 import attacks
 from experiments import classifiers, datasets
-from experiments.batching import to_float, to_uint8
+from experiments.common.batching import to_float, to_uint8
 
 GATE = attacks.Gate("margin", 0.3)
 CLEAN = np.asarray(GATE.offloads(MODEL(IMAGES)))

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from experiments import attack, calibrate
-from experiments.checks import parse_epsilon
-from experiments.stages.models import load_model
-from experiments.storage.scores import read_labels, read_logits
-from experiments.storage.service_times import read_service_times
+from experiments.classifiers.cascades import load_model
+from experiments.classifiers.scores import read_labels, read_logits
+from experiments.cloud.service_times import read_service_times
+from experiments.common.checks import parse_epsilon
 
 
 @pytest.mark.parametrize(

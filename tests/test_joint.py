@@ -7,19 +7,19 @@ import pytest
 
 from experiments import cloud, joint
 from experiments.cloud.candidates import Candidate
-from experiments.joint import Defence, Match, Outcome
+from experiments.joint import DefenceStack, DeviceRates, Matchup
 from experiments.joint.defences import SCREENS
 
 SERVICE = cloud.FloodConfig(seeds=8, duration_s=500.0)
-BENIGN = Outcome(0.46, local_accuracy=0.9, cloud_accuracy=0.8, fallback_accuracy=0.4)
+BENIGN = DeviceRates(0.46, local_accuracy=0.9, cloud_accuracy=0.8, fallback_accuracy=0.4)
 
 
-def arena(**flags):
-    return joint.Arena(dataclasses.replace(SERVICE, **flags), seed=0, send_mj=2.0)
+def trials(**flags):
+    return joint.QueueTrials(dataclasses.replace(SERVICE, **flags), seed=0, send_mj=2.0)
 
 
 def outcomes(benign=BENIGN, **hostile):
-    by_attack = {"none": benign} | (hostile or {"aware_selection": Outcome(1.0)})
+    by_attack = {"none": benign} | (hostile or {"aware_selection": DeviceRates(1.0)})
     return {attack: dict.fromkeys(SCREENS, each) for attack, each in by_attack.items()}
 
 
@@ -28,8 +28,10 @@ def contest(cloud_side, seen, defence):
 
 
 def test_a_lowest_tier_waits_as_in_cobhams_formula():
-    queue = arena(service_cv=0.0, capacity=10_000, edge_ms=0.0, seeds=40)
-    match = Match(Defence(), Outcome(0.4), Outcome(0.6, sent_flagged=0.6), queue.nominal)
+    queue = trials(service_cv=0.0, capacity=10_000, edge_ms=0.0, seeds=40)
+    match = Matchup(
+        DefenceStack(), DeviceRates(0.4), DeviceRates(0.6, sent_flagged=0.6), queue.nominal
+    )
     ((_, samples),) = queue.simulate([match])
     upper, both = 25 * 0.4 * 0.0274, 25 * 0.0274
     residual_ms = both * 27.4 / 2
@@ -40,12 +42,18 @@ def test_a_lowest_tier_waits_as_in_cobhams_formula():
 
 def test_the_aware_attacker_is_as_strong_as_a_search_on_the_reported_seeds():
     """The flags' attacker has one identity, which a bucket for each source stops."""
-    queue, defence = arena(attacker_identities=1), Defence("none", Candidate("per_source", {}))
-    seen = outcomes(weak=Outcome(0.6), natural_selection=Outcome(0.99))
+    queue, defence = (
+        trials(attacker_identities=1),
+        DefenceStack("none", Candidate("per_source", {})),
+    )
+    seen = outcomes(weak=DeviceRates(0.6), natural_selection=DeviceRates(0.99))
     rows = contest(queue, seen, defence)
     grid = itertools.product((0.6, 0.99), (1, 10, 100, 1000), (10.0, 25.0), (0.5, 1.0))
     tried = queue.play(
-        [Match(defence, BENIGN, Outcome(sent), queue.nominal._make(rest)) for sent, *rest in grid]
+        [
+            Matchup(defence, BENIGN, DeviceRates(sent), queue.nominal._make(rest))
+            for sent, *rest in grid
+        ]
     )
     assert rows["natural_selection"]["p99_benign_ms"] < 150
     assert rows["aware"]["p99_benign_ms"] >= 0.97 * max(map(joint.slowness, tried)) > 1000
@@ -53,9 +61,9 @@ def test_the_aware_attacker_is_as_strong_as_a_search_on_the_reported_seeds():
 
 
 def test_energy_and_accuracy_follow_from_the_traffic():
-    queue = arena(attacker_fraction=0.2, attacker_requests_per_s=10.0, capacity=2)
-    seen = outcomes(BENIGN._replace(detection_mj=0.1), flood=Outcome(1.0, detection_mj=0.3))
-    row = contest(queue, seen, Defence())["flood"]
+    queue = trials(attacker_fraction=0.2, attacker_requests_per_s=10.0, capacity=2)
+    seen = outcomes(BENIGN._replace(detection_mj=0.1), flood=DeviceRates(1.0, detection_mj=0.3))
+    row = contest(queue, seen, DefenceStack())["flood"]
     assert queue.hostile_share == row["hostile_share"] == pytest.approx(10 / 50)
     assert row["energy_mj"] == pytest.approx(0.8 * (0.1 + 0.46 * 2) + 0.2 * (0.3 + 2))
     assert row["refused_benign"] > 0.1
@@ -64,7 +72,7 @@ def test_energy_and_accuracy_follow_from_the_traffic():
 
 @pytest.mark.parametrize(("service_ms", "share"), [(27.4, 0.49987), (5.0, None), (50.0, 0.0)])
 def test_the_saturating_share_fills_the_cloud(service_ms, share):
-    found = joint.saturation(arena(service_ms=service_ms), outcomes())
+    found = joint.saturation(trials(service_ms=service_ms), outcomes())
     assert found["saturating_share"] == pytest.approx(share, abs=1e-3)
     if share != 0:
         offloads_per_s = 50 * 0.46 + found["saturating_requests_per_s"]
@@ -73,8 +81,8 @@ def test_the_saturating_share_fills_the_cloud(service_ms, share):
 
 def test_the_chosen_settings_fit_the_service_and_hold_on_other_seeds():
     """Ten times the service time and a tenth of the traffic, for which no default is right."""
-    slow = arena(service_ms=274.0, requests_per_s=0.1, duration_s=5000.0)
-    calm = [Match.calm(Defence(), BENIGN)]
+    slow = trials(service_ms=274.0, requests_per_s=0.1, duration_s=5000.0)
+    calm = [Matchup.calm(DefenceStack(), BENIGN)]
     reported, rehearsed = (
         each.simulate(calm)[0][1]["mean_benign_ms"] for each in (slow, slow.rehearsal)
     )
@@ -86,12 +94,12 @@ def test_the_chosen_settings_fit_the_service_and_hold_on_other_seeds():
 
 
 def test_a_fast_cloud_needs_no_defence():
-    choice = joint.choose(arena(service_ms=5.0), outcomes(), target_p99_ms=None)
+    choice = joint.choose(trials(service_ms=5.0), outcomes(), target_p99_ms=None)
     assert (choice.recommended, choice.target_p99_ms) == ("none", 100)
-    assert choice.defences["admission"] == Defence()
+    assert choice.defences["admission"] == DefenceStack()
 
 
 def test_a_detector_that_flags_everything_leaves_nothing_to_simulate():
-    nothing = Outcome(0.0, 0.0, 1.0, 0.0, 0.7, 0.0, 0.0)
-    rows = contest(arena(), outcomes(nothing, pgd=nothing), Defence("detector_local"))
+    nothing = DeviceRates(0.0, 0.0, 1.0, 0.0, 0.7, 0.0, 0.0)
+    rows = contest(trials(), outcomes(nothing, pgd=nothing), DefenceStack("detector_local"))
     assert {(r["p99_benign_ms"], r["accuracy_benign"]) for r in rows.values()} == {(None, 0.7)}

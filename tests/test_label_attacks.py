@@ -14,7 +14,7 @@ from scipy.optimize import linprog
 import attacks
 from attacks.searches.boundary_steps import shortest_move
 from experiments import attackers
-from experiments.batching import to_float, to_uint8
+from experiments.common.batching import to_float, to_uint8
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 EPSILON = float(np.sort(distances(1))[14:16].mean())  # 15 of the 24 images can be fooled.
@@ -34,11 +34,11 @@ BOUNDED = [
 def test_every_attack_stays_in_its_ball_in_range_and_on_the_grid(on_gate, name, epsilon, eight_bit):
     _, entry = attackers.find(name, on_gate)
     gate, options = GATE if on_gate else None, {"steps": 5} if entry.takes("steps") else {}
-    threat = attackers.Threat(MODEL, gate, epsilon, eight_bit, surrogate=(MODEL, gate))
+    threat = attackers.ThreatModel(MODEL, gate, epsilon, eight_bit, surrogate=(MODEL, gate))
     if entry.knowledge == "universal":
         delta = attackers.fit_universal(entry, threat, 0, *[to_uint8(IMAGES)] * 2, **options)
         threat = threat._replace(perturbation=delta)
-    plan = attackers.plan(entry, threat, **options)
+    plan = attackers.perturber(entry, threat, **options)
     images = np.asarray(plan.perturb(KEY, EXTREME, MODEL(EXTREME).argmax(1)).images)
     order = 2 if entry.norm == "l2" else np.inf
     assert np.linalg.norm((images - EXTREME).reshape(6, -1), order, axis=1).max() <= epsilon + 1e-5
@@ -62,8 +62,10 @@ def test_an_attack_on_each_rival_fools_exactly_the_images_that_can_be(attack):
 
 @pytest.mark.parametrize("name", ["bim", "pgd", "mi_fgsm", "apgd_ce", "apgd_dlr", "square"])
 def test_the_others_fool_nearly_all_of_those(name):
-    threat = attackers.Threat(MODEL, None, EPSILON, eight_bit=False)
-    attacked = attackers.plan(attackers.LABEL_ATTACKS[name], threat).perturb(KEY, IMAGES, LABELS)
+    threat = attackers.ThreatModel(MODEL, None, EPSILON, eight_bit=False)
+    attacked = attackers.perturber(attackers.LABEL_ATTACKS[name], threat).perturb(
+        KEY, IMAGES, LABELS
+    )
     assert 13 <= fooled(attacked.images).sum() <= 15
 
 
@@ -138,8 +140,8 @@ def test_a_target_is_reached_and_restarts_go_only_to_failures():
 
 @pytest.mark.parametrize("name", ["cw", "square", "autoattack", "fab", "pgd", "tpgd"])
 def test_an_image_that_is_wrong_already_is_returned_after_one_query(name):
-    threat = attackers.Threat(MODEL, None, 0.1)
-    plan = attackers.plan(attackers.LABEL_ATTACKS[name], threat, stop="first_success")
+    threat = attackers.ThreatModel(MODEL, None, 0.1)
+    plan = attackers.perturber(attackers.LABEL_ATTACKS[name], threat, stop="first_success")
     attacked = plan.perturb(KEY, IMAGES, (LABELS + 1) % 5)
     np.testing.assert_array_equal(attacked.images, IMAGES)
     assert (attacked.queries == 1).all()
@@ -196,7 +198,7 @@ def test_gaussian_noise_has_its_deviation():
 
 def test_masked_gradients_are_told_from_a_robust_model():
     def signs(model, epsilon):
-        threat = attackers.Threat(model, None, epsilon)
+        threat = attackers.ThreatModel(model, None, epsilon)
         failed = ~fooled(attacks.run(attacks.bim(model, epsilon), KEY, IMAGES, LABELS).images)
         assert failed.sum() > 8
         return attackers.masking_warnings(threat, to_uint8(IMAGES), LABELS, failed, seed=0)

@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import attacks
 import qes
-from experiments.batching import to_float
+from experiments.common.batching import to_float
 from experiments.datasets.demo import load_demo
 from qes import boundaries, convolution, published, quantisation, squeezers
 

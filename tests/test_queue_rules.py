@@ -105,9 +105,9 @@ def test_requests_are_conserved_and_no_limit_is_passed(policy, cluster, seed):
         assert (
             most_tokens_used(admitted & (tier > 0), policy.global_rate_per_s) <= policy.global_depth
         )
-    for sender in range(7 * policy.per_source):
+    for runner in range(7 * policy.per_source):
         assert (
-            most_tokens_used(admitted & (source == sender), policy.source_rate_per_s)
+            most_tokens_used(admitted & (source == runner), policy.source_rate_per_s)
             <= policy.source_depth
         )
 

@@ -19,7 +19,8 @@ from sweeping import assert_same_rows
 
 import queueing
 from experiments import attack, classifiers, energy, simulate, sweep, sweeps
-from experiments.sweeps import grids, parts, plans
+from experiments.common import checks
+from experiments.sweeps import grids, grouping, tasks
 
 SHORT = {"duration_s": 60, "policy": "deadline"}
 
@@ -101,10 +102,10 @@ def test_prices_are_flags_of_energy():
         run("energy", dram_pj=100, platform="raspberry_pi_4")
 
 
-@pytest.mark.parametrize("command", plans.TRACED)
+@pytest.mark.parametrize("command", grouping.TRACED)
 def test_every_traced_flag_exists(command):
-    fields = dataclasses.fields(plans.module_of(command).Config)
-    assert set(plans.TRACED[command]) <= {field.name for field in fields}
+    fields = dataclasses.fields(grouping.module_of(command).Config)
+    assert set(grouping.TRACED[command]) <= {field.name for field in fields}
 
 
 def test_a_wider_grid_reuses_and_another_grid_is_refused(tmp_path):
@@ -207,9 +208,9 @@ def test_an_input_that_changes_in_mid_sweep_stores_nothing(tmp_path):
     times.write_text("service_ms\n10\n")
     started = sweeps.Sweep("simulate", [SHORT | {"service_times": str(times)}], [0])
     times.write_text("service_ms\n200\n")
-    with sweeps.Store(None) as store:
+    with sweeps.PointStore(None) as store:
         with pytest.raises(ValueError, match="changed during the sweep"):
-            started.run(started.plan(store), store)
+            started.run(started.pending(store), store)
         assert not store.finished()
 
 
@@ -280,7 +281,7 @@ def test_a_list_of_channels_is_one_value():
 def test_a_range_of_hundredths_ends_on_its_last_value(first, steps, step):
     text = f"{first / 100}:{(first + steps * step) / 100}:{step / 100}"
     expected = [(first + n * step) / 100 for n in range(steps + 1)]
-    assert grids.parse_numbers("--x", text).tolist() == expected
+    assert checks.parse_numbers("--x", text, most=100).tolist() == expected
 
 
 def test_a_damaged_or_newer_store_is_named(tmp_path):
@@ -339,7 +340,7 @@ def test_each_accelerator_takes_points_of_its_own(monkeypatch):
         both.wait()
         return [jax.config.jax_default_device]
 
-    finished = parts.run_here([parts.Part([str(n)], work) for n in range(4)], parts.Site())
+    finished = tasks.run_here([tasks.Task([str(n)], work) for n in range(4)], tasks.Site())
     assert sorted((part.keys[0], used) for part, (used,) in finished) == [
         (str(n), cpu) for n in range(4)
     ]

@@ -7,15 +7,16 @@ import jax
 import numpy as np
 
 import attacks
-from experiments import attackers, classifiers, terminal
-from experiments.attackers import Entry, Sender, Submission, Threat, perturbations
+from experiments import attackers, classifiers
+from experiments.attackers import AttackRunner, Entry, Submission, ThreatModel, perturbations
 from experiments.attackers.flags import Config, known_defence
 from experiments.attackers.streaming import stream, write_pngs
 from experiments.attackers.targets import Target, fitting_images
-from experiments.stages.models import near_chance
+from experiments.classifiers.cascades import near_chance
+from experiments.common import terminal
+from experiments.common.rows import Row, row
 from experiments.storage import results
 from experiments.storage.cache import Journal
-from experiments.storage.results import Row, row
 
 IMAGES = "images"
 _UNIVERSAL_TRAINING_IMAGES, _UNIVERSAL_VALIDATION_IMAGES = 7000, 1000
@@ -52,10 +53,10 @@ class Campaign:
             return self._select(folder)
         if self.entry.knowledge == "universal":
             self.perturbation = self._universal(eight_bit)
-        plan = attackers.plan(self.entry, self._threat(eight_bit), **self.options)
+        perturber = attackers.perturber(self.entry, self._threat(eight_bit), **self.options)
 
-        def submit(sender: Sender, images: np.ndarray, rows: np.ndarray) -> Submission:
-            sent = sender.submit(self.name, plan, self.pipeline, images, self.labels[rows])
+        def submit(runner: AttackRunner, images: np.ndarray, rows: np.ndarray) -> Submission:
+            sent = runner.submit(self.name, perturber, self.pipeline, images, self.labels[rows])
             if folder:
                 write_pngs(folder, pictures.names, sent.images, rows)
             return sent
@@ -63,7 +64,7 @@ class Campaign:
         title = f"Attacking {len(pictures.names):,} {'8-bit' if eight_bit else 'float'} images"
         terminal.say(title)
         sent = stream(title, submit, pictures.images, self.journal, config.seed)
-        return sent._replace(attack=self.name, stop=plan.stop)
+        return sent._replace(attack=self.name, stop=perturber.stop)
 
     def row(self, precision: str, sent: Submission) -> Row:
         config, gate, labels = self.config, self.target.gate, self.target.labels
@@ -122,9 +123,9 @@ class Campaign:
         kept = answers == self.clean.judgement.edge_label
         return offloaded & kept if self.name == "stealthy" else offloaded
 
-    def _threat(self, eight_bit: bool) -> Threat:
+    def _threat(self, eight_bit: bool) -> ThreatModel:
         config, (model, gate, surrogate, *_) = self.config, self.target
-        return Threat(
+        return ThreatModel(
             model.model,
             gate if config.gate else None,
             self.epsilon,
@@ -135,8 +136,8 @@ class Campaign:
         )
 
     def _judge_clean(self, title: str, pipeline: attacks.Pipeline) -> Submission:
-        def submit(sender: Sender, images: np.ndarray, rows: np.ndarray) -> Submission:
-            return sender.clean(pipeline, images)
+        def submit(runner: AttackRunner, images: np.ndarray, rows: np.ndarray) -> Submission:
+            return runner.clean(pipeline, images)
 
         images = self.target.pictures.images
         return stream(f"{title} images", submit, images, self.journal, self.config.seed)

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import attacks
-from experiments import plugins
-from experiments.checks import check_choice
+from experiments.common import plugins
+from experiments.common.checks import check_choice
 
 STOPS: dict[str, attacks.Stop] = {"first_success": "first_success", "full_budget": "best_step"}
 

@@ -8,11 +8,12 @@ from typing import Any
 import simple_parsing
 
 import attacks
-from experiments import command, plugins
+from experiments import command
 from experiments.attackers.catalogue import STOPS, Entry
-from experiments.attackers.plans import eot_draws, reaches_a_level
-from experiments.checks import bounded, check_choice, parse_choices, parse_epsilon
-from experiments.stages.models import FramingConfig
+from experiments.attackers.perturbers import eot_draws, reaches_a_level
+from experiments.classifiers.cascades import FramingConfig
+from experiments.common import plugins
+from experiments.common.checks import bounded, check_choice, parse_choices, parse_epsilon
 
 PRECISIONS = ("8bit", "float")
 _USUAL_L2_BUDGET = {"pgd_l2": 0.5, "cw": math.inf}

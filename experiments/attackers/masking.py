@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 import attacks
-from experiments.attackers.plans import Threat, eot_draws
-from experiments.batching import to_float
+from experiments.attackers.perturbers import ThreatModel, eot_draws
+from experiments.common.batching import to_float
 from experiments.datasets import Images
 
 _IMAGES_CHECKED = 16
@@ -13,7 +13,7 @@ _WORTH_A_WARNING = 0.25  # Of those. Any attack leaves a few images that luck ca
 
 
 def masking_warnings(
-    threat: Threat, images: Images, labels: np.ndarray, failed: np.ndarray, seed: int
+    threat: ThreatModel, images: Images, labels: np.ndarray, failed: np.ndarray, seed: int
 ) -> list[str]:
     """For an untargeted white-box attack in the L-infinity norm, which `failed` on some images."""
     rows = np.flatnonzero(failed)[:_IMAGES_CHECKED]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from experiments.attackers.submissions import Submission
-from experiments.intervals import rate_interval
-from experiments.stages.calibration import routing_row
-from experiments.storage.results import Row, row
+from experiments.classifiers.calibration import routing_row
+from experiments.common.intervals import rate_interval
+from experiments.common.rows import Row, row
 
 
 def attack_row(

@@ -8,13 +8,13 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from PIL import Image
 
 import attacks
-from experiments.attackers.submissions import BATCHES_PER_CALL, Sender, Submission
-from experiments.batching import map_batches, to_uint8
+from experiments.attackers.submissions import BATCHES_PER_CALL, AttackRunner, Submission
+from experiments.common.batching import map_batches, to_uint8
 from experiments.datasets import Images
 from experiments.datasets.image_files import for_each_file
 from experiments.storage.cache import Arrays, Journal
 
-Submit = Callable[[Sender, np.ndarray, np.ndarray], Submission]
+Submit = Callable[[AttackRunner, np.ndarray, np.ndarray], Submission]
 """From a batch's float images and their rows."""
 
 
@@ -23,7 +23,7 @@ def stream(name: str, submit: Submit, images: Images, journal: Journal, seed: in
 
     def one_batch(batch: np.ndarray, rows: np.ndarray) -> Arrays:
         def compute() -> Arrays:
-            sent = submit(Sender(seed, stream=int(rows[0]), quiet=True), batch, rows)
+            sent = submit(AttackRunner(seed, stream=int(rows[0]), quiet=True), batch, rows)
             figures = flatten_dict(sent.judgement._asdict(), sep="/") | {"queries": sent.queries}
             return {key: value for key, value in figures.items() if value is not None}
 

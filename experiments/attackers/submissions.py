@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 import attacks
-from experiments.attackers.plans import Plan
-from experiments.batching import map_batches, to_uint8
+from experiments.attackers.perturbers import Perturber
+from experiments.common.batching import map_batches, to_uint8
 
 BATCHES_PER_CALL = 10  # The engine divides a call's images by itself.
 
@@ -23,7 +23,7 @@ class Submission(NamedTuple):
     judgement: attacks.Judgement
 
 
-class Sender:
+class AttackRunner:
     """Each attack and each judgement gets draws of its own."""
 
     def __init__(self, seed: int, stream: int = 0, quiet: bool = False) -> None:
@@ -32,13 +32,13 @@ class Sender:
         self._quiet = quiet
 
     def perturb(
-        self, name: str, plan: Plan, images: np.ndarray, labels: np.ndarray | None = None
+        self, name: str, perturber: Perturber, images: np.ndarray, labels: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The attacked images, and the queries spent on each."""
 
         def run(batch: jax.Array, labels: jax.Array | None = None) -> tuple:
-            sent, queries = plan.perturb(next(self._keys), batch, labels)
-            return to_uint8(sent) if plan.eight_bit else sent, queries
+            sent, queries = perturber.perturb(next(self._keys), batch, labels)
+            return to_uint8(sent) if perturber.eight_bit else sent, queries
 
         arrays = (images,) if labels is None else (images, labels)
         description = None if self._quiet else f"Attacking with {name}"
@@ -55,13 +55,13 @@ class Sender:
     def submit(
         self,
         name: str,
-        plan: Plan,
+        perturber: Perturber,
         pipeline: attacks.Pipeline,
         images: np.ndarray,
         labels: np.ndarray | None = None,
     ) -> Submission:
-        sent, queries = self.perturb(name, plan, images, labels)
-        return Submission(name, plan.stop, sent, queries, self.judge(pipeline, images, sent))
+        sent, queries = self.perturb(name, perturber, images, labels)
+        return Submission(name, perturber.stop, sent, queries, self.judge(pipeline, images, sent))
 
     def clean(self, pipeline: attacks.Pipeline, images: np.ndarray) -> Submission:
         judgement = self.judge(pipeline, images, images)

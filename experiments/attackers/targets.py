@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 import attacks
-from experiments import classifiers, datasets, plugins
+from experiments import classifiers, datasets
 from experiments.attackers.flags import Config
-from experiments.checks import check_threshold
 from experiments.classifiers import Classifier
+from experiments.classifiers.cascades import load_model, named
+from experiments.common import plugins
+from experiments.common.checks import check_threshold
 from experiments.datasets import Images, Split
-from experiments.stages.models import load_model, named
 
 _USUAL_TEST_IMAGES, _USUAL_OFFLOAD_RATE = 1000, 0.46
 _PIXELS_FOR_FITTING = 7000 * 64 * 64  # A universal perturbation's images are held in memory.

@@ -11,12 +11,13 @@ import numpy as np
 
 import hwmodel
 import qes
-from experiments import terminal
 from experiments.benchmarks.flags import Config
 from experiments.benchmarks.timing import Timing, timed
-from experiments.reports.tables import Column, table
-from experiments.stages import workloads
-from experiments.storage.results import Result, Row, row
+from experiments.common import terminal
+from experiments.common.rows import Row, row
+from experiments.common.tables import Column, table
+from experiments.hardware import workloads
+from experiments.storage.results import Result
 
 PEERS = ("zigzag-dse",)
 _DESIGNS = 1_000_000

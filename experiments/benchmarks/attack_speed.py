@@ -9,13 +9,15 @@ import jax
 import numpy as np
 from PIL import Image
 
-from experiments import classifiers, datasets, terminal
-from experiments.benchmarks.attack_arena import Arena
+from experiments import classifiers, datasets
+from experiments.benchmarks.attack_race import AttackRace
 from experiments.benchmarks.flags import Config
 from experiments.benchmarks.timing import timed
+from experiments.common import terminal
+from experiments.common.rows import Row, row
+from experiments.common.tables import Column, table
 from experiments.papers.victims import trained_once
-from experiments.reports.tables import Column, table
-from experiments.storage.results import Result, Row, row
+from experiments.storage.results import Result
 
 PEERS = ("torch", "timm", "torchattacks", "foolbox")
 _MODELS = ("timm/resnet18.a1_in1k", "timm/mobilenetv3_small_100.lamb_in1k")
@@ -83,12 +85,15 @@ def race(config: Config) -> Result:
         )
         framing = datasets.Framing(_SIDE, "bicubic")  # Beforehand, so that no side pays for it.
         images = np.stack([np.asarray(framing.picture(Image.fromarray(image))) for image in small])
-        arena = Arena(model, datasets.Batch(images, labels), count, config.seed)
-        batch_size = _best_batch_size(arena)
+        setup = AttackRace(model, datasets.Batch(images, labels), count, config.seed)
+        batch_size = _best_batch_size(setup)
         for name in _CASES:
             terminal.say(f"Racing {name} on {model.weights.network.architecture}")
-            setting = {"model": model.weights.network.architecture, "images": len(arena.images)}
-            rows.append(row(setting, _race(arena, name, batch_size, config.repeats)))
+            setting = {
+                "model": model.weights.network.architecture,
+                "images": len(setup.images),
+            }
+            rows.append(row(setting, _race(setup, name, batch_size, config.repeats)))
     columns = (
         Column(f"{rows[0]['images']:,} images", "model"),
         Column("Attack", "racer"),
@@ -106,18 +111,18 @@ def race(config: Config) -> Result:
     return Result(rows, [table(rows, *columns)])
 
 
-def _race(arena: Arena, name: str, batch_size: int, repeats: int) -> Row:
+def _race(setup: AttackRace, name: str, batch_size: int, repeats: int) -> Row:
     from experiments.benchmarks.attack_peers import in_foolbox, in_torchattacks
 
     epsilon, usual = _CASES[name]
-    judge = functools.partial(arena.success, name, epsilon)
-    batch_size = len(arena.images) if name in _RETIRING else batch_size
+    judge = functools.partial(setup.success, name, epsilon)
+    batch_size = len(setup.images) if name in _RETIRING else batch_size
     makers = {"torchattacks": in_torchattacks} | (
         {"Foolbox": in_foolbox} if name in _IN_FOOLBOX else {}
     )
     peers = {
         title: _Racer(
-            functools.partial(arena.theirs, make, name, epsilon, batch_size=batch_size), judge
+            functools.partial(setup.theirs, make, name, epsilon, batch_size=batch_size), judge
         )
         for title, make in makers.items()
     }
@@ -126,10 +131,10 @@ def _race(arena: Arena, name: str, batch_size: int, repeats: int) -> Row:
     peer = min(
         finishes, key=lambda title: (finishes[title].success < target, finishes[title].wall_s)
     )
-    racer = _Racer(functools.partial(arena.ours, name, epsilon, stop="first_success"), judge)
+    racer = _Racer(functools.partial(setup.ours, name, epsilon, stop="first_success"), judge)
     first_s = racer.run(usual).wall_s
     ours, theirs = racer.finish(target, usual, repeats), finishes[peer]
-    as_published = timed(functools.partial(arena.ours, name, epsilon, theirs.steps), 1)
+    as_published = timed(functools.partial(setup.ours, name, epsilon, theirs.steps), 1)
     # With very few steps, looking for the first success can cost more than it saves.
     spent = _Run(theirs.steps, judge(as_published.output), as_published.wall_s)
     ours = min(ours, spent, key=lambda run: (run.success < target, run.wall_s))
@@ -143,12 +148,12 @@ def _race(arena: Arena, name: str, batch_size: int, repeats: int) -> Row:
     )
 
 
-def _best_batch_size(arena: Arena) -> int:
+def _best_batch_size(setup: AttackRace) -> int:
     from experiments.benchmarks.attack_peers import in_torchattacks
 
     def seconds(size: int) -> float:
         return timed(
-            functools.partial(arena.theirs, in_torchattacks, "bim", 0.01, 2, size), 1
+            functools.partial(setup.theirs, in_torchattacks, "bim", 0.01, 2, size), 1
         ).wall_s
 
-    return min({-(-len(arena.images) // parts) for parts in (1, 2, 4)}, key=seconds)
+    return min({-(-len(setup.images) // parts) for parts in (1, 2, 4)}, key=seconds)

@@ -3,12 +3,13 @@
 import functools
 import statistics
 
-from experiments import terminal
-from experiments.benchmarks.attack_arena import Arena
+from experiments.benchmarks.attack_race import AttackRace
 from experiments.benchmarks.flags import Config
-from experiments.reports.tables import Column, table
-from experiments.stages.models import prepare
-from experiments.storage.results import Result, row
+from experiments.classifiers.cascades import prepare
+from experiments.common import terminal
+from experiments.common.rows import row
+from experiments.common.tables import Column, table
+from experiments.storage.results import Result
 
 PEERS = ("torch", "torchattacks", "pyautoattack")
 _LINF, _L2 = 1 / 255, 0.15
@@ -39,22 +40,30 @@ _PEER_BATCH_SIZE = 250
 def race(config: Config) -> Result:
     from experiments.benchmarks.attack_peers import in_reference, in_torchattacks
 
-    subject = prepare(config, config.seed)
-    candidates = subject.dataset.test.sample(4 * config.test_images, config.seed)
-    arena, rows = Arena(subject.edge, candidates, config.test_images, config.seed), []
+    cascade = prepare(config, config.seed)
+    candidates = cascade.dataset.test.sample(4 * config.test_images, config.seed)
+    setup, rows = AttackRace(cascade.edge, candidates, config.test_images, config.seed), []
     for name, (epsilon, steps) in _CASES.items():
         terminal.say(f"Comparing {name}")
         peer = in_reference if name == "autoattack" else in_torchattacks
-        draws, judge = range(_DRAWS.get(name, 1)), functools.partial(arena.success, name, epsilon)
-        ours = statistics.mean(judge(arena.ours(name, epsilon, steps, draw)) for draw in draws)
+        draws, judge = (
+            range(_DRAWS.get(name, 1)),
+            functools.partial(setup.success, name, epsilon),
+        )
+        ours = statistics.mean(judge(setup.ours(name, epsilon, steps, draw)) for draw in draws)
         theirs = statistics.mean(
-            judge(arena.theirs(peer, name, epsilon, steps, _PEER_BATCH_SIZE, draw))
+            judge(setup.theirs(peer, name, epsilon, steps, _PEER_BATCH_SIZE, draw))
             for draw in draws
         )
-        setting = {"racer": name, "epsilon": epsilon, "steps": steps, "images": len(arena.images)}
+        setting = {
+            "racer": name,
+            "epsilon": epsilon,
+            "steps": steps,
+            "images": len(setup.images),
+        }
         rows.append(row(setting, peer_success=theirs, success=ours, lead=ours - theirs))
     columns = (
-        Column(f"{len(arena.images):,} images", "racer"),
+        Column(f"{len(setup.images):,} images", "racer"),
         Column("Budget", "epsilon", ".3g"),
         Column("Steps", "steps"),
         Column("The peer's success", "peer_success", ".1%"),

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from experiments import terminal
 from experiments.benchmarks.flags import Config
+from experiments.common import terminal
+from experiments.common.rows import Row, row
+from experiments.common.tables import Column, table
 from experiments.datasets.demo import load_demo
-from experiments.reports.tables import Column, table
-from experiments.storage.results import Result, Row, row
+from experiments.storage.results import Result
 
 PEERS = ()
 # The inputs are named by their sizes.

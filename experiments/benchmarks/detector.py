@@ -10,12 +10,14 @@ import numpy as np
 
 import attacks
 import qes
-from experiments import classifiers, datasets, detectors, terminal
+from experiments import classifiers, datasets, detectors
 from experiments.benchmarks.flags import Config
 from experiments.benchmarks.timing import timed
-from experiments.reports.tables import Column, table
-from experiments.stages import detection
-from experiments.storage.results import Result, Row, row
+from experiments.common import terminal
+from experiments.common.rows import Row, row
+from experiments.common.tables import Column, table
+from experiments.detectors import detection
+from experiments.storage.results import Result
 
 PEERS = ("torch", "onnx", "onnxruntime")
 _TRAINING_IMAGES, _SCORED_IMAGES, _BITS, _RATE = 4000, 10_000, 16, 0.05

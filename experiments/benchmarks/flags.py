@@ -3,8 +3,8 @@
 import dataclasses
 
 from experiments import command
-from experiments.checks import bounded
-from experiments.stages.models import ModelsConfig
+from experiments.classifiers.cascades import ModelsConfig
+from experiments.common.checks import bounded
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,13 +8,15 @@ import jax
 import numpy as np
 
 import attacks
-from experiments import classifiers, terminal
-from experiments.batching import to_float, to_uint8
+from experiments import classifiers
 from experiments.benchmarks.flags import Config
 from experiments.benchmarks.timing import timed
-from experiments.reports.tables import Column, table
-from experiments.stages.models import prepare
-from experiments.storage.results import Result, row
+from experiments.classifiers.cascades import prepare
+from experiments.common import terminal
+from experiments.common.batching import to_float, to_uint8
+from experiments.common.rows import row
+from experiments.common.tables import Column, table
+from experiments.storage.results import Result
 
 PEERS = ("torch",)
 _EPSILON, _MOST_STEPS, _TARGET = 8 / 255, 40, 0.995
@@ -26,9 +28,9 @@ def race(config: Config) -> Result:
     from experiments.benchmarks.torch_attack import TorchAttack
     from experiments.benchmarks.torch_models import Twin
 
-    subject, repeats = prepare(config, config.seed), config.repeats
-    edge = classifiers.calibrated(subject.edge, subject.dataset, offload_rate=0.46)
-    images = subject.dataset.test.sample(config.test_images, config.seed).images
+    cascade, repeats = prepare(config, config.seed), config.repeats
+    edge = classifiers.calibrated(cascade.edge, cascade.dataset, offload_rate=0.46)
+    images = cascade.dataset.test.sample(config.test_images, config.seed).images
     gate, clean = classifiers.gates(edge)["margin"], jax.device_put(to_float(images))
     twin = Twin(edge, on_gpu=jax.default_backend() == "gpu")
     twin.check_against(edge, images[:100])

@@ -11,11 +11,13 @@ import numpy as np
 
 import attacks
 import queueing
-from experiments import classifiers, terminal
+from experiments import classifiers
 from experiments.benchmarks.flags import Config
 from experiments.benchmarks.timing import timed
-from experiments.reports.tables import Column, table
-from experiments.storage.results import Result, Row, row
+from experiments.common import terminal
+from experiments.common.rows import Row, row
+from experiments.common.tables import Column, table
+from experiments.storage.results import Result
 
 PEERS = ("timm", "torch")
 FAMILIES = (

@@ -3,12 +3,14 @@
 import functools
 
 import queueing
-from experiments import cloud, terminal
+from experiments import cloud
 from experiments.benchmarks.flags import Config
 from experiments.benchmarks.queue_peers import Fifo, in_ciw, in_simpy
 from experiments.benchmarks.timing import timed
-from experiments.reports.tables import Column, table
-from experiments.storage.results import Result, Row, row
+from experiments.common import terminal
+from experiments.common.rows import Row, row
+from experiments.common.tables import Column, table
+from experiments.storage.results import Result
 
 PEERS = ("ciw", "simpy")
 _AGREEMENT = 0.05  # Between the p99s of different random runs.

@@ -15,11 +15,13 @@ import jax
 import numpy as np
 
 import queueing
-from experiments import simulate, sweeps, terminal
+from experiments import simulate, sweeps
 from experiments.benchmarks.flags import Config
-from experiments.cloud.floods import Flood
-from experiments.reports.tables import Column, table
-from experiments.storage.results import RESULTS, Result, row
+from experiments.cloud.floods import FloodCases
+from experiments.common import terminal
+from experiments.common.rows import row
+from experiments.common.tables import Column, table
+from experiments.storage.results import RESULTS, Result
 from experiments.sweeps.grids import parse_axes
 
 PEERS = ()
@@ -68,7 +70,9 @@ def race(bench: Config) -> Result:
 def _bare_halves(flags: dict[str, str], first_seed: int) -> list[Callable[[], tuple[float, Any]]]:
     """Each gives its wall time and its runs. They are compiled and prepared, and store nothing."""
     settings = sweeps.grid(**parse_axes("simulate", simulate.Config, flags))
-    floods = [Flood.of(c, c, 0) for c in (simulate.Config(**each, seeds=1) for each in settings)]
+    floods = [
+        FloodCases.of(c, c, 0) for c in (simulate.Config(**each, seeds=1) for each in settings)
+    ]
     cases = [
         case
         for flood in floods

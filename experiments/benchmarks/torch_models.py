@@ -5,10 +5,10 @@ import torch
 from flax.traverse_util import flatten_dict
 from torch.nn import functional
 
-from experiments.batching import to_float
 from experiments.classifiers import Classifier, timm_checkpoints
 from experiments.classifiers.families.convnet import STAGES
 from experiments.classifiers.network import HEAD
+from experiments.common.batching import to_float
 
 
 class Twin(torch.nn.Module):

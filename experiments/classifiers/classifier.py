@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from experiments.batching import map_batches, to_float
 from experiments.classifiers.network import Network
+from experiments.common.batching import map_batches, to_float
 from experiments.datasets import Framing, Images
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import optax
 from jax import Array
 
-from experiments import terminal
 from experiments.classifiers.checkpoints import Checkpoint
 from experiments.classifiers.classifier import Classifier, Weights
 from experiments.classifiers.stored import as_stored
+from experiments.common import terminal
 from experiments.datasets import Split
 
 # Each with its usual peak learning rate and weight decay.

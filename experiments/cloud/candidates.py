@@ -14,7 +14,7 @@ _SHARES_OF_THE_FLOOD = (0.25, 0.5, 1.0)
 _DUTIES = (0.25, 0.5, 1.0)
 
 
-class Attacker(NamedTuple):
+class FloodStrategy(NamedTuple):
     attacker_identities: int
     attacker_requests_per_s: float
     duty: float
@@ -29,11 +29,11 @@ class Candidate(NamedTuple):
         return PolicyConfig(policy=self.policy, **self.settings)
 
 
-def attackers(flood_per_s: float) -> list[Attacker]:
+def attackers(flood_per_s: float) -> list[FloodStrategy]:
     """Everything from staying away to the whole flood."""
     grid = itertools.product(_SHARES_OF_THE_FLOOD, _DUTIES, _IDENTITIES)
-    attacking = [Attacker(ids, share * flood_per_s, duty) for share, duty, ids in grid]
-    return [*(attacking if flood_per_s > 0 else []), Attacker(0, 0.0, 1.0)]
+    attacking = [FloodStrategy(ids, share * flood_per_s, duty) for share, duty, ids in grid]
+    return [*(attacking if flood_per_s > 0 else []), FloodStrategy(0, 0.0, 1.0)]
 
 
 def candidates(service: Service, rates: RatesConfig, p99_ms: float) -> list[Candidate]:

@@ -7,9 +7,9 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 import queueing
-from experiments.intervals import with_intervals
-from experiments.reports.tables import Column
-from experiments.storage.results import Row
+from experiments.common.intervals import with_intervals
+from experiments.common.rows import Row
+from experiments.common.tables import Column
 
 Samples = dict[str, np.ndarray]
 """For each figure, its value in each seed."""

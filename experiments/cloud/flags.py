@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 import queueing
-from experiments.checks import bounded
+from experiments.common.checks import bounded
 
 _POLICY = queueing.Policy._field_defaults
 ARRIVALS = ("poisson", "in_phase", "random_phase", "batched")

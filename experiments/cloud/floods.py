@@ -4,39 +4,39 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import queueing
-from experiments import terminal
 from experiments.cloud.figures import compare, samples_of
 from experiments.cloud.flags import FloodConfig, RatesConfig
 from experiments.cloud.service import Service, key_of
-from experiments.storage.results import Row, row
+from experiments.common import terminal
+from experiments.common.rows import Row, row
 
 
-class Flood(NamedTuple):
+class FloodCases(NamedTuple):
     cases: dict[str, queueing.Case]  # By policy.
     shared: Row  # Figures that need no simulation.
 
     @staticmethod
-    def of(config: FloodConfig, rates: RatesConfig, seed: int) -> "Flood":
+    def of(config: FloodConfig, rates: RatesConfig, seed: int) -> "FloodCases":
         service = Service(config, seed)
         policies, scenario = service.policies(config), service.flood(config, rates)
         queueing.sizes(scenario)  # Refuses what is past a limit.
         cases = {name: service.case(policy, scenario, rates) for name, policy in policies.items()}
-        return Flood(cases, row(utilisation=service.utilisation(scenario)))
+        return FloodCases(cases, row(utilisation=service.utilisation(scenario)))
 
-    def with_seed(self, seed: int) -> "Flood":
+    def with_seed(self, seed: int) -> "FloodCases":
         cases = {name: case._replace(key=key_of(seed)) for name, case in self.cases.items()}
-        return Flood(cases, self.shared)
+        return FloodCases(cases, self.shared)
 
 
 def flood_rows(config: FloodConfig, rates: RatesConfig, seed: int) -> list[Row]:
     """A row for each of the config's policies."""
-    flood = Flood.of(config, rates, seed)
+    flood = FloodCases.of(config, rates, seed)
     cases = terminal.track(list(flood.cases.items()), "Simulating")
     return compare({name: samples_of([case])[0] for name, case in cases}, **flood.shared)
 
 
 def rows_of_floods(
-    floods: Sequence[Flood], programs: Sequence[queueing.Program], cores: int | None
+    floods: Sequence[FloodCases], programs: Sequence[queueing.Program], cores: int | None
 ) -> list[list[Row]]:
     """`flood_rows` for each, in one batch. `programs` has an entry for each of their cases."""
     samples = iter(samples_of([c for each in floods for c in each.cases.values()], programs, cores))

@@ -5,12 +5,12 @@ import math
 from collections.abc import Sequence
 
 import queueing
-from experiments import terminal
-from experiments.cloud.candidates import Attacker, Candidate
+from experiments.cloud.candidates import Candidate, FloodStrategy
 from experiments.cloud.figures import estimates
 from experiments.cloud.flags import RatesConfig, ServiceConfig
 from experiments.cloud.service import Service
-from experiments.storage.results import Row, row
+from experiments.common import terminal
+from experiments.common.rows import Row, row
 
 _SEARCH_SEEDS = 2
 _REPORTED = ("p99_", "refused_", "missed_requests_benign", "attacker_share", "accuracy_benign")
@@ -18,7 +18,11 @@ _REPORTED = ("p99_", "refused_", "missed_requests_benign", "attacker_share", "ac
 
 class Planner:
     def __init__(
-        self, config: ServiceConfig, rates: RatesConfig, attackers: Sequence[Attacker], seed: int
+        self,
+        config: ServiceConfig,
+        rates: RatesConfig,
+        attackers: Sequence[FloodStrategy],
+        seed: int,
     ) -> None:
         self.rates, self.attackers = rates, attackers
         self.full = Service(config, seed + 1)

@@ -9,11 +9,12 @@ import jax
 import numpy as np
 
 import queueing
-from experiments import terminal
 from experiments.cloud.figures import compare, flatten
 from experiments.cloud.service import Service
-from experiments.storage.results import Row, columns_to_csv
-from experiments.storage.traces import Trace, read_trace
+from experiments.cloud.traces import Trace, read_trace
+from experiments.common import terminal
+from experiments.common.rows import Row
+from experiments.storage.results import columns_to_csv
 
 _MOST_THREADS = 4  # Each holds a record for every line of the log.
 

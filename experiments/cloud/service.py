@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 import queueing
-from experiments import plugins
-from experiments.checks import check_bounds, check_choice
 from experiments.cloud.figures import Samples, samples_of
 from experiments.cloud.flags import ARRIVALS, FloodConfig, PolicyConfig, RatesConfig, ServiceConfig
+from experiments.cloud.service_times import read_service_times
+from experiments.common import plugins
+from experiments.common.checks import check_bounds, check_choice
 from experiments.storage.fingerprints import stamps
-from experiments.storage.service_times import read_service_times
 
 _gamma_service = functools.lru_cache(queueing.gamma_service)
 key_of = functools.lru_cache(4096)(jax.random.key)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from experiments import terminal
+from experiments.common import terminal
 from experiments.datasets.dataset import Dataset, Split, partition
 from experiments.datasets.framing import Framing
 from experiments.datasets.image_files import SUFFIXES, ImageFiles, opened, shown_size

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from experiments import terminal
+from experiments.common import terminal
 from experiments.datasets.dataset import Batch, Dataset, Split, partition
 from experiments.datasets.layouts import LAYOUTS, Layout
 from experiments.storage import fingerprints

@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from experiments.checks import bounded, check_choice
+from experiments.common.checks import bounded, check_choice
 from experiments.datasets.dataset import Dataset
 from experiments.datasets.demo import load_demo
 from experiments.datasets.folder import MAX_SIDE, load_folder

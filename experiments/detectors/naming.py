@@ -3,8 +3,8 @@
 import re
 
 import qes
-from experiments import plugins
-from experiments.checks import check_choice
+from experiments.common import plugins
+from experiments.common.checks import check_choice
 from experiments.detectors import stored
 
 MOST_LAYERS, MOST_CHANNELS, KERNELS = 8, 128, (1, 3, 5, 7)

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 import qes
+from experiments.common.rows import Row
 from experiments.datasets import Framing
 from experiments.storage import cards
-from experiments.storage.results import Row
 
 FILE_NAME = "detector.safetensors"
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("weights/*.safetensors"))}

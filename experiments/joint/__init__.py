@@ -3,25 +3,25 @@
 An audit does this once for the user's pipeline, and `reproduce --paper=joint` for many seeds.
 """
 
-from experiments.joint.arena import Arena, Match, slowness
 from experiments.joint.choice import TOLERATED_SLOWDOWN, Choice, choose
 from experiments.joint.contest import contest, curves, saturation
-from experiments.joint.defences import DEFENCES, Defence
-from experiments.joint.device import Device, Outcome
-from experiments.joint.images import OBLIVIOUS, Images, Outcomes, screen_rows
+from experiments.joint.defences import DEFENCES, DefenceStack
+from experiments.joint.device import Device, DeviceRates
+from experiments.joint.queue_trials import Matchup, QueueTrials, slowness
+from experiments.joint.screen_trials import OBLIVIOUS, RatesByAttack, ScreenTrials, screen_rows
 
 __all__ = [
     "DEFENCES",
     "OBLIVIOUS",
     "TOLERATED_SLOWDOWN",
-    "Arena",
     "Choice",
-    "Defence",
+    "DefenceStack",
     "Device",
-    "Images",
-    "Match",
-    "Outcome",
-    "Outcomes",
+    "DeviceRates",
+    "Matchup",
+    "QueueTrials",
+    "RatesByAttack",
+    "ScreenTrials",
     "choose",
     "contest",
     "curves",

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from experiments import terminal
 from experiments.cloud.candidates import candidates
-from experiments.joint.arena import Arena, Match, refusals, slowness
+from experiments.common import terminal
+from experiments.common.rows import Row, row
 from experiments.joint.contest import responses
-from experiments.joint.defences import DEFENCES, Defence
-from experiments.joint.images import Outcomes
-from experiments.storage.results import Row, row
+from experiments.joint.defences import DEFENCES, DefenceStack
+from experiments.joint.queue_trials import Matchup, QueueTrials, refusals, slowness
+from experiments.joint.screen_trials import RatesByAttack
 
 TOLERATED_SLOWDOWN = 1.1
 _AIM = 0.96  # Of the target, so that other seeds meet it too.
@@ -18,7 +18,7 @@ _PRICE_OF_A_LAYER = 0.01  # A share of benign answers, that a further layer must
 
 class Choice(NamedTuple):
     target_p99_ms: float
-    defences: dict[str, Defence]  # DEFENCES, each with the settings that suit it.
+    defences: dict[str, DefenceStack]  # DEFENCES, each with the settings that suit it.
     recommended: str
 
     @property
@@ -37,45 +37,45 @@ class Choice(NamedTuple):
         ]
 
 
-def choose(arena: Arena, outcomes: Outcomes, target_p99_ms: float | None) -> Choice:
+def choose(queue: QueueTrials, outcomes: RatesByAttack, target_p99_ms: float | None) -> Choice:
     """The cheapest that holds benign p99 under the target, against an attacker who knows it.
 
     By default the target is the latency limit or, if more, a little over p99 with no attack.
     """
-    arena, calm = arena.rehearsal, Match.calm(Defence(), outcomes["none"]["none"])
+    queue, calm = queue.rehearsal, Matchup.calm(DefenceStack(), outcomes["none"]["none"])
     if target_p99_ms is None:
-        usual_ms = TOLERATED_SLOWDOWN * slowness(arena.play([calm])[0])
-        target_p99_ms = max(arena.config.latency_limit_ms, float(f"{usual_ms:.3g}"))
+        usual_ms = TOLERATED_SLOWDOWN * slowness(queue.play([calm])[0])
+        target_p99_ms = max(queue.config.latency_limit_ms, float(f"{usual_ms:.3g}"))
     aim_ms = _AIM * target_p99_ms
-    settings = candidates(arena.service, calm.rates, aim_ms)
+    settings = candidates(queue.service, calm.rates, aim_ms)
 
-    def with_admission(screen: str) -> Defence:
-        options = [Defence(screen, each) for each in settings]
+    def with_admission(screen: str) -> DefenceStack:
+        options = [DefenceStack(screen, each) for each in settings]
         # Rounded, so that noise cannot outrank the simpler policies, which come first.
-        return _cheapest(arena, outcomes, options, aim_ms, lambda _, r: round(refusals(r), 3))
+        return _cheapest(queue, outcomes, options, aim_ms, lambda _, r: round(refusals(r), 3))
 
-    def changed_answers(defence: Defence, figures: Row) -> float:
+    def changed_answers(defence: DefenceStack, figures: Row) -> float:
         return 1 - (figures["accuracy_benign"] or 0) + _PRICE_OF_A_LAYER * defence.layers
 
     defences = {
-        name: with_admission(screen) if controlled else Defence(screen)
+        name: with_admission(screen) if controlled else DefenceStack(screen)
         for name, (screen, controlled) in terminal.track(
             list(DEFENCES.items()), "Choosing settings"
         )
     }
-    best = _cheapest(arena, outcomes, list(defences.values()), aim_ms, changed_answers)
+    best = _cheapest(queue, outcomes, list(defences.values()), aim_ms, changed_answers)
     return Choice(target_p99_ms, defences, next(n for n in defences if defences[n] == best))
 
 
 def _cheapest(
-    arena: Arena,
-    outcomes: Outcomes,
-    options: Sequence[Defence],
+    queue: QueueTrials,
+    outcomes: RatesByAttack,
+    options: Sequence[DefenceStack],
     aim_ms: float,
-    cost: Callable[[Defence, Row], float],
-) -> Defence:
+    cost: Callable[[DefenceStack, Row], float],
+) -> DefenceStack:
     """Or, if none holds, the fastest. Each is priced under one attacker, and few face them all."""
-    priced = arena.play([responses(arena, outcomes, option)[0] for option in options])
+    priced = queue.play([responses(queue, outcomes, option)[0] for option in options])
     worst_ms = [slowness(figures) for figures in priced]
     order = sorted(range(len(options)), key=lambda n: cost(options[n], priced[n]))
     faced: set[int] = set()
@@ -86,6 +86,6 @@ def _cheapest(
         if best in faced:
             return options[best]
         faced.add(best)
-        attacked = responses(arena, outcomes, options[best])
-        calm = Match.calm(options[best], attacked[0].benign)
-        worst_ms[best] = max(map(slowness, arena.play([calm, *attacked])))
+        attacked = responses(queue, outcomes, options[best])
+        calm = Matchup.calm(options[best], attacked[0].benign)
+        worst_ms[best] = max(map(slowness, queue.play([calm, *attacked])))

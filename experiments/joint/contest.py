@@ -6,32 +6,41 @@ from operator import itemgetter
 import numpy as np
 
 import queueing
-from experiments import terminal
 from experiments.cloud.candidates import attackers as strategies
-from experiments.joint.arena import SIMULATED, Arena, Match, Strategy, refusals, slowness
-from experiments.joint.defences import Defence
-from experiments.joint.device import Outcome
-from experiments.joint.images import Outcomes
-from experiments.storage.results import Row, row
+from experiments.common import terminal
+from experiments.common.rows import Row, row
+from experiments.joint.defences import DefenceStack
+from experiments.joint.device import DeviceRates
+from experiments.joint.queue_trials import (
+    SIMULATED,
+    FloodStrategy,
+    Matchup,
+    QueueTrials,
+    refusals,
+    slowness,
+)
+from experiments.joint.screen_trials import RatesByAttack
 
 _FINALISTS = 2  # For each kind of harm.
 _LOADS = ("attacker_offload", "offload_share", "offloads_per_s", "utilisation", "energy_mj")
 _SHARES_ON_A_CURVE = np.arange(10) / 10
 
 
-def contest(arena: Arena, outcomes: Outcomes, defences: Mapping[str, Defence]) -> list[Row]:
+def contest(
+    queue: QueueTrials, outcomes: RatesByAttack, defences: Mapping[str, DefenceStack]
+) -> list[Row]:
     """A row for each defence and `attack`: none, each oblivious one, and `aware`."""
     undefended, rows = outcomes["none"]["none"].accuracy, []
     for name, defence in terminal.track(list(defences.items()), "Flooding each defence"):
         seen = {attack: by_screen[defence.screen] for attack, by_screen in outcomes.items()}
         benign = seen.pop("none")
-        matches = {"none": Match.calm(defence, benign)} | {
-            attack: Match(defence, benign, hostile, arena.nominal)
+        matches = {"none": Matchup.calm(defence, benign)} | {
+            attack: Matchup(defence, benign, hostile, queue.nominal)
             for attack, hostile in seen.items()
             if not attack.startswith("aware")
         }
-        figures = dict(zip(matches, arena.play(list(matches.values())), strict=True))
-        figures["aware"] = _worst(arena.play(_finalists(arena, outcomes, defence)))
+        figures = dict(zip(matches, queue.play(list(matches.values())), strict=True))
+        figures["aware"] = _worst(queue.play(_finalists(queue, outcomes, defence)))
         for attack, each in figures.items():
             accuracy = each["accuracy_benign"]
             lost = None if accuracy is None else undefended - accuracy
@@ -40,18 +49,18 @@ def contest(arena: Arena, outcomes: Outcomes, defences: Mapping[str, Defence]) -
     return rows
 
 
-def responses(arena: Arena, outcomes: Outcomes, defence: Defence) -> list[Match]:
+def responses(queue: QueueTrials, outcomes: RatesByAttack, defence: DefenceStack) -> list[Matchup]:
     """What an attacker who knows `defence` tries: its best images, each in every strategy."""
     benign = outcomes["none"][defence.screen]
-    tried = (arena.nominal, *strategies(arena.nominal.attacker_requests_per_s))
+    tried = (queue.nominal, *strategies(queue.nominal.attacker_requests_per_s))
     return [
-        Match(defence, benign, hostile, strategy)
+        Matchup(defence, benign, hostile, strategy)
         for hostile in best_images(outcomes, defence.screen)
         for strategy in tried
     ]
 
 
-def best_images(outcomes: Outcomes, screen: str) -> list[Outcome]:
+def best_images(outcomes: RatesByAttack, screen: str) -> list[DeviceRates]:
     """Those that most often reach the cloud unflagged, and then those that crowd a lowest tier.
 
     The queue sees nothing else of an image, and one that is sent less often acts as a lower rate.
@@ -62,9 +71,9 @@ def best_images(outcomes: Outcomes, screen: str) -> list[Outcome]:
     return [passing, crowding] if crowding.sent_flagged else [passing]
 
 
-def saturation(arena: Arena, outcomes: Outcomes) -> Row:
+def saturation(queue: QueueTrials, outcomes: RatesByAttack) -> Row:
     """Where the undefended cloud is fully loaded. It needs no simulation."""
-    config, throughput_per_s = arena.config, arena.service.throughput_per_s
+    config, throughput_per_s = queue.config, queue.service.throughput_per_s
     benign, hostile = outcomes["none"]["none"].sent, best_images(outcomes, "none")[0].sent
     requests_per_s = config.principals * config.requests_per_s
     knee = queueing.saturating_fraction(requests_per_s, 1000 / throughput_per_s, benign, hostile)
@@ -79,28 +88,32 @@ def saturation(arena: Arena, outcomes: Outcomes) -> Row:
     )
 
 
-def curves(arena: Arena, outcomes: Outcomes, defences: Mapping[str, Defence]) -> list[Row]:
+def curves(
+    queue: QueueTrials, outcomes: RatesByAttack, defences: Mapping[str, DefenceStack]
+) -> list[Row]:
     """As more of the principals attack, with their best images."""
-    config, rows = arena.config, []
+    config, rows = queue.config, []
     counts = np.unique(np.round(_SHARES_ON_A_CURVE * config.principals)).tolist()
     for name, defence in defences.items():
-        match = responses(arena, outcomes, defence)[0]
+        match = responses(queue, outcomes, defence)[0]
         matches = [
             match._replace(
-                strategy=Strategy(config.attacker_identities, count * config.requests_per_s, 1.0),
+                strategy=FloodStrategy(
+                    config.attacker_identities, count * config.requests_per_s, 1.0
+                ),
                 attacker_fraction=count / config.principals,
             )
             for count in counts
         ]
-        rows += [{"defence": name} | each for each in arena.play(matches)]
+        rows += [{"defence": name} | each for each in queue.play(matches)]
     return rows
 
 
-def _finalists(arena: Arena, outcomes: Outcomes, defence: Defence) -> list[Match]:
+def _finalists(queue: QueueTrials, outcomes: RatesByAttack, defence: DefenceStack) -> list[Matchup]:
     """The nominal attacker, and those that did most harm in a rehearsal."""
-    matches = responses(arena, outcomes, defence)
-    rehearsed = arena.rehearsal.play(matches)
-    chosen = [number for number, match in enumerate(matches) if match.strategy is arena.nominal]
+    matches = responses(queue, outcomes, defence)
+    rehearsed = queue.rehearsal.play(matches)
+    chosen = [number for number, match in enumerate(matches) if match.strategy is queue.nominal]
     for harm in (slowness, refusals):
         chosen += np.argsort([-harm(each) for each in rehearsed])[:_FINALISTS].tolist()
     return [matches[number] for number in dict.fromkeys(chosen)]

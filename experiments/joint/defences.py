@@ -18,7 +18,7 @@ DEFENCES = {
 """Each one's screen, and whether it has admission control."""
 
 
-class Defence(NamedTuple):
+class DefenceStack(NamedTuple):
     screen: str = "none"
     admission: Candidate = OPEN_DOOR
 

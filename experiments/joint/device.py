@@ -9,11 +9,11 @@ import hwmodel
 import qes
 from experiments import attackers
 from experiments.classifiers import Classifier
-from experiments.stages.calibration import routing_row
-from experiments.stages.detection import detect
+from experiments.classifiers.calibration import routing_row
+from experiments.detectors.detection import detect
 
 
-class Outcome(NamedTuple):
+class DeviceRates(NamedTuple):
     """Shares of some images, and the detector's mean energy. An unknown accuracy is NaN."""
 
     sent: float
@@ -33,19 +33,19 @@ class Outcome(NamedTuple):
         """If the cloud refuses nothing."""
         return (1 - self.sent) * self.local_accuracy + self.sent * self.cloud_accuracy
 
-    def mixed(self, other: "Outcome", share: float) -> "Outcome":
+    def mixed(self, other: "DeviceRates", share: float) -> "DeviceRates":
         """Without accuracies, which do not mix so."""
-        return Outcome(*(a + share * (b - a) for a, b in zip(self[:4], other[:4], strict=True)))
+        return DeviceRates(*(a + share * (b - a) for a, b in zip(self[:4], other[:4], strict=True)))
 
 
-class Answers(NamedTuple):
+class ReferenceLabels(NamedTuple):
     """For clean images: the cloud's, and those that count as right."""
 
     cloud: np.ndarray
     right: np.ndarray
 
 
-class Fate(NamedTuple):
+class Decisions(NamedTuple):
     """One entry for each image."""
 
     edge_label: np.ndarray
@@ -53,9 +53,9 @@ class Fate(NamedTuple):
     flagged: np.ndarray
     detection_mj: np.ndarray
 
-    def outcome(self, answers: Answers | None = None) -> Outcome:
+    def outcome(self, answers: ReferenceLabels | None = None) -> DeviceRates:
         shares = (self.sent, self.sent & self.flagged, self.flagged, self.detection_mj)
-        outcome = Outcome(*(float(each.mean()) for each in shares))
+        outcome = DeviceRates(*(float(each.mean()) for each in shares))
         if answers is None:
             return outcome
         routing = routing_row(self.sent, self.edge_label, *answers)
@@ -75,14 +75,14 @@ class Device(NamedTuple):
     detector: qes.Detector
     layer_pj: np.ndarray  # The energy of each of the detector's layers.
 
-    def fates(self, images: np.ndarray, sender: attackers.Sender) -> dict[str, Fate]:
+    def decisions(self, images: np.ndarray, runner: attackers.AttackRunner) -> dict[str, Decisions]:
         """Behind each of SCREENS, for 8-bit or float images."""
 
-        def gated(transform: attacks.Transform | None) -> Fate:
+        def gated(transform: attacks.Transform | None) -> Decisions:
             pipeline = attacks.Pipeline(self.edge, [self.gate], defence=transform)
-            judged, nothing = sender.judge(pipeline, images, images), np.zeros(len(images))
+            judged, nothing = runner.judge(pipeline, images, images), np.zeros(len(images))
             offloaded = np.asarray(judged.offloaded[self.gate.name])
-            return Fate(np.asarray(judged.edge_label), offloaded, nothing > 0, nothing)
+            return Decisions(np.asarray(judged.edge_label), offloaded, nothing > 0, nothing)
 
         plain = gated(None)
         detection = detect(self.detector, images if images.dtype == np.uint8 else 255 * images)

@@ -7,14 +7,15 @@ import functools
 from collections.abc import Iterable
 
 import attacks
-from experiments import classifiers, cloud, datasets, detectors, joint, sweeps, terminal
-from experiments.papers.section import Section
-from experiments.papers.study import Config
-from experiments.reports import joint_sections
-from experiments.reports.findings import Findings
-from experiments.stages.attacking import AttackConfig, Attacker
-from experiments.stages.pricing import Accelerator, HardwareConfig
-from experiments.storage.results import Row
+from experiments import classifiers, cloud, datasets, detectors, joint, sweeps
+from experiments.attackers.white_box import AttackConfig, WhiteBoxAttacks
+from experiments.auditing.findings import Findings
+from experiments.common import terminal
+from experiments.common.rows import Row
+from experiments.common.section import Section
+from experiments.hardware.pricing import Accelerator, HardwareConfig
+from experiments.joint import joint_sections
+from experiments.papers.flags import Config
 
 SEEDS, IMAGES = 10, 1000  # Each seed has its own tenth of the test set.
 ATTACKED = {"cpu": 250, "paper": 1000}  # Of a seed's images.
@@ -34,21 +35,21 @@ def sections(config: Config) -> Iterable[Section]:
         detectors.load(_DETECTOR).detector,
         accelerator.layer_pj,
     )
-    arena = functools.partial(joint.Arena, QUEUE, send_mj=accelerator.send_mj)
+    queue = functools.partial(joint.QueueTrials, QUEUE, send_mj=accelerator.send_mj)
     validation = dataset.validation.sample(IMAGES, config.seed).images
-    held_out = joint.Images(device, validation, config.seed).outcomes_for_choosing()
-    choice = joint.choose(arena(config.seed), held_out, target_p99_ms=None)
+    held_out = joint.ScreenTrials(device, validation, config.seed).outcomes_for_choosing()
+    choice = joint.choose(queue(config.seed), held_out, target_p99_ms=None)
     test = dataset.test.sample(SEEDS * IMAGES, config.seed)
 
     def one_seed(seed: int) -> list[Row]:
         number = seed - config.seed
         terminal.say(f"[{number + 1}/{SEEDS}] Facing every defence with every attacker")
         images, labels = (part[number::SEEDS] for part in test)
-        attacker = Attacker(AttackConfig(), seed)
-        outcomes = joint.Images(device, images, seed).outcomes(
+        attacker = WhiteBoxAttacks(AttackConfig(), seed)
+        outcomes = joint.ScreenTrials(device, images, seed).outcomes(
             labels, attacker, ATTACKED[config.scale]
         )
-        contest = joint.contest(arena(seed), outcomes, choice.defences)
+        contest = joint.contest(queue(seed), outcomes, choice.defences)
         return Findings.of({"screen": joint.screen_rows(outcomes), "joint": contest}).rows
 
     points = sweeps.grid(seed=range(config.seed, config.seed + SEEDS))

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from experiments import classifiers, datasets, terminal, train_classifier
+from experiments import classifiers, datasets, train_classifier
+from experiments.common import terminal
 from experiments.storage import cache
 
 

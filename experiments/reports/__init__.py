@@ -1,1 +1,1 @@
-"""Tables, plots and the HTML report."""
+"""HTML pages, the style of all plots, and the plots that several commands share."""

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from experiments.storage.results import Row
+from experiments.common.rows import Row
 
 # Okabe and Ito's, which stay apart for colour-blind readers.
 BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY, BLACK, YELLOW = PALETTE = (

@@ -8,9 +8,11 @@ import jinja2
 from experiments.storage.results import versions
 
 
-def render(template: str, **context: Any) -> bytes:
+def render(package: str, template: str, **context: Any) -> bytes:
+    """Fills a template from `package`'s `templates` folder. It may extend the shared ones here."""
+    loaders = [jinja2.PackageLoader(each) for each in (package, "experiments.reports")]
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("experiments.reports", "templates"),
+        loader=jinja2.ChoiceLoader(loaders),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )

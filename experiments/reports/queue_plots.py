@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
+from experiments.common.rows import Row
+from experiments.common.tables import Column
 from experiments.reports import drawing
 from experiments.reports.drawing import values
-from experiments.reports.tables import Column
-from experiments.storage.results import Row
 
 
 def latency_by_policy(rows: Sequence[Row]) -> bytes:

@@ -1,1 +1,1 @@
-"""Reading what users hand in, and writing what commands hand back."""
+"""Result folders, users' tables, stored tensors and the cache."""

@@ -7,23 +7,21 @@ import importlib.metadata
 import io
 import itertools
 import json
-import math
 import os
 import platform
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from experiments import __version__
-from experiments.reports.tables import Table
+from experiments.common.rows import Row, row
+from experiments.common.tables import Table
 
 FORMAT = 1
-Row = dict[str, Any]
 RESULTS = "results.json"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -36,12 +34,6 @@ class Result:
     folders: dict[str, Path] = dataclasses.field(default_factory=dict)  # Saving moves them in.
     saved_in: Path | None = None
     broken_limits: list[str] = dataclasses.field(default_factory=list)  # Of those the user gave.
-
-
-def row(*parts: Mapping[str, Any], **values: Any) -> Row:
-    """A flat row of plain Python values. What is undefined or infinite becomes None."""
-    merged = {key: value for part in (*parts, values) for key, value in part.items()}
-    return {key: _plain(value) for key, value in merged.items()}
 
 
 def check_writable(folder: Path, overwrite: bool) -> None:
@@ -142,17 +134,3 @@ def _refuse_to_replace(paths: list[Path], overwrite: bool, kept_in: Path | None 
     if existing and not overwrite:
         remedy = f"this result is in {kept_in}" if kept_in else "pass another --out, or --overwrite"
         raise FileExistsError(f"{existing[0]} already exists; {remedy}")
-
-
-def _plain(value: Any) -> Any:
-    if type(value) in (str, int):  # The commonest, before the slower tests.
-        return value
-    if callable(value):
-        return getattr(value, "__name__", type(value).__name__)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, jax.Array | np.ndarray | np.generic):
-        scalar = np.asarray(value)[()]
-        # Through its shortest text, float32 0.46 stays 0.46 and not 0.46000000834.
-        value = float(str(scalar)) if isinstance(scalar, np.floating) else scalar.item()
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -3,7 +3,7 @@
 from experiments.sweeps.commands import Sweep
 from experiments.sweeps.functions import over
 from experiments.sweeps.grids import Settings, grid
-from experiments.sweeps.store import Store
+from experiments.sweeps.store import PointStore
 from experiments.sweeps.table import over_seeds
 
-__all__ = ["Settings", "Store", "Sweep", "grid", "over", "over_seeds"]
+__all__ = ["PointStore", "Settings", "Sweep", "grid", "over", "over_seeds"]

@@ -1,4 +1,4 @@
-"""Runs a sweep's parts on a Ray cluster. Ray places them, and retries those whose worker died."""
+"""Runs a sweep's tasks on a Ray cluster. Ray places them, and retries those whose worker died."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ import jax
 from experiments.storage import compilations, fingerprints
 from experiments.sweeps import inputs
 from experiments.sweeps.inputs import Input
-from experiments.sweeps.parts import Finished, Outcome, Part, Site, failure, run_part
+from experiments.sweeps.tasks import Finished, PointResult, Site, Task, failure, run_task
 
 _RETRIES = 3
 _BARE_WORD = re.compile(r"[\w,-]+")
@@ -29,7 +29,7 @@ _CPUS_FOR_A_COMMAND = 4  # Where nodes have so many. One on each core would exha
 
 def run_on(
     address: str,
-    parts: Sequence[Part],
+    tasks: Sequence[Task],
     read: Mapping[str, list[Input]],
     modules: Collection[str],
     folder: Path | None,
@@ -37,27 +37,30 @@ def run_on(
     """Workers are sent the code and what each key has `read`, and send back their files."""
     ray = _connect(address, modules)
     try:
-        task = ray.remote(max_retries=_RETRIES, max_calls=0)(_work)
+        remote = ray.remote(max_retries=_RETRIES, max_calls=0)(_work)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         sent = functools.cache(lambda source: ray.put(source.packed()))
         running = {}
-        for part in parts:
-            needed = {s for key in part.keys for s in read[key] if not part.batched}
+        for task in tasks:
+            needed = {s for key in task.keys for s in read[key] if not task.batched}
             # Inside a list, Ray leaves it to the worker whether to fetch an object.
             files = [(source, sent(source)) for source in needed]
-            result = task.options(**_resources(part, nodes)).remote(
-                part, files, folder is not None, jax.__version__
+            result = remote.options(**_resources(task, nodes)).remote(
+                task, files, folder is not None, jax.__version__
             )
-            running[result.future()] = part, result
+            running[result.future()] = task, result
         for done in as_completed(running):
-            part, _ = running.pop(done)
+            task, _ = running.pop(done)
             try:
-                outcomes, written = done.result()
+                point_results, written = done.result()
             except ray.exceptions.RayError as error:
-                outcomes, written = [failure(getattr(error, "cause", error))] * len(part.keys), None
+                point_results, written = (
+                    [failure(getattr(error, "cause", error))] * len(task.keys),
+                    None,
+                )
             if folder and written:
                 inputs.unpack(written, folder)
-            yield part, outcomes
+            yield task, point_results
     finally:
         ray.shutdown()
 
@@ -87,8 +90,8 @@ def _connect(address: str, modules: Collection[str]) -> Any:
     return ray
 
 
-def _resources(part: Part, nodes: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    if part.batched:
+def _resources(task: Task, nodes: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    if task.batched:
         return {"num_cpus": 1}
     if any(node.get("GPU") for node in nodes):
         return {"num_cpus": 1, "num_gpus": 1}
@@ -96,8 +99,8 @@ def _resources(part: Part, nodes: Sequence[Mapping[str, float]]) -> dict[str, fl
 
 
 def _work(
-    part: Part, files: list[tuple[Input, Any]], keep_files: bool, jax_version: str
-) -> tuple[list[Outcome], bytes | None]:
+    task: Task, files: list[tuple[Input, Any]], keep_files: bool, jax_version: str
+) -> tuple[list[PointResult], bytes | None]:
     import ray
 
     if jax.__version__ != jax_version:  # The rows would be stored under the wrong one.
@@ -113,7 +116,7 @@ def _work(
         for word in list(filter(_BARE_WORD.fullmatch, paths)):
             Path(word).symlink_to(paths.pop(word))
         folder = Path(scratch, ".points")
-        outcomes = run_part(part, Site(folder if keep_files else None, paths, cores=1))
+        point_results = run_task(task, Site(folder if keep_files else None, paths, cores=1))
         written = fingerprints.files_of(folder)
         packed = inputs.pack(folder, written) if written else None
 
@@ -123,4 +126,4 @@ def _work(
             value = value.replace(copy, text) if isinstance(value, str) else value
         return value
 
-    return (jax.tree.map(as_given, outcomes) if paths else outcomes), packed
+    return (jax.tree.map(as_given, point_results) if paths else point_results), packed

@@ -10,23 +10,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import queueing
-from experiments import terminal
+from experiments.common import terminal
 from experiments.storage import fingerprints
-from experiments.sweeps import cluster, plans
+from experiments.sweeps import cluster, grouping
 from experiments.sweeps.grids import Settings
+from experiments.sweeps.grouping import Point
 from experiments.sweeps.inputs import Inputs, own_modules
-from experiments.sweeps.parts import Outcome, Site, run_here
-from experiments.sweeps.plans import Point
-from experiments.sweeps.store import Store
+from experiments.sweeps.store import PointStore
+from experiments.sweeps.tasks import PointResult, Site, run_here
 
-_CORES_FOR_A_REMOTE_PART = 2  # It is sized as for so many, so that sending it is cheap beside it.
+_CORES_FOR_A_REMOTE_TASK = 2  # It is sized as for so many, so that sending it is cheap beside it.
 
 
 class Sweep:
     """A point's key is `ASKED-SOURCES`: its flags and seed, then the files and code behind it."""
 
     def __init__(self, command: str, settings: Sequence[Settings], seeds: Sequence[int]) -> None:
-        config_type = plans.module_of(command).Config
+        config_type = grouping.module_of(command).Config
         defaults = {field.name: field.default for field in dataclasses.fields(config_type)}
         hints = typing.get_type_hints(config_type).items()
         inputs = Inputs({name for name, hint in hints if Path in (hint, *typing.get_args(hint))})
@@ -49,30 +49,34 @@ class Sweep:
                 self.points.append(Point(key, each, seed))
                 self.inputs[key] = read
 
-    def plan(self, store: Store, address: str | None = None) -> plans.Plan:
+    def pending(self, store: PointStore, address: str | None = None) -> grouping.PendingWork:
         """For the points that `store` lacks."""
         finished = store.finished()
         missing = {point.key: point for point in self.points if point.key not in finished}
-        cores = _CORES_FOR_A_REMOTE_PART if address else queueing.cores()
-        return plans.plan(self.command, list(missing.values()), cores)
+        cores = _CORES_FOR_A_REMOTE_TASK if address else queueing.cores()
+        return grouping.pending(self.command, list(missing.values()), cores)
 
     def run(
-        self, plan: plans.Plan, store: Store, folder: Path | None = None, address: str | None = None
-    ) -> list[Outcome]:
+        self,
+        pending: grouping.PendingWork,
+        store: PointStore,
+        folder: Path | None = None,
+        address: str | None = None,
+    ) -> list[PointResult]:
         """Every point's outcome. `folder` takes the files that the points write."""
-        if address and plan.parts:
-            finished = cluster.run_on(address, plan.parts, self.inputs, self.modules, folder)
+        if address and pending.tasks:
+            finished = cluster.run_on(address, pending.tasks, self.inputs, self.modules, folder)
         else:
-            finished = run_here(plan.parts, Site(folder))
+            finished = run_here(pending.tasks, Site(folder))
         # A command that runs here, one point at a time, draws bars of its own.
-        quiet = bool(address) or any(len(part.keys) > 1 for part in plan.parts)
-        numbers = range(1, len(plan.parts) + 1)
+        quiet = bool(address) or any(len(task.keys) > 1 for task in pending.tasks)
+        numbers = range(1, len(pending.tasks) + 1)
         with contextlib.closing(finished):
             progress = terminal.track(numbers, "Sweeping") if quiet else numbers
-            for number, (part, outcomes) in zip(progress, finished, strict=True):
-                for source in {source for key in part.keys for source in self.inputs[key]}:
+            for number, (task, point_results) in zip(progress, finished, strict=True):
+                for source in {source for key in task.keys for source in self.inputs[key]}:
                     source.check_unchanged()
-                store.put(part.keys, outcomes)
+                store.put(task.keys, point_results)
                 if not quiet:
-                    terminal.say(f"[{number}/{len(numbers)}] {outcomes[0].error or 'Stored'}")
+                    terminal.say(f"[{number}/{len(numbers)}] {point_results[0].error or 'Stored'}")
         return store.get(point.key for point in self.points)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from experiments import terminal
+from experiments.common import terminal
 from experiments.storage import results
 
 STORE, POINTS, POINT_FILES, REPORT = "points.sqlite", "points.csv", "points", "report.html"

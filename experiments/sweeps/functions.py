@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from experiments.common.rows import Row, row
 from experiments.storage import fingerprints
-from experiments.storage.results import Row, row
 from experiments.sweeps.grids import Settings
-from experiments.sweeps.parts import Outcome, Part, Site, attempt, run_part
-from experiments.sweeps.store import Store
+from experiments.sweeps.store import PointStore
+from experiments.sweeps.tasks import PointResult, Site, Task, attempt, run_task
 
 
 def over(
@@ -31,21 +31,23 @@ def over(
     # Later versions of marshal's format vary with reference counts.
     code = marshal.dumps(named.__code__, 2), source.is_file() and fingerprints.of_file(source)
     keyed = [(json.dumps(point, sort_keys=True), point) for point in points]
-    with Store.cached((code, inputs)) as store:
+    with PointStore.cached((code, inputs)) as store:
         finished = store.finished()
         for key, point in dict(keyed).items():
             if key not in finished:
-                part = Part([key], functools.partial(_call, function, point))
-                store.put(part.keys, run_part(part, Site()))
-        outcomes = store.get(key for key, _ in keyed)
+                task = Task([key], functools.partial(_call, function, point))
+                store.put(task.keys, run_task(task, Site()))
+        point_results = store.get(key for key, _ in keyed)
     return [
         point | each
-        for (key, point), outcome in zip(keyed, outcomes, strict=True)
-        for each in outcome.checked(f" (in {named.__name__}, at {key})")
+        for (key, point), point_result in zip(keyed, point_results, strict=True)
+        for each in point_result.checked(f" (in {named.__name__}, at {key})")
     ]
 
 
-def _call(function: Callable[..., Row | list[Row]], point: Settings, site: Site) -> list[Outcome]:
+def _call(
+    function: Callable[..., Row | list[Row]], point: Settings, site: Site
+) -> list[PointResult]:
     def rows() -> list[Row]:
         found = function(**point)
         return [row(each) for each in (found if isinstance(found, list) else [found])]

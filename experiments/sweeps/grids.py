@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from experiments.common.checks import parse_numbers
+
 FORMAT = 1
 MOST_POINTS = 200_000
 Settings = dict[str, Any]  # One value for each flag.
@@ -52,29 +54,6 @@ def parse_axes(command: str, config_type: type, flags: Mapping[str, Any]) -> Axe
     return axes
 
 
-def check_size(points: float, most: int = MOST_POINTS) -> None:
-    if points > most:
-        raise ValueError(f"the grid has {points:,.0f} points, over the limit of {most:,}")
-
-
-def parse_numbers(flag: str, text: str, most: int = MOST_POINTS) -> np.ndarray:
-    """`a,b,c` or `first:last:step`, as integers if all are whole."""
-    try:
-        values = np.array(text.split(":" if ":" in text else ","), float)
-    except ValueError:
-        values = np.array([np.nan])
-    rises = len(values) == 3 and values[0] <= values[1] and values[2] > 0
-    if not np.isfinite(values).all() or (":" in text and not rises):
-        raise ValueError(f"{flag} must be a,b,c or first:last:step, but is {text!r}")
-    if ":" in text:
-        first, last, step = values
-        count = np.floor((last - first) / step + 1e-9) + 1  # 0.3 / 0.1 is just under 3.
-        check_size(count, most)
-        values = (first + step * np.arange(count)).round(12)
-    whole = np.all((values == values.round()) & (np.abs(values) < 2**53))
-    return values.astype(int) if whole else values
-
-
 def is_a_path(text: str) -> bool:
     return os.path.exists(text)  # noqa: PTH110 (pathlib's raises if a text is too long for a name)
 
@@ -112,7 +91,9 @@ def _values(name: str, kinds: tuple[Any, ...], given: Any) -> list[Any]:
         if piece == "default":
             values.append(_DEFAULT)
         else:
-            values += parse_numbers(f"--{name}", piece).tolist() if numeric else [piece]
+            values += (
+                parse_numbers(f"--{name}", piece, MOST_POINTS).tolist() if numeric else [piece]
+            )
     return [_typed(name, kinds, value) for value in values]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from experiments import plugins
+from experiments.common import plugins
 from experiments.storage import cache, fingerprints
 from experiments.sweeps.grids import Settings, is_a_path
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from experiments.storage import cache, fingerprints
-from experiments.sweeps.parts import Outcome
+from experiments.sweeps.tasks import PointResult
 
 FORMAT = 1
 _WAIT_FOR_ANOTHER_WRITER_S = 600
 
 
-class Store:
+class PointStore:
     def __init__(self, path: Path | None) -> None:
         """Without a path, the points last as long as this object."""
         self.path = path
@@ -31,13 +31,13 @@ class Store:
                 )
 
     @staticmethod
-    def cached(inputs: Any) -> "Store":
+    def cached(inputs: Any) -> "PointStore":
         """In the user's cache, for this offgate and a pytree of all else that determines it."""
         path = cache.path_for("sweeps", (fingerprints.of_offgate(), inputs))
         path.parent.mkdir(parents=True, exist_ok=True)
-        return Store(path.with_suffix(".sqlite"))
+        return PointStore(path.with_suffix(".sqlite"))
 
-    def __enter__(self) -> "Store":
+    def __enter__(self) -> "PointStore":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -49,22 +49,22 @@ class Store:
             found = self._database.execute("SELECT key FROM points WHERE error IS NULL")
             return {key for (key,) in found}
 
-    def put(self, keys: Sequence[str], outcomes: Sequence[Outcome]) -> None:
+    def put(self, keys: Sequence[str], point_results: Sequence[PointResult]) -> None:
         records = [
             (key, json.dumps(rows, separators=(",", ":")), error)
-            for key, (rows, error) in zip(keys, outcomes, strict=True)
+            for key, (rows, error) in zip(keys, point_results, strict=True)
         ]
         with self._named_errors(), self._database:
             self._database.executemany("REPLACE INTO points VALUES (?, ?, ?)", records)
 
-    def get(self, keys: Iterable[str]) -> list[Outcome]:
+    def get(self, keys: Iterable[str]) -> list[PointResult]:
         query = "SELECT rows, error FROM points WHERE key = ?"
         with self._named_errors(), self._database:
             self._database.execute("BEGIN")  # One lock for all the reads.
             found = [self._database.execute(query, (key,)).fetchone() for key in keys]
         # Read as one text, the rows share their keys' strings.
         rows = json.loads(f"[{','.join(text for text, _ in found)}]")
-        return [Outcome(each, error) for each, (_, error) in zip(rows, found, strict=True)]
+        return [PointResult(each, error) for each, (_, error) in zip(rows, found, strict=True)]
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:

@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from experiments.intervals import with_intervals
-from experiments.storage.results import Row, row
-from experiments.sweeps.parts import Outcome
-from experiments.sweeps.plans import Point
+from experiments.common.intervals import with_intervals
+from experiments.common.rows import Row, row
+from experiments.sweeps.grouping import Point
+from experiments.sweeps.tasks import PointResult
 
 
 def point_rows(
-    points: Sequence[Point], outcomes: Sequence[Outcome], axes: Collection[str]
+    points: Sequence[Point], point_results: Sequence[PointResult], axes: Collection[str]
 ) -> list[list[Row]]:
     """Each point's rows, led by its values of `axes` and its seed. One that failed has its `error`.
 
@@ -18,7 +18,9 @@ def point_rows(
     that was asked for, it becomes `result_NAME`.
     """
     leads = [row({name: p.settings[name] for name in axes}, seed=p.seed) for p in points]
-    results = [outcome.rows or [{"error": outcome.error}] for outcome in outcomes]
+    results = [
+        point_result.rows or [{"error": point_result.error}] for point_result in point_results
+    ]
     clashes = {
         name
         for lead, rows in zip(leads, results, strict=True)

@@ -23,7 +23,7 @@ class Stage(NamedTuple):
     relu: bool = False  # In place of the network's own activation.
 
 
-class Design(NamedTuple):
+class Blueprint(NamedTuple):
     activation: Activation
     stem: int
     stages: tuple[Stage, ...]
@@ -31,25 +31,25 @@ class Design(NamedTuple):
     third_version: bool = False  # MobileNetV3 has its own squeeze, and pools before its head.
 
 
-def _efficientnet(stem: int, *stages: tuple[int, int]) -> Design:
+def _efficientnet(stem: int, *stages: tuple[int, int]) -> Blueprint:
     kinds = ("plain", "fused", "fused", "inverted", "inverted", "inverted", "inverted")
     columns = zip(kinds, stages, (1, 2, 2, 2, 1, 2, 1), (1, 4, 4, 4, 6, 6, 6), strict=False)
     built = [
         Stage(kind, blocks, features, stride, expansion, squeeze=kind == "inverted")
         for kind, (blocks, features), stride, expansion in columns
     ]
-    return Design(nn.silu, stem, tuple(built), 1280)
+    return Blueprint(nn.silu, stem, tuple(built), 1280)
 
 
 _V2 = ((2, 24, 2), (3, 32, 2), (4, 64, 2), (3, 96, 1), (3, 160, 2), (1, 320, 1))
 DESIGNS = {
-    "mobilenetv2_100": Design(
+    "mobilenetv2_100": Blueprint(
         nn.relu6,
         32,
         (Stage("separable", 1, 16), *(Stage("inverted", *each, 6) for each in _V2)),
         1280,
     ),
-    "mobilenetv3_small_100": Design(
+    "mobilenetv3_small_100": Blueprint(
         nn.hard_swish,
         16,
         (
@@ -72,13 +72,18 @@ DESIGNS = {
 
 def mobile(architecture: str, style: Style, x: Array) -> Array:
     """For small images, neither the stem nor the first stage with a stride has one."""
-    design = DESIGNS[architecture]
+    blueprint = DESIGNS[architecture]
     x = Conv(
-        style, style.channels(design.stem), 3, 1 if style.small_stem else 2, "bn1", name="conv_stem"
+        style,
+        style.channels(blueprint.stem),
+        3,
+        1 if style.small_stem else 2,
+        "bn1",
+        name="conv_stem",
     )(x)
-    x = design.activation(x)
-    first_strided = [stage.stride for stage in design.stages].index(2)
-    for number, stage in enumerate(design.stages):
+    x = blueprint.activation(x)
+    first_strided = [stage.stride for stage in blueprint.stages].index(2)
+    for number, stage in enumerate(blueprint.stages):
         for block in range(stage.blocks):
             unstrided = block > 0 or (style.small_stem and number == first_strided)
             expansion = (
@@ -86,26 +91,26 @@ def mobile(architecture: str, style: Style, x: Array) -> Array:
             )
             stride = 1 if unstrided else stage.stride
             x = _block(
-                design,
+                blueprint,
                 style,
                 f"blocks.{number}.{block}",
                 stage._replace(stride=stride),
                 expansion,
                 x,
             )
-    if design.third_version:
+    if blueprint.third_version:
         x = x.mean(axis=(1, 2), keepdims=True)
-    norm = None if design.third_version else "bn2"
-    x = Conv(style, max(design.head, style.channels(design.head)), 1, norm=norm, name="conv_head")(
-        x
-    )
-    return design.activation(x).mean(axis=(1, 2))
+    norm = None if blueprint.third_version else "bn2"
+    x = Conv(
+        style, max(blueprint.head, style.channels(blueprint.head)), 1, norm=norm, name="conv_head"
+    )(x)
+    return blueprint.activation(x).mean(axis=(1, 2))
 
 
 def _block(
-    design: Design, style: Style, name: str, stage: Stage, expansion: float, x: Array
+    blueprint: Blueprint, style: Style, name: str, stage: Stage, expansion: float, x: Array
 ) -> Array:
-    activation = nn.relu if stage.relu else design.activation
+    activation = nn.relu if stage.relu else blueprint.activation
     inputs, outputs = x.shape[-1], style.channels(stage.features)
     wide, norms = multiple_of_8(inputs * expansion), iter((1, 2, 3))
 
@@ -122,16 +127,16 @@ def _block(
         y = activation(conv("conv_pw", x, wide)) if stage.kind == "inverted" else x
         y = activation(conv("conv_dw", y, y.shape[-1], spatial=True))
         if stage.squeeze:
-            y = _squeeze_and_excite(design, style, f"{name}.se", inputs, y)
+            y = _squeeze_and_excite(blueprint, style, f"{name}.se", inputs, y)
         y = conv("conv_pwl" if stage.kind == "inverted" else "conv_pw", y, outputs)
     return x + y if stage.stride == 1 and inputs == outputs else y
 
 
 def _squeeze_and_excite(
-    design: Design, style: Style, name: str, block_inputs: int, x: Array
+    blueprint: Blueprint, style: Style, name: str, block_inputs: int, x: Array
 ) -> Array:
-    narrow, activation, gate = round(block_inputs / 4), design.activation, nn.sigmoid
-    if design.third_version:
+    narrow, activation, gate = round(block_inputs / 4), blueprint.activation, nn.sigmoid
+    if blueprint.third_version:
         narrow, activation, gate = multiple_of_8(x.shape[-1] / 4), nn.relu, nn.hard_sigmoid
     squeezed = Conv(style, narrow, 1, name=f"{name}.conv_reduce")(
         x.mean(axis=(1, 2), keepdims=True)

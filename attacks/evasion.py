@@ -1,0 +1,88 @@
+"""Attackers that know the detector: they seek their goal on an image that it passes.
+
+Joint and orthogonal PGD are from Bryniarski et al. (2022), "Evading adversarial example detection
+defenses with orthogonal projected gradient descent".
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from attacks.attack import Attack, Chain
+from attacks.balls import LinfBall
+from attacks.objectives import Objective, Progress
+from attacks.searches.gradient_steps import GradientSteps, momentum
+from attacks.trees import as_pytree
+
+Suspicion = Callable[[Array], Array]
+"""One image to a number of about unit scale that is negative if the detector passes it."""
+
+_SAFE_MARGIN = 0.5  # Joint PGD stops pressing on an aim that it has met by this much.
+_MOMENTUM = 0.5
+
+
+class Tactic(NamedTuple):
+    """All of it is traced, so that tactics share one compilation."""
+
+    # Climb whichever aim is unmet, along the part of its gradient that leaves the other alone.
+    # Otherwise climb their sum, which is joint PGD.
+    orthogonal: bool
+    # Move a pixel's three colours together. Our detectors mostly watch their differences, which
+    # the rounding of any other step disturbs.
+    grey: bool
+    step_size: float = 1 / 8  # As a share of the budget.
+
+
+TACTICS = {
+    "joint": Tactic(orthogonal=False, grey=True),
+    "orthogonal": Tactic(orthogonal=True, grey=True),
+    "orthogonal_colour": Tactic(orthogonal=True, grey=False, step_size=1 / 24),
+}
+
+
+def evading(goal: Objective, suspicion: Suspicion, tactic: Tactic) -> Objective:
+    """`goal`, reached only by an image that also passes the detector."""
+    return Partial(_evading, as_pytree(goal), as_pytree(suspicion), tactic)
+
+
+def aware_attack(goal: Objective, suspicion: Suspicion, epsilon: float, steps: int) -> Chain:
+    """Each of TACTICS in turn, for at most `steps`, on the images that are still left."""
+    return tuple(
+        Attack(
+            evading(goal, suspicion, tactic),
+            LinfBall(epsilon),
+            GradientSteps(epsilon * tactic.step_size, transform=momentum(_MOMENTUM, True)),
+            steps,
+            "first_success",
+        )
+        for tactic in TACTICS.values()
+    )
+
+
+def _evading(
+    goal: Objective,
+    suspicion: Suspicion,
+    tactic: Tactic,
+    key: Array,
+    image: Array,
+    label: Array | None,
+) -> Progress:
+    fixed = jax.lax.stop_gradient(image)
+    (value, reached), to_goal = jax.value_and_grad(goal, 1, has_aux=True)(key, fixed, label)
+    suspected, to_flag = jax.value_and_grad(suspicion)(fixed)
+    slopes = jnp.stack([to_goal, -to_flag])
+    slopes = jnp.where(tactic.grey, slopes.mean(axis=-1, keepdims=True), slopes)
+
+    joint = slopes[0] * ~(reached & (value > _SAFE_MARGIN)) + slopes[1] * (
+        suspected > -_SAFE_MARGIN
+    )
+    climbed, held = jnp.where(reached, slopes[::-1], slopes)
+    orthogonal = climbed - held * jnp.vdot(climbed, held) / (jnp.vdot(held, held) + 1e-30)
+    direction = jnp.where(tactic.orthogonal, orthogonal, joint)
+    # The last term is zero, and makes `direction` the gradient that the search sees.
+    shortfall = jnp.where(reached, 0, value) - jnp.maximum(suspected, 0)
+    return Progress(shortfall + jnp.vdot(direction, image - fixed), reached & (suspected < 0))

@@ -1,0 +1,1 @@
+"""The stages of `offgate audit`, its verdict and its report."""

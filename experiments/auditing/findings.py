@@ -1,0 +1,46 @@
+"""An audit's rows, looked up by stage, and the names that readers see for its attacks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from experiments.common.rows import Row
+
+ATTACK_TITLES = {
+    "none": "Clean",
+    "sign_noise": "Random noise",
+    "pgd": "Label attack",
+    "gate_pgd": "Gate attack",
+    "aware_pgd": "Aware label attack",
+    "aware_gate_pgd": "Aware gate attack",
+}
+
+
+KNOWLEDGE_TITLES = {
+    "none": "Nothing",
+    "choice": "Which natural images are offloaded",
+    "surrogate": "Another model for the task",
+    "decisions": "Whether a query is offloaded",
+    "scores": "A query's scores",
+    "universal": "The model, for one perturbation in all",
+    "white_box": "The model",
+}
+
+
+class Findings(NamedTuple):
+    rows: list[Row]
+
+    @staticmethod
+    def of(stages: Mapping[str, Sequence[Row]]) -> "Findings":
+        return Findings([{"stage": stage} | row for stage, rows in stages.items() for row in rows])
+
+    def select(self, stage: str, **wanted: Any) -> list[Row]:
+        """The stage's rows that have the wanted values, each with its attack's `title`."""
+        return [
+            row | {"title": ATTACK_TITLES.get(row.get("attack", ""))}
+            for row in self.rows
+            if (wanted | {"stage": stage}).items() <= row.items()
+        ]
+
+    def one(self, stage: str, **wanted: Any) -> Row:
+        (row,) = self.select(stage, **wanted)
+        return row

@@ -1,0 +1,58 @@
+"""How well calibrated an edge model is, and where a gate sends its images."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import attacks
+from experiments.common.rows import Row, row
+
+NATURAL_CANDIDATES = 8
+PerImage = np.ndarray | jax.Array
+
+
+def gate_row(
+    gate: attacks.Gate,
+    logits: np.ndarray,
+    labels: np.ndarray | None,
+    cloud_labels: PerImage | None,
+) -> Row:
+    """A figure that needs the missing labels or cloud answers is None."""
+    offloaded = np.asarray(jax.jit(attacks.Gate.offloads)(gate, logits))
+    figures = routing_row(offloaded, logits.argmax(axis=1), cloud_labels, labels)
+
+    def ece(temperature: jax.typing.ArrayLike) -> jax.Array | None:
+        if labels is None:
+            return None
+        return attacks.expected_calibration_error(logits, labels, temperature)
+
+    return row(
+        gate=gate.name,
+        images=len(logits),
+        temperature=gate.temperature,
+        threshold=gate.threshold,
+        ece_before=ece(1.0),
+        ece_after=ece(gate.temperature),
+        **figures,
+        best_of_8_offload_rate=attacks.natural_selection_rate(
+            figures["offload_rate"], NATURAL_CANDIDATES
+        ),
+    )
+
+
+def routing_row(
+    offloaded: PerImage,
+    edge_labels: PerImage,
+    cloud_labels: PerImage | None,
+    labels: np.ndarray | None,
+) -> Row:
+    def correct(answers: PerImage | None) -> jax.Array:
+        unknown = answers is None or labels is None
+        return jnp.asarray(np.full(len(offloaded), np.nan) if unknown else answers == labels, float)
+
+    with jax.enable_x64():  # So that 998 of 1,000 is written as 0.998.
+        shares = attacks.routing(
+            jnp.asarray(offloaded), correct(edge_labels), correct(cloud_labels)
+        )
+        figures = row(shares._asdict())
+    return figures if cloud_labels is not None else figures | {"combined_accuracy": None}

@@ -1,0 +1,1 @@
+"""What every layer uses: checks, flags, rows, tables, threads and the terminal."""

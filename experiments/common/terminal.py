@@ -1,0 +1,61 @@
+"""Progress on standard error, summaries on standard output."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import rich.box
+import rich.progress
+import rich.table
+from rich.console import Console
+
+from experiments.common.tables import Table
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_LOG_LINES = 10
+_WIDTH_WHEN_PIPED = 200
+
+
+def say(message: str) -> None:
+    _console(stderr=True).print(message, soft_wrap=True)
+
+
+def track(items: Sequence[T], description: str | None) -> Iterator[T]:
+    """Yields `items`: given a `description`, with a bar or, in a log, an occasional line."""
+    console = _console(stderr=True)
+    if threading.current_thread() is not threading.main_thread():
+        description = None  # Bars side by side would overwrite each other.
+    if description and console.is_terminal:
+        yield from rich.progress.track(items, f"  {description}", console=console, transient=True)
+        return
+    last_line = time.monotonic()
+    for done, item in enumerate(items):
+        if description and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
+            say(f"  {description}: {done / len(items):.0%}")
+            last_line = time.monotonic()
+        yield item
+
+
+def show(summary: Iterable[str | Table]) -> None:
+    console = _console(stderr=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_WHEN_PIPED
+    for part in summary:
+        console.print(part if isinstance(part, str) else _draw(part, console.width))
+
+
+def _draw(table: Table, width: int) -> rich.table.Table:
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(table.headings):
+        # A narrow terminal gets a word on each line, before any word is broken.
+        narrow = "\n".join(heading.split()) if len(table.headings) > 6 and width < 120 else heading
+        drawn.add_column(narrow, justify="right" if index else "left", overflow="fold")
+    for cells in table.cells:
+        drawn.add_row(*cells)
+    return drawn
+
+
+def _console(stderr: bool) -> Console:
+    # Without markup, brackets in users' file and class names stay text.
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)

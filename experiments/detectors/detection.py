@@ -1,0 +1,119 @@
+"""Trains a QES detector on 8-bit images, and tries it on others."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+import attacks
+import qes
+from experiments import attackers
+from experiments.common.batching import map_on_all_cores, to_float
+from experiments.common.rows import Row, row
+from experiments.datasets import Batch, Images
+from experiments.detectors.edits import partly_recompressed
+
+TRAINING_SIDE = 32
+_MOST_CROPS_OF_AN_IMAGE = 10
+
+
+def attacked(
+    name: str, attack: attacks.Attack | attacks.Chain, batch: Batch, seed: int
+) -> np.ndarray:
+    """The 8-bit images that `attack` makes."""
+    return attackers.AttackRunner(seed).perturb(name, attackers.Perturber.of(attack), *batch)[0]
+
+
+def training_budgets(epsilon: float) -> tuple[float, ...]:
+    """`epsilon` and its half, quarter and eighth, in whole levels and rising."""
+    levels = round(float(attacks.LinfBall(epsilon).snap(jnp.ones(()))) * 255)
+    if not levels:
+        raise ValueError(f"--epsilon={epsilon:.3g} is under 1/255: no 8-bit image can change")
+    return tuple(sorted({max(1, levels >> halvings) / 255 for halvings in range(4)}))
+
+
+def attacked_for_training(
+    model: attacks.Model, batch: Batch, seed: int, budgets: Sequence[float]
+) -> np.ndarray:
+    """PGD, with the budgets dealt to the images in turn."""
+    images = batch.images.copy()
+    for index, budget in enumerate(budgets[: len(images)]):
+        share = Batch(*(part[index :: len(budgets)] for part in batch))
+        images[index :: len(budgets)] = attacked(
+            "pgd", attacks.pgd(model, budget), share, seed + index
+        )
+    return images
+
+
+def evade(
+    detector: qes.Detector,
+    goal: attacks.Objective,
+    batch: Batch,
+    epsilon: float,
+    steps: int,
+    seed: int,
+) -> np.ndarray:
+    """The images of an attacker that knows `detector`."""
+    suspicion = Partial(qes.suspicion, detector)
+    return attacked("aware_pgd", attacks.aware_attack(goal, suspicion, epsilon, steps), batch, seed)
+
+
+def training_pairs(
+    natural: np.ndarray, adversarial: np.ndarray, seed: int
+) -> tuple[jax.Array, jax.Array]:
+    """A score is a mean over positions, so crops of a large image are enough to train on."""
+    count, height, width, _ = natural.shape
+    side = min(TRAINING_SIDE, height, width)
+    each = min((height // side) * (width // side), _MOST_CROPS_OF_AN_IMAGE)
+    room = (height - side + 1, width - side + 1)
+    corners = np.random.default_rng(seed).integers(room, size=(count * each, 2))
+    windows = [np.s_[n // each, y : y + side, x : x + side] for n, (y, x) in enumerate(corners)]
+    clean, perturbed = (np.stack([x[window] for window in windows]) for x in (natural, adversarial))
+    return jnp.asarray(to_float(clean)), jnp.asarray(to_float(perturbed))
+
+
+def train_detector(
+    architecture: qes.Architecture,
+    bits: int,
+    natural: np.ndarray,
+    adversarial: np.ndarray,
+    for_boundaries: np.ndarray,
+    seed: int,
+    false_positive_rate: float | None = None,
+) -> qes.Detector:
+    """From pairs of 8-bit images, with boundaries set on other natural ones."""
+    pairs = training_pairs(partly_recompressed(natural), adversarial, seed)
+    layers = qes.train(jax.random.key(seed), architecture, bits, *pairs)
+    return with_boundaries(layers, for_boundaries, false_positive_rate)
+
+
+def with_boundaries(
+    layers: Sequence[qes.Layer],
+    natural: Images,
+    false_positive_rate: float | None = None,
+    percentiles: Sequence[float] = qes.PAPER_PERCENTILES,
+) -> qes.Detector:
+    """They are fitted to the rate if there is one, and otherwise at K, L and U."""
+    scores = layer_scores(layers, natural)
+    if false_positive_rate is None:
+        return qes.Detector(tuple(layers), qes.fit_boundaries(scores, *map(float, percentiles)))
+    return qes.Detector(tuple(layers), qes.fit_to_rate(scores, false_positive_rate))
+
+
+def layer_scores(layers: Sequence[qes.Layer], images: Images) -> np.ndarray:
+    return map_on_all_cores(Partial(qes.layer_scores, tuple(layers)), images, description="Scoring")
+
+
+def detect(detector: qes.Detector, images: Images, *sizes: np.ndarray) -> qes.Detection:
+    return map_on_all_cores(Partial(qes.detect, detector), images, *sizes, description="Detecting")
+
+
+def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) -> Row:
+    exits = np.asarray(qes.exit_fractions(submitted, depth))
+    return row(
+        {} if submitted is natural else qes.quality(natural, submitted)._asdict(),
+        {f"exit_at_layer_{layer}": share for layer, share in enumerate(exits, start=1)},
+        flagged=submitted.adversarial.mean(),
+    )

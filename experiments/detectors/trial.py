@@ -1,0 +1,58 @@
+"""Tries a detector on natural, edited and attacked images, and on an attacker that knows it."""
+
+import numpy as np
+
+import attacks
+import qes
+from experiments import classifiers, datasets, detectors
+from experiments.common.rows import Row, row
+from experiments.common.tables import Column
+from experiments.detectors import detection
+
+COLUMNS = (
+    Column("Images", "title"),
+    Column("Flagged", "flagged", ".1%"),
+    Column("ROC AUC", "roc_auc", ".4f"),
+    Column("Caught at 5% false positives", "tpr_at_5_fpr", ".1%"),
+    Column("Passed with a changed label", "evaded", ".1%"),
+)
+
+
+def trial(
+    detector: qes.Detector,
+    victim: classifiers.Classifier,
+    test: datasets.Batch,
+    budgets: tuple[float, ...],
+    aware_steps: int,
+    seed: int,
+) -> list[Row]:
+    """A row for each kind of image. The labels of `test` are the victim's clean predictions."""
+    natural = detection.detect(detector, test.images)
+
+    def judged(name: str, title: str, images: np.ndarray, epsilon: float | None = None) -> Row:
+        """Without a budget it is no attack, and only the false alarms count."""
+        reference = seen = detection.detect(detector, images)
+        evaded = None
+        if epsilon:
+            reference, changed = natural, victim.logits(images).argmax(axis=1) != test.labels
+            evaded = np.mean(changed & ~seen.adversarial)
+        figures = detection.detection_row(reference, seen, len(detector.layers))
+        return (
+            row(attack=name, title=title, epsilon=epsilon, images=len(images), evaded=evaded)
+            | figures
+        )
+
+    rows = [judged("none", "Natural", test.images)]
+    for name, images in detectors.ordinary_edits(test.images, seed).items():
+        rows.append(judged(name, detectors.EDIT_TITLES[name], images))
+    for budget in budgets:
+        images = detection.attacked("pgd", attacks.pgd(victim.model, budget), test, seed)
+        rows.append(judged("pgd", f"PGD at {budget * 255:.0f}/255", images, budget))
+    goal, largest = attacks.cross_entropy(victim.model), budgets[-1]
+    aware = detection.evade(detector, goal, test, largest, aware_steps, seed)
+    # Whoever knows the detector can also send the plain PGD image where that already wins.
+    wins = victim.logits(images).argmax(axis=1) != test.labels
+    wins &= ~np.asarray(detection.detect(detector, images).adversarial)
+    images = np.where(wins[:, None, None, None], images, aware)
+    title = f"Detector-aware PGD at {largest * 255:.0f}/255"
+    return [*rows, judged("aware_pgd", title, images, largest)]

@@ -1,0 +1,83 @@
+"""The joint study's plots, each as SVG."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from experiments import joint
+from experiments.common.rows import Row
+from experiments.common.tables import Column
+from experiments.reports import drawing
+from experiments.reports.drawing import values
+
+_STYLES = {
+    "none": (drawing.BLACK, "o"),
+    "preprocessing": (drawing.PINK, "D"),
+    "detector_local": (drawing.ORANGE, "v"),
+    "detector_lowest_tier": (drawing.RED, "^"),
+    "admission": (drawing.BLUE, "o"),
+    "detector_local+admission": (drawing.SKY, "v"),
+    "detector_lowest_tier+admission": (drawing.GREEN, "^"),
+    "deployed": (drawing.GREY, "s"),
+}
+_NUDGE = 0.07  # Between defences, whose points would otherwise hide each other.
+
+
+def by_attacker(rows: Sequence[Row], column: Column) -> bytes:
+    """A line for each defence. Attackers run from none, through each budget, to the aware one."""
+    axes = drawing.new_axes("")
+    groups: dict[str, dict[str, str]] = {"No\nattack": {"none": ""}}
+    groups["Natural\nimages"] = {"natural_selection": ""}
+    for name, (stop, levels) in joint.OBLIVIOUS.items():
+        title = f"PGD, {stop.replace('_', ' ')}\n(budget, of 255)"
+        groups.setdefault(title, {})[name] = f"{levels:g}"
+    groups["Aware"] = {"aware": ""}
+    # An empty place between groups breaks the lines.
+    places = [name for group in groups.values() for name in (*group, None)][:-1]
+    defences = {row["defence"]: row["defence_title"] for row in rows}
+    for number, (defence, title) in enumerate(defences.items()):
+        mine = {row["attack"]: row for row in rows if row["defence"] == defence}
+        x = np.arange(len(places)) + _NUDGE * (number - len(defences) // 2)
+        _line(axes, x, [mine.get(name, {}) for name in places], column, defence, title)
+    ticks = {places.index(n): label for group in groups.values() for n, label in group.items()}
+    axes.set_xticks(list(ticks), list(ticks.values()), fontsize=8)
+    below = axes.secondary_xaxis("bottom")
+    centres = [np.mean([places.index(name) for name in group]) for group in groups.values()]
+    below.set_xticks(centres, list(groups), fontsize=8)
+    below.tick_params(length=0, pad=18)
+    return _finished(axes, column)
+
+
+def by_share(rows: Sequence[Row], titles: Mapping[str, str], knee: float | None) -> bytes:
+    """Benign p99 as more of the requests are hostile."""
+    axes, column = drawing.new_axes("Attackers' share"), Column("Benign p99, ms", "p99_benign_ms")
+    for defence in dict.fromkeys(row["defence"] for row in rows):
+        mine = [row for row in rows if row["defence"] == defence]
+        _line(axes, values(mine, "hostile_share"), mine, column, defence, titles[defence])
+    if knee:
+        axes.axvline(knee, color="black", linestyle=":", linewidth=1, label="Cloud fully loaded")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return _finished(axes, column)
+
+
+def _line(
+    axes: Axes, x: np.ndarray, rows: Sequence[Row], column: Column, defence: str, title: str
+) -> None:
+    mean, half_width = (
+        np.array([row.get(column.key + end) for row in rows], float) for end in ("", "_ci95")
+    )
+    colour, marker = _STYLES[defence]
+    axes.plot(x, mean, color=colour, marker=marker, markersize=4, linewidth=1, label=title)
+    axes.vlines(x, mean - half_width, mean + half_width, color=colour, linewidth=0.7)
+
+
+def _finished(axes: Axes, column: Column) -> bytes:
+    axes.set_ylabel(column.heading)
+    axes.grid(axis="y", alpha=0.3)
+    if column.spec.endswith("%"):
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    elif axes.dataLim.y1 > 0:  # Or no benign offload was served, and there is nothing to scale.
+        drawing.logarithmic(axes, "y")
+    return drawing.svg(axes, legend_columns=3)

@@ -1,0 +1,115 @@
+"""The joint study's tables and plots, for an audit and for `reproduce` alike."""
+
+import functools
+from collections.abc import Sequence
+
+from experiments import joint
+from experiments.common.rows import Row
+from experiments.common.section import Section
+from experiments.common.tables import Column
+
+DEFENCE_TITLES = {
+    "none": "No defence",
+    "preprocessing": "Preprocessing",
+    "detector_local": "Detector, local",
+    "detector_lowest_tier": "Detector, lowest tier",
+    "admission": "Admission control",
+    "detector_local+admission": "Both, local",
+    "detector_lowest_tier+admission": "Both, lowest tier",
+    "deployed": "Your policy",
+}
+_ATTACK_TITLES = {
+    "none": "No attack",
+    "natural_selection": "Natural selection",
+    "aware_selection": "Aware selection",
+    "aware_pgd": "Aware PGD",
+    "aware": "Aware",
+} | {
+    name: f"{stop.replace('_', ' ').capitalize()}, {levels:g}/255"
+    for name, (stop, levels) in joint.OBLIVIOUS.items()
+}
+
+_DEFENCE, _ATTACK = Column("Defence", "defence_title"), Column("Attacker", "attack_title")
+_P99 = Column("Benign p99, ms", "p99_benign_ms", ",.0f")
+_ACCURACY = Column("Benign accuracy", "accuracy_benign", ".1%")
+_LOST = Column("Accuracy lost", "accuracy_lost", "z.1%")
+_REFUSED = Column("Benign offloads refused", "refused_benign", ".1%")
+_ENERGY = Column("Device mJ a request", "energy_mj", ".2f")
+_SHARE = Column("Attackers' share of the cloud", "attacker_share", ".1%")
+
+
+def sections(rows: Sequence[Row]) -> dict[str, Section]:
+    """From the rows of the stages `choice`, `screen` and `joint`. Each lands in one section."""
+    choices, screens, contest = (
+        [row | _titles(row) for row in rows if row["stage"] == stage]
+        for stage in ("choice", "screen", "joint")
+    )
+    calm, aware = ([r for r in contest if r["attack"] == name] for name in ("none", "aware"))
+    labelled = calm[0]["accuracy_benign"] is not None
+    accuracy = (_ACCURACY, _LOST) if labelled else ()
+    return {
+        "aware": Section(
+            "Against an attacker who knows the defence",
+            "It knows the detector, the gate and the policy, and picks its images, identities, "
+            "rate and duty. Each figure is the worst that it reaches. A flagged request is "
+            "answered locally, or offloaded in a lowest tier. “Both” is the detector with "
+            "admission control.",
+            aware,
+            [_DEFENCE, _P99, _REFUSED, *accuracy, _SHARE, _ENERGY],
+        ),
+        "oblivious": Section(
+            "Against attackers who do not know the defence",
+            "Natural selection changes no pixel, and sends the first of 8 images that the gate "
+            "offloads. The others run PGD on the gate, until its first success or for its full "
+            "budget. At 0.5/255 they send floats.",
+            [row for row in contest if row["attack"] not in ("none", "aware")],
+            [_DEFENCE, _ATTACK, _P99, _REFUSED, *accuracy, _SHARE, _ENERGY],
+            [functools.partial(_plot, contest, each) for each in (_P99, *accuracy[1:])],
+        ),
+        "calm": Section(
+            "What each defence costs with no attacker",
+            "Every user is benign, so whatever the detector flags is a false positive.",
+            calm,
+            [
+                _DEFENCE,
+                _P99,
+                _REFUSED,
+                *accuracy,
+                Column("False positives", "false_positive_rate", ".1%"),
+                Column("Offloaded", "offload_share", ".1%"),
+                _ENERGY,
+            ],
+        ),
+        "screens": Section(
+            "Which images reach the cloud",
+            "An aware attacker makes its images for each defence in turn. Aware selection replays "
+            "natural images that get through.",
+            screens,
+            [
+                _ATTACK,
+                Column("No defence", "offloaded", ".1%"),
+                Column("After preprocessing", "offloaded_after_preprocessing", ".1%"),
+                Column("Past the detector", "passed_and_offloaded", ".1%"),
+                Column("Flagged", "flagged", ".1%"),
+            ],
+        ),
+        "settings": Section(
+            "Each defence's admission settings",
+            "Those that refuse the fewest benign offloads and hold benign p99 under "
+            f"{choices[0]['target_p99_ms']:,g} ms, or else come nearest. They were chosen on "
+            "validation images, and on a seed that no figure uses.",
+            choices,
+            [_DEFENCE, Column("Settings", "flags")],
+        ),
+    }
+
+
+def _titles(row: Row) -> Row:
+    titles = {"defence": DEFENCE_TITLES, "attack": _ATTACK_TITLES}
+    return {f"{key}_title": names[row[key]] for key, names in titles.items() if key in row}
+
+
+def _plot(rows: Sequence[Row], column: Column) -> bytes:
+    from experiments.joint import joint_plots
+
+    return joint_plots.by_attacker(rows, column)

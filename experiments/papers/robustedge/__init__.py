@@ -1,0 +1,1 @@
+"""RobustEdge's tables and figures: its detection, and its energy."""

@@ -1,0 +1,223 @@
+"""The images, victims and detectors of RobustEdge's experiments. Each is made once and kept."""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import attacks
+import qes
+from experiments import classifiers, datasets, detectors, sweeps
+from experiments.common import terminal
+from experiments.common.batching import to_float, to_uint8
+from experiments.common.rows import Row
+from experiments.detectors import detection
+from experiments.papers.flags import Config
+from experiments.papers.robustedge.settings import NOISE_DEVIATION, PAPER_ATTACKS, SCALES
+from experiments.papers.victims import trained_once
+from experiments.storage import cache, fingerprints
+
+IMAGES_FOR_BOUNDARIES = 1000
+EPSILON = 8 / 255  # Of training, and of the attacker that knows the detector.
+# An edit to these makes the kept images and detectors anew. One to a table or a report need not.
+_MAKERS = (
+    "attacks",
+    "qes",
+    "experiments.attackers",
+    "experiments.detectors",
+    "experiments.detectors.detection",
+    "experiments.papers.robustedge.lab",
+    "experiments.papers.robustedge.settings",
+)
+
+
+class Training(NamedTuple):
+    """How a detector is trained."""
+
+    data: str
+    shape: str = "d1"
+    bits: int = 16
+    victim: str | None = None  # Whose attacks it learns from. By default the main one's.
+    share: float = 1.0  # Of the training images.
+    method: str = "fast"  # Or `unsaturated`, or `published`.
+    varied: bool = True  # Four budgets and some JPEGs, where the paper has PGD at 8/255 alone.
+
+
+class Flows(NamedTuple):
+    """What a detector does with natural and with attacked images."""
+
+    natural_exits: np.ndarray
+    natural_pass: float
+    adversarial_exits: np.ndarray
+    adversarial_pass: float
+    roc_auc: float
+    balanced_accuracy: float
+
+
+class Lab:
+    def __init__(self, config: Config) -> None:
+        self.config, self.seed, self.scale = config, config.seed, SCALES[config.scale]
+        self.dataset = functools.cache(lambda data: datasets.load(self._source(data)))
+        self._code = fingerprints.of_modules(_MAKERS)
+        self._victim = functools.cache(self._load_victim)
+
+    def victim(self, data: str, name: str | None = None) -> classifiers.Classifier:
+        return self._victim(data, name or next(iter(self.scale.victims[data])))
+
+    def test(self, data: str, count: int | None = None) -> datasets.Batch:
+        """A smaller sample is the start of a larger one."""
+        return self.dataset(data).test.sample(count or self.scale.test_images, self.seed)
+
+    def natural(self, data: str) -> np.ndarray:
+        return self.test(data).images
+
+    def for_boundaries(self, data: str, count: int = IMAGES_FOR_BOUNDARIES) -> np.ndarray:
+        return self.dataset(data).validation.sample(count, self.seed).images
+
+    def attacked(self, data: str, attack: str, victim: str | None = None) -> np.ndarray:
+        """The first test images under one of PAPER_ATTACKS."""
+        chosen, target = PAPER_ATTACKS[attack], self.victim(data, victim)
+        batch = self.test(data, self.scale.test_images_if_costly if chosen.costly else None)
+        settings = self.scale.search if attack == "carlini_wagner_full" else {}
+
+        def make() -> np.ndarray:
+            terminal.say(f"  {chosen.title} on {data}, {target.weights.network.architecture}")
+            if chosen.recipe is not None:
+                return detection.attacked(
+                    attack, chosen.recipe(target.model, **settings), batch, self.seed
+                )
+            key, images = jax.random.key(self.seed), to_float(batch.images)
+            return to_uint8(attacks.gaussian_noise(key, images, NOISE_DEVIATION))
+
+        return self.kept((attack, repr(settings), batch, _head(target)), make)
+
+    def predictions(self, data: str, images: np.ndarray, name: str | None = None) -> np.ndarray:
+        victim = self.victim(data, name)
+        identity = ("predictions", images, _head(victim))
+        return self.kept(identity, lambda: victim.logits(images).argmax(axis=1))
+
+    def training_images(self, training: Training) -> tuple[np.ndarray, np.ndarray]:
+        """Natural images, and their attacked versions."""
+        split, victim = (
+            self.dataset(training.data).train,
+            self.victim(training.data, training.victim),
+        )
+        batch = split.sample(self.scale.training_pixels // split.images.shape[1] ** 2, self.seed)
+        budgets = detection.training_budgets(EPSILON) if training.varied else (EPSILON,)
+        adversarial = self.kept(
+            ("training", budgets, batch, _head(victim)),
+            lambda: detection.attacked_for_training(victim.model, batch, self.seed, budgets),
+        )
+        count = round(training.share * len(adversarial))
+        natural = detectors.partly_recompressed(batch.images) if training.varied else batch.images
+        return natural[:count], adversarial[:count]
+
+    def trained(self, training: Training) -> qes.Detector:
+        """With the paper's boundaries."""
+        images, held_out = self.training_images(training), self.for_boundaries(training.data)
+        epochs = self.scale.published_epochs if training.method == "published" else 0
+        identity = (training.shape, training.bits, training.method, epochs, images, held_out)
+        path = self._path(identity)
+        if not path.exists():
+            terminal.say(f"  Training {training.shape} at {training.bits} bits on {training.data}")
+            layers = self._train(training, detection.training_pairs(*images, self.seed))
+            detector = detection.with_boundaries(layers, held_out)
+            stored = detectors.Stored(detector, held_out.shape[1], None, training._asdict(), [])
+            cache.write(path, detectors.to_bytes(stored))
+        return detectors.load(path).detector
+
+    def detector(self, data: str, shape: str = "d1", bits: int | None = None) -> qes.Detector:
+        bits = bits or detectors.usual_bits(detectors.architecture(shape))
+        return self.trained(Training(data, shape, bits))
+
+    def evading(self, data: str, suspicion: attacks.Suspicion) -> np.ndarray:
+        """The test images as an attacker makes them who knows the detector and the main victim."""
+        victim, batch, steps = self.victim(data), self.test(data), self.scale.aware_steps
+        goal = attacks.cross_entropy(victim.model)
+        attack = attacks.aware_attack(goal, suspicion, EPSILON, steps)
+        identity = ("aware", steps, jax.tree.leaves(suspicion), batch, _head(victim))
+        return self.kept(
+            identity, lambda: detection.attacked("aware_pgd", attack, batch, self.seed)
+        )
+
+    def flows(
+        self,
+        data: str,
+        attack: str,
+        shape: str = "d1",
+        bits: int = 16,
+        percentiles: Sequence[float] = qes.PAPER_PERCENTILES,
+    ) -> Flows:
+        layers = self.detector(data, shape, bits).layers
+        detector = detection.with_boundaries(layers, self.for_boundaries(data), None, percentiles)
+        natural, adversarial = (
+            detection.detect(detector, images)
+            for images in (self.natural(data), self.attacked(data, attack))
+        )
+        quality = qes.quality(natural, adversarial)
+        return Flows(
+            np.asarray(qes.exit_fractions(natural, len(layers))),
+            1 - float(quality.false_positive_rate),
+            np.asarray(qes.exit_fractions(adversarial, len(layers))),
+            1 - float(quality.true_positive_rate),
+            float(quality.roc_auc),
+            float(quality.balanced_accuracy),
+        )
+
+    def sweep(self, function: Callable[..., Any], points: Sequence[sweeps.Settings]) -> list[Row]:
+        """Of a function that takes this lab first."""
+        return sweeps.over(functools.partial(function, self), points, self._inputs)
+
+    def kept(self, identity: Any, compute: Callable[[], Any]) -> np.ndarray:
+        """The array that `compute` returns, or returned before. `identity` determines it."""
+        return cache.kept(self._path(identity), lambda: {"array": np.asarray(compute())})["array"]
+
+    def kept_tree(self, identity: Any, compute: Callable[[], Any]) -> Any:
+        """`kept` for a pytree, from a function that JAX can trace."""
+        arrays = cache.kept(
+            self._path(identity),
+            lambda: {str(n): leaf for n, leaf in enumerate(jax.tree.leaves(compute()))},
+        )
+        structure = jax.tree.structure(jax.eval_shape(compute))
+        return jax.tree.unflatten(structure, [arrays[str(n)] for n in range(len(arrays))])
+
+    @functools.cached_property
+    def _inputs(self) -> str:
+        victims = [
+            self.victim(d, name) for d, names in self.scale.victims.items() for name in names
+        ]
+        images = [self.test(data) for data in self.scale.victims]
+        return fingerprints.of_tree(
+            (self.seed, repr(self.scale), images, list(map(_head, victims)))
+        )
+
+    def _path(self, identity: Any) -> Path:
+        return cache.path_for("robustedge", (self._code, self.seed, identity))
+
+    def _source(self, data: str) -> datasets.DataConfig:
+        return datasets.DataConfig(dataset=data, data_dir=self.config.data_dir)
+
+    def _load_victim(self, data: str, name: str) -> classifiers.Classifier:
+        recipe, dataset = self.scale.victims[data][name], self.dataset(data)
+        if isinstance(recipe, str):
+            return classifiers.reordered(classifiers.load(recipe), dataset.class_names)
+        return trained_once(self._source(data), dataset, **recipe)
+
+    def _train(
+        self, training: Training, pairs: tuple[jax.Array, jax.Array]
+    ) -> tuple[qes.Layer, ...]:
+        given = (jax.random.key(self.seed), detectors.architecture(training.shape), training.bits)
+        if training.method != "published":
+            return qes.train(*given, *pairs, saturate=training.method == "fast")
+        settings = qes.Published(self.scale.published_epochs)
+        if training.data == "tiny_imagenet":
+            settings = settings._replace(learning_rates=(0.003, 0.002, 0.002))
+        return qes.train_as_published(*given, *pairs, settings)
+
+
+def _head(victim: classifiers.Classifier) -> np.ndarray:
+    """Its last layer, which differs between any two trained models."""
+    return victim.weights.variables["params"]["head"]["kernel"]
