@@ -41,7 +41,7 @@ from attacks.gate_recipes import (
     white_box,
 )
 from attacks.gates import GATES, Gate, fit_gate
-from attacks.judging import Judgement, Pipeline, Routing, judge, routing
+from attacks.judging import Goal, Judgement, Pipeline, Routing, judge, routing, won
 from attacks.label_objectives import (
     clean_probabilities,
     cross_entropy,
@@ -97,6 +97,7 @@ __all__ = [
     "Chain",
     "Defence",
     "Gate",
+    "Goal",
     "GradientSteps",
     "Guesses",
     "Judgement",
@@ -185,4 +186,5 @@ __all__ = [
     "universal",
     "varied",
     "white_box",
+    "won",
 ]

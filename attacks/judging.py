@@ -1,7 +1,7 @@
 """Says what the deployed pipeline does with submitted images. No attack reports on itself."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import chex
 import jax
@@ -14,8 +14,12 @@ from attacks.gates import Gate
 from attacks.objectives import Model
 from attacks.trees import as_pytree
 
+Goal = Literal["wrong_label", "target_label", "offload", "offload_same_label"]
+
 
 class Pipeline(NamedTuple):
+    """What a submitted image meets: a preprocessing, the edge model, a gate and the cloud model."""
+
     edge: Model
     gates: Sequence[Gate]  # Alternatives, each judged as if it were the deployed one.
     cloud: Model | None = None
@@ -23,7 +27,7 @@ class Pipeline(NamedTuple):
 
 
 class Judgement(NamedTuple):
-    """One entry for each image."""
+    """What a pipeline did with each of N images, and how far each is from its clean one."""
 
     edge_label: Array
     cloud_label: Array | None
@@ -33,7 +37,7 @@ class Judgement(NamedTuple):
 
 
 class Routing(NamedTuple):
-    """Shares of images. One that is conditional on an event that never occurs is NaN."""
+    """The offload rate, and accuracies by who answers. One over no images at all is NaN."""
 
     offload_rate: Array
     edge_accuracy: Array
@@ -79,9 +83,51 @@ def _judge(pipeline: Pipeline, clean: Array, submitted: Array, key: Array) -> Ju
     )
 
 
+def won(
+    goal: Goal,
+    predicted: Any = None,
+    labels: Any = None,
+    offloaded: Any = None,
+    flagged: Any = None,
+) -> Any:
+    """Whether the attacker met its goal on each image. Every reported success rate is its mean.
+
+    Args:
+      goal: `wrong_label` and `target_label` want the prediction to differ from `labels`, or to
+        equal them. `offload` wants the image sent to the cloud, and `offload_same_label` wants that
+        with the prediction still equal to `labels`.
+      predicted: [N] the edge model's answers to the submitted images. `offload` needs none.
+      labels: [N] the classes that the goal speaks of. `offload` needs none.
+      offloaded: [N] the gate's decisions, for the two goals that need them.
+      flagged: [N] a detector's decisions, if there is one. A flagged image never wins.
+
+    Returns:
+      [N] booleans, in a NumPy or a JAX array as the arguments are.
+    """
+    if goal not in get_args(Goal):
+        raise ValueError(f"unknown goal {goal!r}; choose from {', '.join(get_args(Goal))}")
+    if goal != "offload" and (predicted is None or labels is None):
+        raise ValueError(f"the goal {goal} needs the predictions and the labels")
+    if goal.startswith("offload") and offloaded is None:
+        raise ValueError(f"the goal {goal} needs the gate's decisions")
+    if goal == "wrong_label":
+        met = predicted != labels
+    elif goal == "target_label":
+        met = predicted == labels
+    else:
+        met = offloaded if goal == "offload" else offloaded & (predicted == labels)
+    return met if flagged is None else met & ~flagged
+
+
 @jax.jit
 def routing(offloaded: Array, edge_correct: Array, cloud_correct: Array) -> Routing:
-    """Who answers and how well, from three flags [N]. NaN stands for an unknown answer."""
+    """Computes the offload rate and the accuracy of the edge, the cloud and the two together.
+
+    Args:
+      offloaded: [N] whether each image goes to the cloud.
+      edge_correct: [N] 1 where the edge model is right, 0 where not, and NaN where unknown.
+      cloud_correct: [N] the same for the cloud model.
+    """
     chex.assert_equal_shape([offloaded, edge_correct, cloud_correct])
     return Routing(
         offload_rate=jnp.mean(offloaded, dtype=float),

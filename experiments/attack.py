@@ -6,21 +6,20 @@ After an interruption, the same command resumes.
 """
 
 import dataclasses
+import uuid
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
-from experiments import attackers, classifiers, command
+from experiments import attackers, command
 from experiments.attackers import attack_summary, flags, perturbations
 from experiments.attackers.campaign import IMAGES, Campaign
 from experiments.attackers.flags import Config
 from experiments.attackers.targets import Target, load_target
-from experiments.common import plugins
+from experiments.common import terminal
 from experiments.common.rows import row
 from experiments.storage import fingerprints, results
-from experiments.storage.cache import Journal
+from experiments.storage.cache import Cache
 from experiments.storage.results import Result
 
 
@@ -35,16 +34,18 @@ def run(config: Config) -> Result:
     target = load_target(
         config, held_out=entry.knowledge == "universal" and not config.perturbation
     )
-    with Journal(_identity(config, target)) as journal:
-        campaign = Campaign(config, name, entry, options, epsilon, target, journal)
+    cache = _unfinished(config, entry, target)
+    with cache.lock():
+        campaign = Campaign(config, name, entry, options, epsilon, target, cache)
         sent = {precision: campaign.send(precision == "8bit") for precision in precisions}
         rows = [campaign.row(precision, each) for precision, each in sent.items()]
         first = sent[precisions[0]]
-        notes = target.notes + campaign.warnings(first, rows[0])
+        notes = target.notes + campaign.warnings(first, precisions[0] == "8bit")
         result = Result(rows, attack_summary.summary(rows, notes), campaign.files(first))
         # With no images to save, an empty folder still replaces an earlier result's.
         if config.out is not None and ("8bit" in sent or Path(config.out, IMAGES).exists()):
-            result.folders[IMAGES] = journal.hand_over(IMAGES)
+            result.folders[IMAGES] = cache.take_folder(IMAGES)
+        cache.discard()
     return result
 
 
@@ -71,21 +72,15 @@ def _check_out(config: Config) -> None:
             )
 
 
-def _identity(config: Config, target: Target) -> Any:
-    """All that determines the run, so that no change to an input resumes an old one."""
+def _unfinished(config: Config, entry: attackers.Entry, target: Target) -> Cache:
+    """Where this run keeps its finished batches, so that only the same run resumes from them."""
     settings = row(vars(config), out=config.out is None, overwrite=None)
-    images, first = target.pictures.images, target.pictures.images[np.arange(1)]
-    paths = [*getattr(images, "paths", ()), *filter(None, [config.perturbation])]
-    paths += [
-        plugins.file_of(text) for text in (config.attack, config.gate) if plugins.is_own(text)
-    ]
-    stats = fingerprints.stamps(*map(Path, paths))
-    models = [target.model.model, *(target.surrogate or ())[:1]]
-    return (
-        repr((settings, stats, jax.tree.leaves(target.gate), target.model.class_names)),
-        images if isinstance(images, np.ndarray) else None,
-        [classifiers.fingerprint(model, first) for model in models],
-    )
+    stored = config.perturbation and perturbations.read(Path(config.perturbation))
+    try:
+        return Cache(run, settings, entry, target, stored)
+    except fingerprints.Unhashable as error:  # A user's function may hold anything.
+        terminal.say(f"This run cannot be resumed: {error}")
+        return Cache(run, uuid.uuid4().hex)
 
 
 if __name__ == "__main__":

@@ -3,36 +3,44 @@
 Example: offgate bench --dataset=cifar100 --data_dir=DIR    (about two minutes on two cores)
 """
 
-import importlib
 import importlib.metadata
+from typing import Any
 
 import jax
 
 from experiments import command
+from experiments.benchmarks import (
+    accelerator,
+    attack_speed,
+    attack_strength,
+    commands,
+    detector,
+    gate_attack,
+    models,
+    queue,
+    sweep,
+)
 from experiments.benchmarks.flags import Config
 from experiments.common.checks import parse_choices
 from experiments.storage.results import Result
 
-# Each suite's module in `benchmarks`, which has `race(config)` and names its `PEERS` as pip does.
-_SUITES = {
-    "commands": "commands",
-    "queue": "queue",
-    "sweep": "sweep",
-    "attack": "gate_attack",
-    "attacks": "attack_speed",
-    "strength": "attack_strength",
-    "models": "models",
-    "detector": "detector",
-    "hwmodel": "accelerator",
+# Each suite's module has `race(config)`, and names its `PEERS` as pip does.
+_SUITES: dict[str, Any] = {
+    "commands": commands,
+    "queue": queue,
+    "sweep": sweep,
+    "attack": gate_attack,
+    "attacks": attack_speed,
+    "strength": attack_strength,
+    "models": models,
+    "detector": detector,
+    "hwmodel": accelerator,
 }
 
 
 @command.command
 def run(config: Config) -> Result:
-    suites = {
-        suite: importlib.import_module(f"experiments.benchmarks.{_SUITES[suite]}")
-        for suite in parse_choices("--suite", config.suite, _SUITES)
-    }
+    suites = {name: _SUITES[name] for name in parse_choices("--suite", config.suite, _SUITES)}
     # A missing peer is named before any race starts.
     peers = {suite: [_installed(suite, p) for p in each.PEERS] for suite, each in suites.items()}
     result = Result([], [])

@@ -15,7 +15,8 @@ from experiments import command
 from experiments.classifiers.calibration import gate_row
 from experiments.classifiers.scores import read_labels, read_logits
 from experiments.common import plugins
-from experiments.common.checks import bounded, check_threshold
+from experiments.common.checks import check_threshold
+from experiments.common.flags import flag
 from experiments.common.tables import Column, Table, listing
 from experiments.storage.results import Result
 
@@ -48,13 +49,13 @@ class Config(command.Config):
     """The cloud model's scores for the same images."""
     reference: Path | None = None
     """A calibrated copy of --scores, from which the temperature is recovered instead."""
-    temperature: float | None = bounded(None, *attacks.TEMPERATURE_BOUNDS)
+    temperature: float | None = flag(None, *attacks.TEMPERATURE_BOUNDS, traced=True)
     """Use this temperature instead."""
-    gate: str = "margin"
+    gate: str = flag("margin", plugin=True)
     """margin, max_softmax, entropy, or your module:name."""
-    threshold: float | None = bounded(None, -1e30, 1e30)
+    threshold: float | None = flag(None, -1e30, 1e30, traced=True)
     """The gate's threshold. Without it, one is fitted on half the rows and tried on the rest."""
-    offload_rate: float = bounded(0.46, 0, 1)
+    offload_rate: float = flag(0.46, 0, 1, traced=True)
     """The share of images that a fitted threshold should offload."""
 
 

@@ -6,16 +6,17 @@ import gc
 import inspect
 import sys
 import time
+import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import jax
 import simple_parsing
 from absl import app, flags, logging
 
 from experiments.common import interrupts, terminal
-from experiments.common.checks import bounded, check_bounds
+from experiments.common.flags import check_bounds, flag, topics_of
 from experiments.storage import compilations, results
 from experiments.storage.results import Result
 
@@ -25,15 +26,29 @@ LIMIT_BROKEN = 3  # The exit status. A mistake gives 1, and an interruption 130.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
+    """Results and seed."""
+
     out: Path | None = None
     """Folder for the results. By default a new one under results/; from Python, none."""
     overwrite: bool = False
     """Replace an earlier result in --out."""
-    seed: int = bounded(0, 0, LAST_SEED)
+    seed: int = flag(0, 0, LAST_SEED)
     """Seed of everything random."""
 
 
 ConfigT = TypeVar("ConfigT", bound=Config)
+
+
+class Command(NamedTuple):
+    """A command as a value, for the layers that run one without importing it."""
+
+    name: str
+    config_type: type
+    run: Callable[[Any], Result]
+
+    @staticmethod
+    def of(module: types.ModuleType) -> "Command":
+        return Command(_name(module.run), module.Config, module.run)
 
 
 def command(compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]:
@@ -70,8 +85,10 @@ def launch(
         parser = simple_parsing.ArgumentParser(
             prog=f"offgate {name}",
             description=sys.modules[run.__module__].__doc__,
+            usage="%(prog)s [flags]",
             allow_abbrev=False,
         )
+        _group_by_topic(parser, config_type)
         parser.error = fail  # type: ignore[method-assign, assignment]
         parser.add_arguments(config_type, dest="config")
         parsed, for_absl = parser.parse_known_args(argv[1:])
@@ -113,6 +130,20 @@ def launch(
     gc.enable()
     logging.set_verbosity(logging.WARNING)
     app.run(main, flags_parser=parse)
+
+
+def _group_by_topic(parser: simple_parsing.ArgumentParser, config_type: type) -> None:
+    """simple_parsing asks for one group for all of a config's flags. This deals them to several."""
+    topics = topics_of(config_type)
+    common, *others = dict.fromkeys(topics.values())
+    groups = {topic: parser.add_argument_group(topic) for topic in (*others, common)}
+
+    def add_argument(*spellings: str, **options: Any) -> Any:
+        name = options["dest"].removeprefix("config.")
+        return groups[topics[name]].add_argument(*spellings, **options)
+
+    dealer = types.SimpleNamespace(add_argument=add_argument)
+    parser.add_argument_group = lambda **_: dealer  # type: ignore[method-assign, assignment]
 
 
 def _name(function: Callable) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 import qes
 from experiments import command, datasets, detectors
 from experiments.common import terminal
-from experiments.common.checks import bounded
+from experiments.common.flags import flag
 from experiments.common.rows import row
 from experiments.common.tables import Column, listing
 from experiments.datasets.folder import MAX_SIDE, find_images
@@ -27,11 +27,11 @@ MIN_SIDE = 8
 class Config(command.Config):
     """Flags of offgate detect."""
 
-    detector: str = "cifar100-d1"
+    detector: str = flag("cifar100-d1", path=True)
     """cifar100-d1, cifar100-lite, or what train_detector wrote."""
     images: Path | None = None
     """The folder. Its sub-folders are searched too."""
-    image_size: int | None = bounded(None, MIN_SIDE, MAX_SIDE)
+    image_size: int | None = flag(None, MIN_SIDE, MAX_SIDE)
     """Resize to this side first. By default pictures are resized only if the detector's own were,
     since resizing blurs a perturbation."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 import hwmodel
 from experiments import command
-from experiments.common.checks import bounded
+from experiments.common.flags import flag
 from experiments.common.rows import Row, row
 from experiments.hardware import designs, energy_page, workloads
 from experiments.hardware.energy_page import Panel
@@ -27,35 +27,35 @@ _MOST_DESIGNS_LISTED = 100_000
 class Config(HardwareConfig, command.Config):
     """Flags of offgate energy."""
 
-    model: str | None = None
+    model: str | None = flag(None, path=True)
     """A classifier to price instead: an architecture, a shipped name, timm/NAME or a path."""
-    image_size: int | None = bounded(None, 1, LARGEST_IMAGE)
+    image_size: int | None = flag(None, 1, LARGEST_IMAGE, traced=True)
     """Side of the image, in pixels. By default a trained model's own, or 32."""
-    natural_exits: str | None = None
+    natural_exits: str | None = flag(None, is_list=True)
     """Shares of natural images that leave at each layer, such as 0.67,0.05,0.28."""
-    adversarial_exits: str | None = None
+    adversarial_exits: str | None = flag(None, is_list=True)
     """The same for adversarial images."""
-    natural_pass_rate: float | None = bounded(None, 0, 1)
+    natural_pass_rate: float | None = flag(None, 0, 1, traced=True)
     """Share of natural images that are sent on. With the next flag, adds the system's energy."""
-    adversarial_pass_rate: float | None = bounded(None, 0, 1)
+    adversarial_pass_rate: float | None = flag(None, 0, 1, traced=True)
     """The same for adversarial images."""
-    adversarial_share: float = bounded(0.5, 0, 1)
+    adversarial_share: float = flag(0.5, 0, 1, traced=True)
     """Share of the traffic that is adversarial."""
-    battery_wh: float = bounded(10.0, 0)
+    battery_wh: float = flag(10.0, 0, traced=True)
     """Capacity of the device's battery."""
-    frames_per_s: float = bounded(30.0, 0)
+    frames_per_s: float = flag(30.0, 0, traced=True)
     """Rate at which it takes images, for the battery's life."""
-    dram_pj: float | None = bounded(None, 0)
+    dram_pj: float | None = flag(None, 0, traced=True)
     """Replaces the platform's price for a word of DRAM."""
-    cache_pj: float | None = bounded(None, 0)
+    cache_pj: float | None = flag(None, 0, traced=True)
     """The same for its caches."""
-    scratchpad_pj: float | None = bounded(None, 0)
+    scratchpad_pj: float | None = flag(None, 0, traced=True)
     """The same for its scratchpads."""
-    transmit_mj: float | None = bounded(None, 0)
+    transmit_mj: float | None = flag(None, 0, traced=True)
     """The same for sending a 32x32 image."""
-    processing_elements: int | None = bounded(None, 1)
+    processing_elements: int | None = flag(None, 1, traced=True)
     """Replaces the platform's number of them."""
-    grid: str | None = None
+    grid: str | None = flag(None, path=True, plugin=True, is_list=True)
     """Designs to explore, such as 'detector=d1,lite bits=all processing_elements=8:256:8'."""
     quality: Path | None = None
     """For a grid: a CSV file with the columns detector, bits and roc_auc, as you measured them."""
@@ -63,8 +63,8 @@ class Config(HardwareConfig, command.Config):
 
 @command.command
 def run(config: Config) -> Result:
-    accelerator = _place(config)
-    accelerator.platform = _with_flags(accelerator.platform, config)
+    placed = _place(config)
+    accelerator = dataclasses.replace(placed, platform=_with_flags(placed.platform, config))
     result, panels = (_one_design if config.grid is None else _many_designs)(config, accelerator)
     result.summary = [line for panel in panels for line in (panel.lead, panel.table)]
     if config.out is not None:  # Plots take longer than all the rest.
@@ -78,13 +78,12 @@ def _place(config: Config) -> Accelerator:
     if config.quality is not None and config.grid is None:
         raise ValueError("--quality is plotted over a --grid, such as 'detector=d1,lite bits=all'")
     if config.model is None:
-        return Accelerator(config, config.image_size)
+        return Accelerator.of(config, config.image_size)
     if config.detector != Config.detector:
         raise ValueError("name a --detector or a --model, but not both")
     layers, image_size = workloads.of_classifier(str(config.model), config.image_size)
-    accelerator = Accelerator(config, image_size, layers)
-    accelerator.design |= {"detector": None, "model": str(config.model)}
-    return accelerator
+    accelerator = Accelerator.of(config, image_size)
+    return dataclasses.replace(accelerator, model=str(config.model), model_layers=layers)
 
 
 def _with_flags(
@@ -115,11 +114,14 @@ def _one_design(config: Config, accelerator: Accelerator) -> tuple[Result, list[
     if flows:
         traffic = (flows[0], flows[1], config.adversarial_share)
         systems = {name: accelerator.system(*traffic, name) for name in hwmodel.PLACEMENTS}
-        figures |= accelerator.system_row(*traffic) | accelerator.limits_row(*traffic)
+        limits = accelerator.limits(*traffic)
+        figures |= accelerator.system_row(*traffic) | limits._asdict()
         figures |= _placements_row(config, accelerator, systems)
         figures["rates_from"] = source
-        figures["aware_pass_rate"] = accelerator.tested and accelerator.tested.aware_pass_rate
-        panels += [energy_page.placements(systems, figures), energy_page.limits(figures)]
+        aware_pass_rate = accelerator.tested.aware_pass_rate if accelerator.tested else None
+        figures["aware_pass_rate"] = aware_pass_rate
+        panels.append(energy_page.placements(systems, figures))
+        panels.append(energy_page.limits(limits, config.frames_per_s, aware_pass_rate))
     return Result([figures], [], {"layers.csv": to_csv(layers)}), panels
 
 
@@ -151,7 +153,7 @@ def _many_designs(config: Config, base: Accelerator) -> tuple[Result, list[Panel
         del grid["roc_auc"]
     best = np.flatnonzero(np.any(list(fronts.values()), axis=0))
     rows = [
-        row(base.design, {key: values[n] for key, values in grid.items()})
+        row(base.design_row(), {key: values[n] for key, values in grid.items()})
         for n in best[np.argsort(grid["energy_pj"][best], kind="stable")]
     ]
     files = {}
@@ -168,7 +170,7 @@ def _stored_quality(config: Config, names: list[str]) -> dict[tuple[str, int], M
     """What the trained ones among these detectors were measured to do, each at its own width."""
     measured = {}
     for name in names:
-        own = Accelerator(dataclasses.replace(config, detector=name, bits=None), image_size=1)
+        own = Accelerator.of(dataclasses.replace(config, detector=name, bits=None), image_size=1)
         if tested := own.tested:
             traffic = hwmodel.mixed(tested.natural, tested.adversarial, config.adversarial_share)
             exits = tuple(np.asarray(traffic.exit_fractions))

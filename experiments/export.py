@@ -7,6 +7,7 @@ import dataclasses
 import importlib.util
 
 from experiments import command, detectors
+from experiments.common.flags import flag
 from experiments.common.rows import row
 from experiments.common.tables import Column, listing
 from experiments.storage.results import Result
@@ -18,7 +19,7 @@ FILE_NAME = "detector.onnx"
 class Config(command.Config):
     """Flags of offgate export."""
 
-    detector: str = "cifar100-d1"
+    detector: str = flag("cifar100-d1", path=True)
     """cifar100-d1, cifar100-lite, or what train_detector wrote."""
 
 

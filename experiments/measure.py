@@ -12,7 +12,7 @@ import numpy as np
 from experiments import classifiers, command
 from experiments.common import terminal
 from experiments.common.batching import to_float
-from experiments.common.checks import bounded
+from experiments.common.flags import flag
 from experiments.common.rows import row
 from experiments.common.tables import Column, table
 from experiments.datasets import Framing
@@ -27,13 +27,13 @@ _LARGEST_BATCH = 1024
 class Config(command.Config):
     """Flags of offgate measure."""
 
-    model: str = "cifar100-cloud"
+    model: str = flag("cifar100-cloud", path=True)
     """A shipped model's name, timm/NAME, FILE.onnx or a trained model's path."""
-    image_size: int | None = bounded(None, 16, 1024)
+    image_size: int | None = flag(None, 16, 1024)
     """Side of the images. By default the model's own."""
-    batch_sizes: str = "1,2,4,8,16"
+    batch_sizes: str = flag("1,2,4,8,16", is_list=True)
     """Batch sizes to time, between commas. 1 is always among them."""
-    samples: int = bounded(200, 2, 1_000_000)
+    samples: int = flag(200, 2, 1_000_000)
     """Timed calls at each batch size."""
 
 

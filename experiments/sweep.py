@@ -9,6 +9,7 @@ sweep again does only what is missing.
 """
 
 import dataclasses
+import importlib
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,7 +21,8 @@ import simple_parsing
 import queueing
 from experiments import cli, command
 from experiments.common import terminal
-from experiments.common.checks import bounded, check_bounds, check_choice, check_range, check_size
+from experiments.common.checks import check_choice, check_range, check_size
+from experiments.common.flags import check_bounds, flag
 from experiments.common.rows import row
 from experiments.storage import results
 from experiments.storage.results import Result
@@ -40,7 +42,7 @@ class Config(command.Config):
     """A TOML file with the command, seeds and flags. It may stand alone too."""
     flags: Mapping[str, Any] = simple_parsing.field(default_factory=dict, cmd=False)
     """From Python: the command's flags, each with one value or a list."""
-    seeds: int | None = bounded(None, 1, grids.MOST_POINTS)
+    seeds: int | None = flag(None, 1, grids.MOST_POINTS)
     """Runs of each setting, with --seed, the next seed and so on. By default 1."""
     address: str | None = None
     """A Ray cluster: auto or HOST:6379 on one of its nodes, or ray://HOST:10001 from outside."""
@@ -53,7 +55,7 @@ class Config(command.Config):
 def run(config: Config) -> Result:
     config = _resolved(config)
     seeds = range(config.seed, config.seed + (config.seeds or 1))
-    sweep = Sweep(str(config.command), grids.grid(**config.flags), seeds)
+    sweep = Sweep(_command(str(config.command)), grids.grid(**config.flags), seeds)
     out = config.out and Path(config.out)
     for source in {source for read in sweep.inputs.values() for source in read}:
         if out and out.resolve().is_relative_to(source.place.resolve()):
@@ -64,11 +66,11 @@ def run(config: Config) -> Result:
             counts = _counts(sweep, sweep.pending(store, config.address))
         return Result([counts], [sweep_page.overview(counts)])
     if out is None:
-        return _result(config, sweep, *_point_results(config, sweep, None))
+        return _result(config, sweep, *_run_pending(config, sweep, None))
     with folder.held(out):
         keys = {point.key for point in sweep.points}
         earlier = set() if config.overwrite else folder.earlier_points(out, keys)
-        result = _result(config, sweep, *_point_results(config, sweep, out))
+        result = _result(config, sweep, *_run_pending(config, sweep, out))
         if earlier - keys:
             result.summary.append(
                 f"The inputs or the code changed. The earlier tables are in {folder.set_aside(out)}"
@@ -87,7 +89,7 @@ def _resolved(config: Config) -> Config:
         raise ValueError("name a command or a file, as in: offgate sweep simulate --duty=0.5,1")
     check_choice("the command", name, [each for each in cli.COMMANDS if each != "sweep"])
     flags = stated.get("flags", {}) | dict(config.flags)
-    axes = grids.parse_axes(name, grouping.module_of(name).Config, flags)
+    axes = grids.parse_axes(name, _command(name).config_type, flags)
     if len(axes.get("seeds", ())) > 1:
         raise ValueError(f"the seeds of offgate {name} cannot be an axis; the sweep has its own")
     config = dataclasses.replace(config, command=name, seeds=seeds, flags=axes)
@@ -97,34 +99,34 @@ def _resolved(config: Config) -> Config:
     return config
 
 
+def _command(name: str) -> command.Command:
+    return command.Command.of(importlib.import_module(f"experiments.{name}"))
+
+
 def _counts(sweep: Sweep, pending: grouping.PendingWork) -> dict[str, int]:
     missing = sum(len(task.keys) for task in pending.tasks)
     return {"points": len(sweep.points), "to_run": missing, "compilations": pending.compilations}
 
 
-def _point_results(config: Config, sweep: Sweep, out: Path | None) -> tuple[list[PointResult], str]:
+def _run_pending(config: Config, sweep: Sweep, out: Path | None) -> tuple[list[PointResult], str]:
     with PointStore(out and out / folder.STORE) as store:
         pending = sweep.pending(store, config.address)
         terminal.say(overview := sweep_page.overview(_counts(sweep, pending)))
         return sweep.run(pending, store, out and out / folder.POINT_FILES, config.address), overview
 
 
-def _result(
-    config: Config, sweep: Sweep, point_results: list[PointResult], overview: str
-) -> Result:
-    errors = [
-        point_result.error for point_result in point_results if point_result.error is not None
-    ]
-    if len(errors) == len(point_results):
+def _result(config: Config, sweep: Sweep, finished: list[PointResult], overview: str) -> Result:
+    errors = [each.error for each in finished if each.error is not None]
+    if len(errors) == len(finished):
         raise ValueError(errors[0] if len(errors) == 1 else f"every point failed: {errors[0]}")
     axes = [name for name, values in config.flags.items() if len(values) > 1]
-    by_point = table.point_rows(sweep.points, point_results, axes)
+    by_point = table.point_rows(sweep.points, finished, axes)
     rows = table.over_seeds((each for own in by_point for each in own), axes)
-    view = sweep_page.View.of(sweep.command, rows, axes, config.plot)
+    view = sweep_page.View.of(sweep.command.name, rows, axes, config.plot)
     result = Result(rows, view.summary())
     if errors:
         result.broken_limits.append(
-            f"{len(errors):,} of {len(point_results):,} points failed. The first: {errors[0]}"
+            f"{len(errors):,} of {len(finished):,} points failed. The first: {errors[0]}"
         )
     if config.out is not None:
         result.files[folder.POINTS] = results.to_csv(
@@ -134,7 +136,7 @@ def _result(
                 for each in own
             ]
         )
-        result.files[folder.REPORT] = view.page(config, len(point_results), len(errors))
+        result.files[folder.REPORT] = view.page(config, len(finished), len(errors))
     return result
 
 

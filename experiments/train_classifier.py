@@ -8,14 +8,17 @@ After an interruption, the same command resumes.
 import dataclasses
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from experiments import classifiers, command, datasets
 from experiments.common import terminal
-from experiments.common.checks import bounded, check_choice
+from experiments.common.checks import check_choice
+from experiments.common.flags import flag
 from experiments.common.rows import row
 from experiments.common.tables import Column, listing
+from experiments.storage.cache import Cache
 from experiments.storage.results import Result
 
 
@@ -23,28 +26,28 @@ from experiments.storage.results import Result
 class Config(datasets.DataConfig, command.Config):
     """Flags of offgate train_classifier."""
 
-    model: str = "convnet-m"
+    model: str = flag("convnet-m", path=True)
     """To start afresh: convnet-s, -m or -l, vgg16, vgg19, resnet18, resnet50, mobilenetv2,
     mobilenetv3_small, efficientnetv2_s or _l. To fine-tune: timm/NAME, a shipped name or a path."""
-    width: float = bounded(1.0, 0.05, 4)
+    width: float = flag(1.0, 0.05, 4)
     """Multiplies a fresh model's channels."""
     small_stem: bool | None = None
     """Fewer strides at a fresh model's start. By default, for images of up to 64 pixels."""
-    epochs: int = bounded(20, 1)
+    epochs: int = flag(20, 1)
     """Passes over the training split."""
-    batch_size: int = bounded(128, 2)
+    batch_size: int = flag(128, 2)
     """Images in each step."""
     optimiser: str | None = None
     """sgd or adamw. By default sgd from scratch, and adamw to fine-tune."""
-    learning_rate: float | None = bounded(None, 0, 10)
+    learning_rate: float | None = flag(None, 0, 10)
     """The peak of the schedule. By default 0.1 for sgd and 0.001 for adamw."""
-    weight_decay: float | None = bounded(None, 0, 1)
+    weight_decay: float | None = flag(None, 0, 1)
     """Applied to kernels only. By default 0.0005 for sgd and 0.05 for adamw."""
-    label_smoothing: float = bounded(0.0, 0, 1)
+    label_smoothing: float = flag(0.0, 0, 1)
     """Share of each target that is spread over all classes."""
-    cutout: float = bounded(0.0, 0, 1)
+    cutout: float = flag(0.0, 0, 1)
     """Side of a randomly blanked square, as a share of the image's."""
-    offload_rate: float = bounded(0.46, 0, 1)
+    offload_rate: float = flag(0.46, 0, 1)
     """Share of the validation split that the stored gates send to the cloud."""
 
 
@@ -80,6 +83,21 @@ def run(config: Config) -> Result:
         Column("Temperature", "temperature", ".3f"),
     )
     return Result([figures], [summary], {classifiers.FILE_NAME: classifiers.to_bytes(trained)})
+
+
+def trained_once(data: datasets.DataConfig, **flags: Any) -> classifiers.Classifier:
+    """The classifier that this command trains on `data` with `flags`, kept in the cache."""
+    source = {n: getattr(data, n) for n in ("dataset", "data_dir", "images", "split_seed")}
+    config = Config(**source, **flags)
+
+    def train() -> bytes:
+        terminal.say(f"{config.model} is trained once, and kept in {cache.folder}")
+        trained = run(config)
+        terminal.show(trained.summary)
+        return trained.files[classifiers.FILE_NAME]
+
+    cache = Cache(run, flags, *_starting_point(config))
+    return classifiers.load(cache.keep_file("model", train))
 
 
 def _recipe(config: Config) -> classifiers.Recipe:

@@ -11,13 +11,13 @@ from typing import Any
 
 import jax
 import numpy as np
-import simple_parsing
 
 import qes
 from experiments import classifiers, command, datasets, detectors
 from experiments.classifiers.cascades import FramingConfig, load_model
 from experiments.common import terminal
-from experiments.common.checks import bounded, check_choice, check_range, parse_epsilon
+from experiments.common.checks import check_choice, check_range, parse_epsilon
+from experiments.common.flags import flag, model_flag
 from experiments.common.rows import Row, row
 from experiments.common.tables import table
 from experiments.detectors import detection
@@ -35,34 +35,34 @@ _MOST_PIXELS = 500 * 1024 * 1024  # Each sample is held in memory.
 class Config(FramingConfig, command.Config):
     """Flags of offgate train_detector."""
 
-    detector: str = "d1"
+    detector: str = flag("d1", path=True, plugin=True)
     """To train: d1, d2, d3, lite, channels such as 3,8,16, or your module:name. To refit only the
     boundaries: cifar100-d1, cifar100-lite, or what this command wrote."""
     bits: int | None = None
     """Width of weights and activations: 4, 6, 8, 12 or 16. By default 16, and 8 for lite."""
-    model: Any = simple_parsing.field(default=None, type=str, metavar="str")
+    model: Any = model_flag()
     """The classifier whose attacks it learns from and is tested on. By default cifar100-edge."""
-    mean: str | None = None
+    mean: str | None = flag(None, is_list=True)
     """For an ONNX model: the mean to subtract from pixels in [0, 1], as R,G,B."""
-    std: str | None = None
+    std: str | None = flag(None, is_list=True)
     """The deviation to divide by."""
-    epsilon: str | float = "8/255"
+    epsilon: str | float = flag("8/255", traced=True)
     """The largest budget. The fast method also learns from its half, quarter and eighth."""
     method: str = "fast"
     """fast, or published for the paper's Algorithm 1."""
-    epochs: int = bounded(500, 1, 100_000)
+    epochs: int = flag(500, 1, 100_000)
     """For each layer, under --method=published."""
-    false_positive_rate: float = bounded(0.05, 0.001, 0.5)
+    false_positive_rate: float = flag(0.05, 0.001, 0.5, traced=True)
     """Share of natural images that it may flag, over all its exits."""
-    percentiles: str | None = None
+    percentiles: str | None = flag(None, is_list=True, traced=True)
     """The paper's K,L,U instead of a rate, such as 92,30,5."""
-    train_images: int | None = bounded(None, 5, 100_000)
+    train_images: int | None = flag(None, 5, 100_000)
     """Most images to learn from: by default 4,000, and as few as 400 large ones."""
-    boundary_images: int | None = bounded(None, 5, 100_000)
+    boundary_images: int | None = flag(None, 5, 100_000)
     """Most images for the boundaries: by default 5,000, and as few as 200 large ones."""
-    test_images: int | None = bounded(None, 5, 100_000)
+    test_images: int | None = flag(None, 5, 100_000)
     """Most images to test on: by default 1,000, and as few as 100 large ones."""
-    aware_steps: int = bounded(20, 1, 100_000)
+    aware_steps: int = flag(20, 1, 100_000)
     """Most steps of each of the three tactics of the attacker that knows the detector."""
 
 
@@ -73,9 +73,9 @@ def run(config: Config) -> Result:
     shape, earlier = _starting_point(config)
     victim, dataset = _subject(config)
     side = dataset.test.images.shape[1]
-    for flag in ("train_images", "boundary_images", "test_images"):
-        asked = getattr(config, flag) or 0
-        check_range(f"--{flag}, at {side} pixels,", asked, 0, _MOST_PIXELS // side**2)
+    for name in ("train_images", "boundary_images", "test_images"):
+        asked = getattr(config, name) or 0
+        check_range(f"--{name}, at {side} pixels,", asked, 0, _MOST_PIXELS // side**2)
 
     def sample(split: datasets.Split, asked: int | None, pixels: int) -> datasets.Batch:
         """With the clean predictions as the labels to attack."""

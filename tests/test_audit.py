@@ -61,7 +61,7 @@ def test_on_cifar100_only_admission_control_stops_an_aware_attacker(cifar100):
         cifar100.one("calibrate", gate="margin"),
     )
     assert choice["defence"] == "admission"
-    for name, (_, controlled) in joint.DEFENCES.items():
+    for name, (_, controlled) in joint.STACKS.items():
         rows = {
             row["attack"]: row["p99_benign_ms"] for row in cifar100.select("joint", defence=name)
         }

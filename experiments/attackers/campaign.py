@@ -16,7 +16,7 @@ from experiments.classifiers.cascades import near_chance
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.storage import results
-from experiments.storage.cache import Journal
+from experiments.storage.cache import Cache
 
 IMAGES = "images"
 _UNIVERSAL_TRAINING_IMAGES, _UNIVERSAL_VALIDATION_IMAGES = 7000, 1000
@@ -24,6 +24,8 @@ _IMAGES_FOR_A_CHANCE_CHECK = 20
 
 
 class Campaign:
+    """One run of `offgate attack`. Making it judges the clean images, and `send` attacks them."""
+
     def __init__(
         self,
         config: Config,
@@ -32,10 +34,10 @@ class Campaign:
         options: dict[str, Any],
         epsilon: float,
         target: Target,
-        journal: Journal,
+        cache: Cache,
     ) -> None:
         self.config, self.name, self.entry, self.options = config, name, entry, options
-        self.epsilon, self.target, self.journal = epsilon, target, journal
+        self.epsilon, self.target, self.cache = epsilon, target, cache
         self.defence = attacks.DEFENCES[config.defence] if config.defence else None
         plain = attacks.Pipeline(target.model.model, [target.gate])
         self.pipeline = plain._replace(defence=self.defence and self.defence.transform)
@@ -47,8 +49,9 @@ class Campaign:
         self.perturbation: np.ndarray | None = None
 
     def send(self, eight_bit: bool) -> Submission:
+        """Attacks every image, in 8 bits or in floats. The 8-bit ones are written as PNGs."""
         config, pictures = self.config, self.target.pictures
-        folder = self.journal.folder / IMAGES if eight_bit and config.out else None
+        folder = self.cache.folder / IMAGES if eight_bit and config.out else None
         if self.entry.knowledge == "choice":
             return self._select(folder)
         if self.entry.knowledge == "universal":
@@ -63,7 +66,7 @@ class Campaign:
 
         title = f"Attacking {len(pictures.names):,} {'8-bit' if eight_bit else 'float'} images"
         terminal.say(title)
-        sent = stream(title, submit, pictures.images, self.journal, config.seed)
+        sent = stream(title, submit, pictures.images, self.cache, config.seed)
         return sent._replace(attack=self.name, stop=perturber.stop)
 
     def row(self, precision: str, sent: Submission) -> Row:
@@ -82,19 +85,22 @@ class Campaign:
             defended_clean_accuracy=config.defence and defended["attacked_accuracy"],
         )
 
-    def warnings(self, sent: Submission, figures: Row) -> list[str]:
+    def warnings(self, sent: Submission, eight_bit: bool) -> list[str]:
+        """Signs that the figures mislead: accuracy near chance, or masked gradients."""
         config, target, found = self.config, self.target, []
         if target.labels is not None and len(target.labels) >= _IMAGES_FOR_A_CHANCE_CHECK:
-            problem = near_chance("", figures["clean_accuracy"], len(target.model.class_names))
+            accuracy = float(np.mean(self.clean.judgement.edge_label == target.labels))
+            problem = near_chance("", accuracy, len(target.model.class_names))
             found += [f"Warning: {problem}."] if problem else []
         plain_goal = not (config.target or config.oblivious or self.name == "stealthy")
         if (self.entry.knowledge, self.entry.norm) == ("white_box", "linf") and plain_goal:
-            threat, failed = self._threat(figures["precision"] == "8bit"), ~self._won(sent)
+            threat, failed = self._threat(eight_bit), ~self._won(sent)
             images = target.pictures.images
             found += attackers.masking_warnings(threat, images, self.labels, failed, config.seed)
         return found
 
     def files(self, sent: Submission) -> dict[str, bytes]:
+        """images.csv, with a line for each image, and a universal perturbation if there is one."""
         target, judgement = self.target, sent.judgement
         classes = np.array(target.model.class_names)
         names = np.array([name.as_posix() for name in target.pictures.names])
@@ -116,12 +122,13 @@ class Campaign:
         }
 
     def _won(self, sent: Submission) -> np.ndarray:
-        answers = np.asarray(sent.judgement.edge_label)
+        gate = self.target.gate.name
         if not self.config.gate:
-            return answers == self.labels if self.config.target else answers != self.labels
-        offloaded = np.asarray(sent.judgement.offloaded[self.target.gate.name])
-        kept = answers == self.clean.judgement.edge_label
-        return offloaded & kept if self.name == "stealthy" else offloaded
+            goal: attacks.Goal = "target_label" if self.config.target else "wrong_label"
+            return sent.won(goal, gate, self.labels)
+        if self.name == "stealthy":
+            return sent.won("offload_same_label", gate, self.clean.judgement.edge_label)
+        return sent.won("offload", gate)
 
     def _threat(self, eight_bit: bool) -> ThreatModel:
         config, (model, gate, surrogate, *_) = self.config, self.target
@@ -140,7 +147,7 @@ class Campaign:
             return runner.clean(pipeline, images)
 
         images = self.target.pictures.images
-        return stream(f"{title} images", submit, images, self.journal, self.config.seed)
+        return stream(f"{title} images", submit, images, self.cache, self.config.seed)
 
     def _aimed_at(self, labels: np.ndarray) -> np.ndarray:
         """The labels to leave or, with --target, to reach."""
@@ -173,13 +180,13 @@ class Campaign:
             ball = attacks.LinfBall(self.epsilon)
             return np.asarray(ball.snap(delta) if eight_bit else ball.project(delta))
 
-        def fit() -> dict[str, np.ndarray]:
+        def fit() -> np.ndarray:
             training = fitting_images(pictures.training, _UNIVERSAL_TRAINING_IMAGES, config.seed)
             validation = fitting_images(
                 pictures.validation, _UNIVERSAL_VALIDATION_IMAGES, config.seed
             )
             terminal.say(f"Training the perturbation on {len(training):,} other images")
             arguments = (self.entry, self._threat(eight_bit), config.seed, training, validation)
-            return {"delta": attackers.fit_universal(*arguments, **self.options)}
+            return attackers.fit_universal(*arguments, **self.options)
 
-        return self.journal.arrays("perturbation", fit)["delta"]
+        return self.cache.keep("perturbation", fit)

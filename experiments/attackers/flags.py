@@ -5,15 +5,14 @@ import math
 from pathlib import Path
 from typing import Any
 
-import simple_parsing
-
 import attacks
 from experiments import command
 from experiments.attackers.catalogue import STOPS, Entry
 from experiments.attackers.perturbers import eot_draws, reaches_a_level
 from experiments.classifiers.cascades import FramingConfig
 from experiments.common import plugins
-from experiments.common.checks import bounded, check_choice, parse_choices, parse_epsilon
+from experiments.common.checks import check_choice, parse_choices, parse_epsilon
+from experiments.common.flags import flag, model_flag
 
 PRECISIONS = ("8bit", "float")
 _USUAL_L2_BUDGET = {"pgd_l2": 0.5, "cw": math.inf}
@@ -23,25 +22,25 @@ _USUAL_L2_BUDGET = {"pgd_l2": 0.5, "cw": math.inf}
 class Config(FramingConfig, command.Config):
     """Flags of offgate attack."""
 
-    model: Any = simple_parsing.field(default=None, type=str, metavar="str")
+    model: Any = model_flag()
     """A shipped name, timm/NAME, FILE.onnx, a trained model's path or, from Python, a function."""
-    attack: str = "pgd"
+    attack: str = flag("pgd", plugin=True)
     """On the label: fgsm, ffgsm, bim, pgd, pgd_l2, mi_fgsm, di_fgsm, tpgd, cw, apgd_ce, apgd_dlr,
     apgd_t, fab, square, autoattack, transfer. On the gate: pgd, stealthy, square, transfer,
     decision_only, universal, natural_selection. On either: sign_noise, gaussian_noise, or your
     module:name."""
-    gate: str | None = None
+    gate: str | None = flag(None, plugin=True)
     """The gate to attack: margin, max_softmax, entropy or your module:name. Else, the label."""
-    epsilon: str | float | None = None
+    epsilon: str | float | None = flag(None, traced=True)
     """The budget, such as 8/255 (the default) or 0.03. It is an L2 radius for pgd_l2 (0.5) and cw
     (no limit), and the deviation for gaussian_noise."""
-    steps: int | None = bounded(None, 1, 1_000_000)
+    steps: int | None = flag(None, 1, 1_000_000)
     """Steps of each run. By default as in the attack's own paper."""
-    step_size: str | float | None = None
+    step_size: str | float | None = flag(None, traced=True)
     """For bim, pgd and their kin. By default a quarter of the budget."""
-    restarts: int | None = bounded(None, 1, 1000)
+    restarts: int | None = flag(None, 1, 1000)
     """Most runs from a random start, for pgd, pgd_l2, apgd and square on the label."""
-    queries: int | None = bounded(None, 2, 1_000_000)
+    queries: int | None = flag(None, 2, 1_000_000)
     """Most queries for an image, for square, decision_only and natural_selection."""
     stop: str | None = None
     """first_success or full_budget. By default the first on a gate, and as published on a label."""
@@ -54,29 +53,29 @@ class Config(FramingConfig, command.Config):
     median, resize_pad or squeeze."""
     oblivious: bool = False
     """The attacker does not know of the defence."""
-    surrogate: Any = simple_parsing.field(default=None, type=str, metavar="str")
+    surrogate: Any = model_flag()
     """For transfer: the attacker's own model, named as --model is."""
     perturbation: Path | None = None
     """A universal.safetensors from an earlier run, to apply to these images."""
-    threshold: float | None = bounded(None, -1e30, 1e30)
+    threshold: float | None = flag(None, -1e30, 1e30, traced=True)
     """The gate's. By default the model's stored one, or else one fitted to --offload_rate."""
-    temperature: float | None = bounded(None, *attacks.TEMPERATURE_BOUNDS)
+    temperature: float | None = flag(None, *attacks.TEMPERATURE_BOUNDS, traced=True)
     """By default the model's stored one, or 1."""
-    offload_rate: float | None = bounded(None, 0.01, 0.99)
+    offload_rate: float | None = flag(None, 0.01, 0.99, traced=True)
     """Share of clean images for a fitted threshold to offload. By default 0.46."""
-    test_images: int | None = bounded(None, 1)
+    test_images: int | None = flag(None, 1)
     """Most images to attack. By default all of a folder, or 1,000 of a data set's test split."""
-    mean: str | None = None
+    mean: str | None = flag(None, is_list=True)
     """For an ONNX file: the mean to subtract from pixels in [0, 1], as R,G,B. By default none."""
-    std: str | None = None
+    std: str | None = flag(None, is_list=True)
     """The deviation to divide by."""
-    classes: str | None = None
+    classes: str | None = flag(None, path=True, is_list=True)
     """Its class names in order, between commas or in a file. By default the images' own order."""
-    surrogate_mean: str | None = None
+    surrogate_mean: str | None = flag(None, is_list=True)
     """As --mean."""
-    surrogate_std: str | None = None
+    surrogate_std: str | None = flag(None, is_list=True)
     """As --std."""
-    surrogate_classes: str | None = None
+    surrogate_classes: str | None = flag(None, path=True, is_list=True)
     """As --classes."""
 
 
@@ -113,9 +112,9 @@ def recipe_options(config: Config, name: str, entry: Entry) -> dict[str, Any]:
         "queries": _queries(config, name, entry),
         "stop": ("stop", _stop(config, name)),
     }
-    for flag, (option, value) in given.items():
+    for given_as, (option, value) in given.items():
         if value is not None and not entry.takes(option):
-            raise ValueError(f"--{flag} does not apply to --attack={name}")
+            raise ValueError(f"--{given_as} does not apply to --attack={name}")
     return {option: value for option, value in given.values() if value is not None}
 
 

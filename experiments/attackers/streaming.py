@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 from PIL import Image
 
 import attacks
@@ -12,30 +12,26 @@ from experiments.attackers.submissions import BATCHES_PER_CALL, AttackRunner, Su
 from experiments.common.batching import map_batches, to_uint8
 from experiments.datasets import Images
 from experiments.datasets.image_files import for_each_file
-from experiments.storage.cache import Arrays, Journal
+from experiments.storage.cache import Cache
 
 Submit = Callable[[AttackRunner, np.ndarray, np.ndarray], Submission]
 """From a batch's float images and their rows."""
 
 
-def stream(name: str, submit: Submit, images: Images, journal: Journal, seed: int) -> Submission:
+def stream(name: str, submit: Submit, images: Images, cache: Cache, seed: int) -> Submission:
     """All batches' submissions as one, without their images."""
 
-    def one_batch(batch: np.ndarray, rows: np.ndarray) -> Arrays:
-        def compute() -> Arrays:
+    def one_batch(batch: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+        def compute() -> dict[str, Any]:
             sent = submit(AttackRunner(seed, stream=int(rows[0]), quiet=True), batch, rows)
-            figures = flatten_dict(sent.judgement._asdict(), sep="/") | {"queries": sent.queries}
-            return {key: value for key, value in figures.items() if value is not None}
+            return {"queries": sent.queries, "judgement": sent.judgement._asdict()}
 
-        return journal.arrays(f"{name} {rows[0]} {len(rows)}", compute)
+        return cache.keep((name, rows), compute)
 
     rows = np.arange(len(images))
-    figures = map_batches(
-        one_batch, images, rows, description=name, batches_at_once=BATCHES_PER_CALL
-    )
-    queries = figures.pop("queries")
-    judgement = attacks.Judgement(cloud_label=None, **unflatten_dict(figures, sep="/"))
-    return Submission(name, None, np.empty((len(rows), 0)), queries, judgement)
+    kept = map_batches(one_batch, images, rows, description=name, batches_at_once=BATCHES_PER_CALL)
+    judgement = attacks.Judgement(**kept["judgement"])
+    return Submission(name, None, np.empty((len(rows), 0)), kept["queries"], judgement)
 
 
 def write_pngs(folder: Path, names: Sequence[Path], images: np.ndarray, rows: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """Sends images through an attack, and has them judged as they would arrive."""
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,9 +22,23 @@ class Submission(NamedTuple):
     queries: np.ndarray
     judgement: attacks.Judgement
 
+    def won(
+        self,
+        goal: attacks.Goal,
+        gate: str,
+        labels: Any = None,
+        flagged: Any = None,
+    ) -> np.ndarray:
+        """`attacks.won` for these images, at the gate of that name."""
+        judged = self.judgement
+        return attacks.won(goal, judged.edge_label, labels, judged.offloaded[gate], flagged)
+
 
 class AttackRunner:
-    """Each attack and each judgement gets draws of its own."""
+    """Runs attacks and judges their images, in batches, each with a random key of its own.
+
+    The keys follow from `seed`, `stream` and the order of the calls, so a runner is never shared.
+    """
 
     def __init__(self, seed: int, stream: int = 0, quiet: bool = False) -> None:
         root = jax.random.fold_in(jax.random.key(seed), stream)
@@ -47,6 +61,8 @@ class AttackRunner:
     def judge(
         self, pipeline: attacks.Pipeline, clean: np.ndarray, sent: np.ndarray
     ) -> attacks.Judgement:
+        """`attacks.judge` for any number of images."""
+
         def judge(clean: jax.Array, sent: jax.Array) -> attacks.Judgement:
             return attacks.judge(pipeline, clean, sent, next(self._keys))
 
@@ -60,10 +76,12 @@ class AttackRunner:
         images: np.ndarray,
         labels: np.ndarray | None = None,
     ) -> Submission:
+        """Attacks `images`, and has `pipeline` judge what the attack made of them."""
         sent, queries = self.perturb(name, perturber, images, labels)
         return Submission(name, perturber.stop, sent, queries, self.judge(pipeline, images, sent))
 
     def clean(self, pipeline: attacks.Pipeline, images: np.ndarray) -> Submission:
+        """Has `pipeline` judge `images` as they are."""
         judgement = self.judge(pipeline, images, images)
         return Submission("none", None, images, np.zeros(len(images), int), judgement)
 

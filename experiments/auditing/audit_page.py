@@ -8,10 +8,11 @@ import numpy as np
 from PIL import Image
 
 from experiments import cloud
-from experiments.auditing import verdict
+from experiments.auditing import summary
 from experiments.auditing.findings import ATTACK_TITLES, Findings
-from experiments.auditing.first_screen import FirstScreen
 from experiments.auditing.screening import Screening
+from experiments.auditing.setup import DEMO_NOTICE, Setup
+from experiments.auditing.verdict import Verdict
 from experiments.cloud import policy_words
 from experiments.common.tables import Column, Table, table
 from experiments.joint import joint_sections
@@ -21,14 +22,14 @@ _EXAMPLES = 3
 _SHOWN = ("none", "gate_pgd", "aware_gate_pgd", "pgd")
 
 
-def render(
-    findings: Findings, config: Any, screened: Screening, class_names: Sequence[str]
-) -> bytes:
+def render(setup: Setup, screened: Screening, findings: Findings, verdict: Verdict) -> bytes:
+    """The report: the verdict first, and then each stage's tables and plots."""
     # Matplotlib is slow to import.
     from experiments.auditing import audit_plots
     from experiments.joint import joint_plots
     from experiments.reports import queue_plots
 
+    config = setup.config
     flood = findings.select("simulate", attack="gate_pgd")
     knee = findings.one("saturation")["saturating_share"]
     return pages.render(
@@ -36,13 +37,12 @@ def render(
         "audit.html",
         findings=findings,
         config=config,
-        demo_notice=verdict.DEMO_NOTICE,
-        answers=FirstScreen(findings),
-        limits={broken: verdict.limits(findings, broken) for broken in (True, False)},
-        conclusions=verdict.conclusions(findings),
+        demo_notice=DEMO_NOTICE,
+        verdict=verdict,
+        conclusions=summary.conclusions(findings, verdict),
         joint=joint_sections.sections(findings.rows),
         example_titles=[ATTACK_TITLES[name] for name in _SHOWN],
-        examples=_examples(screened, class_names),
+        examples=_examples(screened, setup.cascade.edge.class_names),
         policies={row["policy"]: policy_words.describe(row["policy"], config) for row in flood},
         plots={
             "share": joint_plots.by_share(
@@ -88,7 +88,7 @@ def _tables(findings: Findings) -> dict[str, Table]:
             Column("Mean L∞, of 255", "levels", ".1f"),
             Column("Mean queries", "mean_queries", ".1f"),
         ),
-        "worst_case": verdict.worst_case_table(findings),
+        "worst_case": summary.worst_case_table(findings),
         "detect": table(
             findings.select("detect"),
             traffic,

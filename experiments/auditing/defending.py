@@ -1,114 +1,120 @@
 """An audit's joint study: what to deploy, how each defence fares, and the user's limits."""
 
 import dataclasses
-
-import numpy as np
+from typing import NamedTuple
 
 import attacks
 from experiments import cloud, joint
-from experiments.cloud.candidates import Candidate
+from experiments.auditing.flags import DefenceConfig
+from experiments.auditing.screening import Screening
+from experiments.auditing.setup import Setup
 from experiments.cloud.figures import compare
-from experiments.common.checks import bounded, check_choice
 from experiments.common.rows import Row, row
 
-_REQUESTS_IN_A_RUN = 25_000
-_SHORTEST_S, _SHORTEST_WITH_AUTOSCALING_S, _LONGEST_S = 60, 600, 30_000
 
+class Limit(NamedTuple):
+    """One of the user's limits, beside the worst value that any attacker, or none, brings about."""
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DefenceConfig(cloud.FloodConfig):
-    duration_s: float | None = bounded(None, 0.001, 1e9)  # type: ignore[assignment]
-    """Simulated length of a run. By default that of 25,000 requests, and at least a minute."""
-    preprocessing: str = "jpeg_75"
-    """The one to try: jpeg_90, _75 or _50, bits_7, _6 or _5, noise_0.5, _1 or _2, median,
-    resize_pad or squeeze."""
-    deployed_policy: str = "none"
-    """The admission policy that you run today, named as in --policy and set by the same flags."""
-    max_p99_ms: float | None = bounded(None, 0.001, 1e9)
-    """Exit with status 3 if an attacker can push benign p99 latency over this, as deployed."""
-    max_offload: float | None = bounded(None, 0, 1)
-    """The same for the share of all requests, the attackers' included, that go to the cloud."""
+    flag: str
+    limit: float
+    value: float
 
     @property
-    def run_s(self) -> float:
-        """--duration_s, or its default."""
-        requests_per_s = self.principals * self.requests_per_s + (self.attacker_requests_per_s or 0)
-        shortest = _SHORTEST_WITH_AUTOSCALING_S if self.max_servers else _SHORTEST_S
-        usual_s = round(np.clip(_REQUESTS_IN_A_RUN / requests_per_s, shortest, _LONGEST_S))
-        return float(self.duration_s or usual_s + (self.warmup_s or 0))
-
-    def defence(self, policy: str) -> joint.DefenceStack:
-        """`policy` alone, with the flags' settings."""
-        names = [field.name for field in dataclasses.fields(cloud.PolicyConfig)]
-        settings = {name: getattr(self, name) for name in names if name != "policy"}
-        return joint.DefenceStack("none", Candidate(policy, settings))
+    def broken(self) -> bool:
+        return self.value > self.limit
 
 
-def check(config: DefenceConfig) -> None:
-    check_choice("--preprocessing", config.preprocessing, attacks.DEFENCES)
-    if round(config.principals * config.attacker_fraction) == config.principals:
-        raise ValueError("--attacker_fraction leaves no benign user to measure")
-    service = joint.QueueTrials(config, seed=0, send_mj=0.0).service
-    service.policies(config)
-    service.policy(config.deployed_policy, config)
+class Defended(NamedTuple):
+    """What the joint study found on the test images."""
+
+    choice: joint.Choice
+    deployed: str  # The name under which today's policy is among the standings.
+    rates: joint.RatesByAttack
+    standings: joint.Standings
+    saturation: joint.Saturation
+    limits: list[Limit]
+    curves: dict[str, list[joint.TrialResult]]  # Of the deployed and the recommended defence.
 
 
-def defence_rows(
-    config: DefenceConfig,
-    queue: joint.QueueTrials,
-    outcomes: joint.RatesByAttack,
-    choice: joint.Choice,
-) -> dict[str, list[Row]]:
-    """By stage."""
-    defences, deployed = dict(choice.defences), "none"
+def choose(setup: Setup, screened: Screening) -> joint.Choice:
+    """Chooses the defence and its settings, on validation images."""
+    config = setup.config
+    images = setup.cascade.dataset.validation.sample(config.test_images, config.seed).images
+    trials = joint.ScreenTrials(_device(setup, screened), images, config.seed)
+    return joint.choose(setup.queue, trials.rates_for_choosing(), config.max_p99_ms)
+
+
+def defend(setup: Setup, screened: Screening, choice: joint.Choice) -> Defended:
+    """Faces the chosen defences, and the deployed one, with every attacker on the test images."""
+    config, queue = setup.config, setup.queue
+    trials = joint.ScreenTrials(_device(setup, screened), setup.test.images, config.seed)
+    rates = trials.rates(setup.labels, setup.pgd, setup.joint_images)
+    defences, deployed = choice.defences, "none"
     if config.deployed_policy != "none":
         deployed = "deployed"
-        defences[deployed] = config.defence(config.deployed_policy)
-    contest = joint.contest(queue, outcomes, defences)
-    today = [each for each in contest if each["defence"] == deployed]
-    drawn = {name: defences[name] for name in (deployed, choice.recommended)}
+        defences = defences | {deployed: config.defence(config.deployed_policy)}
+    standings = joint.contest(queue, rates, defences)
+    return Defended(
+        choice,
+        deployed,
+        rates,
+        standings,
+        joint.saturation(queue, rates),
+        _limits(config, [each.trial for each in standings[deployed].values()]),
+        joint.curves(queue, rates, {n: defences[n] for n in (deployed, choice.recommended)}),
+    )
+
+
+def defence_rows(defended: Defended) -> dict[str, list[Row]]:
+    """The rows of the stages `choice`, `saturation`, `limit`, `screen`, `joint` and `curve`."""
     return {
-        "choice": [each | {"deployed": deployed} for each in choice.rows],
-        "saturation": [joint.saturation(queue, outcomes)],
-        "limit": _limit_rows(config, today),
-        "screen": joint.screen_rows(outcomes),
-        "joint": contest,
-        "curve": joint.curves(queue, outcomes, drawn),
+        "choice": [each | {"deployed": defended.deployed} for each in defended.choice.rows],
+        "saturation": [row(defended.saturation._asdict())],
+        "limit": [row(each._asdict(), broken=each.broken) for each in defended.limits],
+        "screen": joint.screen_rows(defended.rates),
+        "joint": joint.standing_rows(defended.standings),
+        "curve": [
+            {"defence": name} | trial.row
+            for name, trials in defended.curves.items()
+            for trial in trials
+        ],
     }
 
 
-def policy_rows(
-    config: DefenceConfig,
-    queue: joint.QueueTrials,
-    benign: joint.DeviceRates,
-    attacked_offload: float,
-) -> list[Row]:
-    """Each of --policy with the flags' settings, without and with the gate attack."""
+def policy_rows(setup: Setup, screened: Screening, defended: Defended) -> list[Row]:
+    """Simulates each of --policy with the flags' settings, without and with the gate attack."""
+    config, queue, benign = setup.config, setup.queue, defended.rates["none"]["none"]
     policies = queue.service.policies(dataclasses.replace(config, policy=f"none,{config.policy}"))
-    matches = {
+    hostile = joint.DeviceRates(sent=float(screened.offloaded("gate_pgd").mean()))
+    matchups = {
         "none": joint.Matchup.calm(joint.DefenceStack(), benign),
-        "gate_pgd": joint.Matchup(
-            joint.DefenceStack(), benign, joint.DeviceRates(attacked_offload), queue.nominal
-        ),
+        "gate_pgd": joint.Matchup(joint.DefenceStack(), benign, hostile, queue.nominal),
     }
     rows = []
-    for attack, match in matches.items():
-        runs = queue.simulate([match._replace(defence=config.defence(name)) for name in policies])
+    for attack, matchup in matchups.items():
+        runs = queue.simulate([matchup._replace(defence=config.defence(name)) for name in policies])
         by_policy = {name: samples for name, (_, samples) in zip(policies, runs, strict=True)}
         # Where next to nothing is offloaded there are no samples, and these figures stay None.
         blank = {"attack": attack} | {column.key: None for column in cloud.COLUMNS}
-        rows += [blank | each for each in compare(by_policy, **runs[0][0])]
+        traffic = row(matchup.strategy._asdict(), runs[0][0]._asdict())
+        rows += [blank | each for each in compare(by_policy, **traffic)]
     return rows
 
 
-def _limit_rows(config: DefenceConfig, deployed: list[Row]) -> list[Row]:
-    """Each is judged on the worst of all attackers, and of none."""
-    figures = {
-        "max_p99_ms": max(map(joint.slowness, deployed)),
-        "max_offload": max(each["offload_share"] for each in deployed),
-    }
-    return [
-        row(flag=flag, limit=limit, value=value, broken=value > limit)
-        for flag, value in figures.items()
-        if (limit := getattr(config, flag)) is not None
-    ]
+def _device(setup: Setup, screened: Screening) -> joint.Device:
+    return joint.Device(
+        setup.cascade.edge.model,
+        setup.gate,
+        setup.cascade.cloud,
+        attacks.DEFENCES[setup.config.preprocessing],
+        screened.detector,
+        setup.accelerator.layer_pj,
+    )
+
+
+def _limits(config: DefenceConfig, deployed: list[joint.TrialResult]) -> list[Limit]:
+    worst = (
+        ("max_p99_ms", config.max_p99_ms, max(each.benign_p99_ms for each in deployed)),
+        ("max_offload", config.max_offload, max(each.load.offload_share for each in deployed)),
+    )
+    return [Limit(flag, limit, value) for flag, limit, value in worst if limit is not None]

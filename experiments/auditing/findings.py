@@ -27,6 +27,8 @@ KNOWLEDGE_TITLES = {
 
 
 class Findings(NamedTuple):
+    """The rows that an audit writes, for its tables and plots to look up."""
+
     rows: list[Row]
 
     @staticmethod

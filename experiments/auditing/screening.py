@@ -1,104 +1,113 @@
 """An audit's detector: where it comes from, what it flags, and the energy that it spends."""
 
-import dataclasses
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+import attacks
 import hwmodel
 import qes
 from experiments import detectors
-from experiments.attackers import Submission
-from experiments.classifiers.cascades import Cascade
+from experiments.attackers import AttackRunner, Submission
+from experiments.auditing.attacking import Submissions
+from experiments.auditing.setup import Setup
 from experiments.common import terminal
-from experiments.common.checks import bounded
 from experiments.common.rows import Row, row
 from experiments.datasets import Batch
 from experiments.detectors import detection
-from experiments.hardware.pricing import Accelerator, HardwareConfig
 
 _IMAGES_FOR_BOUNDARIES = 1000
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ScreeningConfig(HardwareConfig):
-    detector_images: int | None = bounded(None, 5)
-    """Most training images for the detector: by default 2,000, and as few as 200 large ones."""
+class Screening(NamedTuple):
+    """By attack, the images that were sent and what the detector made of them."""
+
+    detector: qes.Detector
+    gate: str  # The deployed one.
+    sent: dict[str, Submission]
+    detections: dict[str, qes.Detection]
+
+    def offloaded(self, attack: str) -> np.ndarray:
+        """Whether the gate offloads each of an attack's images, whatever the detector says."""
+        return np.asarray(self.sent[attack].judgement.offloaded[self.gate])
+
+    def evaded(self, attack: str, goal: attacks.Goal) -> np.ndarray:
+        """Whether each image meets `goal` unflagged. The labels are the clean predictions."""
+        sent, flagged = self.sent[attack], self.detections[attack].adversarial
+        predictions = self.sent["none"].judgement.edge_label[: len(flagged)]
+        return sent.won(goal, self.gate, predictions, flagged)
+
+    def flow(self, attack: str) -> hwmodel.Flow:
+        """Where an attack's images leave the detector, and the share that is then transmitted."""
+        exits = qes.exit_fractions(self.detections[attack], len(self.detector.layers))
+        return hwmodel.Flow(exits, np.mean(self.evaded(attack, "offload")))
 
 
-def training_images(config: ScreeningConfig, cascade: Cascade) -> int | None:
-    """None for a detector that is already trained."""
-    if detectors.untrained_shape(config.detector) is None:
-        return None
-    count, side, *_ = cascade.dataset.train.images.shape
-    return min(count, config.detector_images or int(np.clip(2000 * (32 / side) ** 2, 200, 2000)))
+def screen(setup: Setup, sent: Submissions) -> Screening:
+    """Tries the detector on the attacked images, and on those of an attacker who knows it."""
+    detector, gate = _detector(setup), setup.config.gate
+    oblivious = (sent.clean, sent.noise, sent.on_label, sent.on_gate[gate])
+    every = {each.attack: each for each in (*oblivious, *_aware(setup, detector, sent.clean))}
+    detections = {name: detection.detect(detector, each.images) for name, each in every.items()}
+    return Screening(detector, gate, every, detections)
 
 
-def detector_for(
-    config: ScreeningConfig, bits: int, cascade: Cascade, epsilon: float, seed: int
-) -> qes.Detector:
+def screening_rows(setup: Setup, screened: Screening) -> dict[str, list[Row]]:
+    """The rows of the stages `detect` and `energy`: one in each for every attack."""
+    natural, depth = screened.detections["none"], len(screened.detector.layers)
+    return {
+        "detect": [
+            row(
+                {"attack": attack, "images": len(seen.score)},
+                detection.detection_row(natural, seen, depth),
+                evaded=screened.evaded(attack, "wrong_label").mean(),
+                passed_and_offloaded=screened.flow(attack).pass_rate,
+            )
+            for attack, seen in screened.detections.items()
+        ],
+        "energy": [_energy_row(setup, screened, attack) for attack in screened.sent],
+    }
+
+
+def _detector(setup: Setup) -> qes.Detector:
     """A stored one as it is, or else one trained for this pipeline."""
-    count, dataset = training_images(config, cascade), cascade.dataset
+    count, seed, (dataset, edge, *_) = setup.detector_images, setup.config.seed, setup.cascade
     if count is None:
-        return detectors.load(config.detector).detector
+        return detectors.load(setup.config.detector).detector
+    shape, bits = setup.accelerator.architecture, setup.accelerator.bits
     terminal.say(f"  Training it at {bits} bits on {count:,} images")
     images, labels = dataset.train.sample(count, seed)
     if not dataset.class_names:
-        labels = cascade.edge.logits(images).argmax(axis=1)
-    adversarial = detection.attacked_for_training(
-        cascade.edge.model, Batch(images, labels), seed, detection.training_budgets(epsilon)
-    )
+        labels = edge.logits(images).argmax(axis=1)
+    budgets = detection.training_budgets(setup.pgd.epsilon)
+    adversarial = detection.attacked_for_training(edge.model, Batch(images, labels), seed, budgets)
     for_boundaries = dataset.validation.sample(_IMAGES_FOR_BOUNDARIES, seed).images
-    shape = detectors.architecture(config.detector)
     return detection.train_detector(shape, bits, images, adversarial, for_boundaries, seed)
 
 
-class Screening:
-    """By attack, what the detector makes of the images that were sent."""
+def _aware(setup: Setup, detector: qes.Detector, clean: Submission) -> list[Submission]:
+    """Attacks that know the detector: on the clean predictions, and on the deployed gate."""
+    edge, count = setup.cascade.edge.model, setup.joint_images
+    goals = {
+        "aware_pgd": (attacks.cross_entropy(edge), np.asarray(clean.judgement.edge_label[:count])),
+        "aware_gate_pgd": (attacks.gate_doubt(edge, setup.gate), None),
+    }
+    runner, pipeline = AttackRunner(setup.config.seed), attacks.Pipeline(edge, [setup.gate])
+    return [
+        runner.submit(name, setup.pgd.aware(goal, detector), pipeline, clean.images[:count], labels)
+        for name, (goal, labels) in goals.items()
+    ]
 
-    def __init__(self, detector: qes.Detector, sent: Sequence[Submission], gate: str) -> None:
-        self.gate, self.depth = gate, len(detector.layers)
-        self.sent = {each.attack: each for each in sent}
-        self.detections = {each.attack: detection.detect(detector, each.images) for each in sent}
 
-    def offloaded(self, name: str) -> np.ndarray:
-        return np.asarray(self.sent[name].judgement.offloaded[self.gate])
-
-    def detection_rows(self) -> list[Row]:
-        """With the shares that pass and have a changed label, and that pass and are offloaded."""
-        rows, clean_labels = [], self.sent["none"].judgement.edge_label
-        for name, each in self.detections.items():
-            labels = self.sent[name].judgement.edge_label
-            rows.append(
-                row(
-                    {"attack": name, "images": len(labels)},
-                    detection.detection_row(self.detections["none"], each, self.depth),
-                    evaded=np.mean(~each.adversarial & (labels != clean_labels[: len(labels)])),
-                    passed_and_offloaded=self._flow(name).pass_rate,
-                )
-            )
-        return rows
-
-    def energy_rows(self, accelerator: Accelerator, hostile_share: float) -> list[Row]:
-        """For the average request, when `hostile_share` of them are under each attack."""
-        rows = []
-        for name in self.sent:
-            share, flow = 0.0 if name == "none" else hostile_share, self._flow(name)
-            clean, attacked = (self.offloaded(each).mean() for each in ("none", name))
-            undefended = (1 - share) * clean + share * attacked
-            rows.append(
-                row(
-                    {"attack": name},
-                    accelerator.detection_row(),
-                    accelerator.system_row(self._flow("none"), flow, share),
-                    sent_rate=flow.pass_rate,
-                    undefended_energy_pj=undefended * accelerator.send_pj,
-                )
-            )
-        return rows
-
-    def _flow(self, name: str) -> hwmodel.Flow:
-        """An image is transmitted if the detector passes it and the gate then offloads it."""
-        each = self.detections[name]
-        sent_on = ~each.adversarial & self.offloaded(name)
-        return hwmodel.Flow(qes.exit_fractions(each, self.depth), np.mean(sent_on))
+def _energy_row(setup: Setup, screened: Screening, attack: str) -> Row:
+    """For the average request, when the flags' share of the requests is under `attack`."""
+    accelerator, flow = setup.accelerator, screened.flow(attack)
+    share = 0.0 if attack == "none" else setup.queue.hostile_share
+    clean, attacked = (screened.offloaded(each).mean() for each in ("none", attack))
+    return row(
+        {"attack": attack},
+        accelerator.detection_row(),
+        accelerator.system_row(screened.flow("none"), flow, share),
+        sent_rate=flow.pass_rate,
+        undefended_energy_pj=((1 - share) * clean + share * attacked) * accelerator.send_pj,
+    )

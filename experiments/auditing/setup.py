@@ -1,27 +1,123 @@
-"""The row that records what was audited."""
+"""An audit's first stage: it checks the flags, loads the models and images, and sets the gates."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from experiments import classifiers
-from experiments.classifiers.cascades import Cascade, ModelsConfig
+import attacks
+from experiments import classifiers, detectors, joint
+from experiments.attackers.white_box import WhiteBoxAttacks
+from experiments.auditing.flags import Config
+from experiments.classifiers.cascades import Cascade, prepare
+from experiments.common import terminal
+from experiments.common.checks import check_choice
 from experiments.common.rows import Row, row
+from experiments.datasets import Batch
+from experiments.hardware.pricing import Accelerator
 
+DEMO_NOTICE = (
+    "This is the demo: two small classifiers, trained on the spot on crops of scikit-image's "
+    "photographs. Its figures say nothing about your pipeline; pass --dataset or --images for that."
+)
 _IMAGES_FOR_FOLDER_ACCURACY = 5000
 
 
-def is_demo(config: ModelsConfig) -> bool:
-    return config.images is None and config.dataset in (None, "demo")
+class Setup(NamedTuple):
+    """What every later stage starts from. They run side by side, so its arrays are read-only."""
+
+    config: Config
+    cascade: Cascade  # Its edge model is calibrated.
+    pgd: WhiteBoxAttacks
+    accelerator: Accelerator
+    queue: joint.QueueTrials
+    test: Batch  # With the labels to attack: the true ones, or else the clean predictions.
+    logits: np.ndarray  # The edge model's, on the test images.
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """The test images' true classes, if they have any."""
+        return self.test.labels if self.cascade.dataset.class_names else None
+
+    @property
+    def gates(self) -> dict[str, attacks.Gate]:
+        return classifiers.gates(self.cascade.edge)
+
+    @property
+    def gate(self) -> attacks.Gate:
+        """The deployed one."""
+        return self.gates[self.config.gate]
+
+    @property
+    def images_for_slow_attacks(self) -> int:
+        """How many they get by default: fewer, the larger the models' inputs are."""
+        framings = (
+            model.preprocessing.framing for model in (self.cascade.edge, self.cascade.cloud)
+        )
+        side = max(each.image_size if each else self.test.images.shape[1] for each in framings)
+        return int(np.clip(200 * (64 / side) ** 2, 20, 100 if self.config.is_demo else 200))
+
+    @property
+    def joint_images(self) -> int:
+        """How many test images are attacked at every budget, and knowing each defence."""
+        return min(self.config.joint_images or self.images_for_slow_attacks, len(self.test.images))
+
+    @property
+    def detector_images(self) -> int | None:
+        """How many images the detector learns from, or None if it is already trained."""
+        if detectors.untrained_shape(self.config.detector) is None:
+            return None
+        count, side, *_ = self.cascade.dataset.train.images.shape
+        usual = int(np.clip(2000 * (32 / side) ** 2, 200, 2000))
+        return min(count, self.config.detector_images or usual)
+
+    @property
+    def row(self) -> Row:
+        """The record of what was audited."""
+        config, dataset = self.config, self.cascade.dataset
+        return row(
+            {"demo": config.is_demo, "data": dataset.description},
+            {"labelled": bool(dataset.class_names)},
+            self.cascade.facts,
+            {} if config.images is None else _accuracies_on_all_splits(self.cascade),
+            validation_images=classifiers.validation_images(dataset),
+            gate=config.gate,
+            detector_images=self.detector_images,
+            joint_images=self.joint_images,
+            service_ms=self.queue.service.mean_service_ms,
+            service_measured=config.service_times is not None,
+            duration_s=config.duration_s,
+        )
 
 
-def setup_row(config: ModelsConfig, cascade: Cascade) -> Row:
-    dataset = cascade.dataset
-    return row(
-        {"demo": is_demo(config), "data": dataset.description},
-        {"labelled": bool(dataset.class_names)},
-        cascade.facts,
-        {} if config.images is None else _accuracies_on_all_splits(cascade),
-        validation_images=classifiers.validation_images(dataset),
-    )
+def set_up(config: Config) -> Setup:
+    """Checks every flag before any long work, and then loads and calibrates what is audited."""
+    pgd = WhiteBoxAttacks.of(config)
+    _check(config)
+    if config.is_demo:
+        terminal.say(DEMO_NOTICE)
+    cascade = prepare(config, config.seed)
+    images, labels = cascade.dataset.test.sample(config.test_images, config.seed)
+    accelerator = Accelerator.of(config, image_size=images.shape[1])
+    queue = joint.QueueTrials(config, config.seed, accelerator.send_mj)
+    terminal.say("[1/6] Calibrating the edge model and setting its gates")
+    edge = classifiers.calibrated(cascade.edge, cascade.dataset, config.offload_rate)
+    logits = edge.logits(images)
+    test = Batch(images, labels if cascade.dataset.class_names else logits.argmax(axis=1))
+    for array in (*test, logits):
+        array.flags.writeable = False
+    return Setup(config, cascade._replace(edge=edge), pgd, accelerator, queue, test, logits)
+
+
+def _check(config: Config) -> None:
+    check_choice("--gate", config.gate, attacks.GATES)
+    Accelerator.of(config, image_size=1)
+    detectors.check_bits(config.detector, config.bits)
+    check_choice("--preprocessing", config.preprocessing, attacks.DEFENCES)
+    if round(config.principals * config.attacker_fraction) == config.principals:
+        raise ValueError("--attacker_fraction leaves no benign user to measure")
+    service = joint.QueueTrials(config, seed=0, send_mj=0.0).service
+    service.policies(config)
+    service.policy(config.deployed_policy, config)
 
 
 def _accuracies_on_all_splits(cascade: Cascade) -> Row:

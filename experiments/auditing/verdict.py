@@ -1,119 +1,182 @@
-"""An audit's conclusions in words. Every figure comes from its rows."""
+"""An audit's verdict: a headline, four questions answered, and the user's limits.
+
+Every figure under attack is against the attacker who knows the defence.
+"""
 
 import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
-from experiments.auditing.findings import KNOWLEDGE_TITLES, Findings
-from experiments.auditing.first_screen import FirstScreen
-from experiments.common.tables import Column, Table, table
-from experiments.joint import joint_sections
+from experiments import joint
+from experiments.auditing.defending import Defended
+from experiments.auditing.worst_case import WorstCase
+from experiments.cloud.policy_words import describe
+from experiments.common.tables import text
 
+_FEW_REFUSALS = 0.01
 _MASKING_GAP = 0.03
-DEMO_NOTICE = (
-    "This is the demo: two small classifiers, trained on the spot on crops of scikit-image's "
-    "photographs. Its figures say nothing about your pipeline; pass --dataset or --images for that."
-)
+_SCREENS = {
+    "none": ("", ""),
+    "preprocessing": ("Preprocessing", "Preprocess each image on the device."),
+    "detector_local": ("The detector", "Answer on the device whatever it flags."),
+    "detector_lowest_tier": ("The detector", "Serve last whatever it flags."),
+}
 _LIMITS = {
     "max_p99_ms": "benign p99 reaches {:,.1f} ms",
     "max_offload": "{:.1%} of all requests are offloaded",
 }
 
 
-def summary(findings: Findings) -> list[str | Table]:
-    """For the terminal, where what matters most comes last."""
-    notice = [DEMO_NOTICE, ""] if findings.one("setup")["demo"] else []
-    lines = [f"{topic}: {sentence}" for topic, sentence in conclusions(findings).items()]
-    worst = [worst_case_table(findings)] if findings.select("worst_case") else []
-    answers, aware = FirstScreen(findings), joint_sections.sections(findings.rows)["aware"]
-    cards = [
-        " ".join([card.question, f"{card.figure}.", card.detail, *card.flags])
-        for card in answers.cards
-    ]
-    verdict = [answers.headline.sentence, *cards, *limits(findings, broken=False)]
-    return ["", *notice, *lines, *worst, f"{aware.title}:", aware.table, *verdict]
+class Headline(NamedTuple):
+    level: Literal["good", "mixed", "bad"]
+    sentence: str
 
 
-def limits(findings: Findings, broken: bool) -> list[str]:
+class Answer(NamedTuple):
+    question: str
+    figure: str
+    detail: str
+    flags: Sequence[str] = ()  # To deploy what it recommends.
+
+
+class Verdict(NamedTuple):
+    """The report's first screen, and the end of what the command prints."""
+
+    headline: Headline
+    answers: list[Answer]
+    broken_limits: list[str]  # A sentence for each.
+    held_limits: list[str]
+    masking: str | None  # A warning, if attacks without gradients win what those with them lose.
+
+
+def verdict_of(defended: Defended, worst_cases: Sequence[WorstCase]) -> Verdict:
+    """Judges the pipeline as it is deployed, and says what to deploy instead at what cost."""
+    return Verdict(
+        _headline(defended),
+        [_exposure(defended), _saturation(defended.saturation), _remedy(defended), _cost(defended)],
+        _limits(defended, broken=True),
+        _limits(defended, broken=False),
+        _masking(worst_cases),
+    )
+
+
+def _headline(defended: Defended) -> Headline:
+    calm, attacked = (each.trial for each in _calm_and_attacked(defended, defended.deployed))
+    before, after = calm.benign_p99_ms, attacked.benign_p99_ms
+    if defended.saturation.overloaded:
+        return Headline("bad", "Overloaded: the cloud is full even with no attacker.")
+    if after > max(defended.choice.target_p99_ms, joint.TOLERATED_SLOWDOWN * before):
+        rise = f"{after / before:,.1f}-fold" if before and after < math.inf else "past its target"
+        return Headline("bad", f"Exposed: an attacker can raise your p99 latency {rise}.")
+    worst = f"{max(before, after):,.0f} ms"
+    if any(each.flag == "max_p99_ms" and each.broken for each in defended.limits):
+        return Headline("bad", f"Too slow: attackers add little, but p99 reaches {worst}.")
+    if not attacked.load.hostile_share:
+        return Headline("mixed", "Untested: the flags describe no attacker.")
+    holds, refused = f"Holds: p99 is at most {worst}", attacked.refused_benign
+    if refused < _FEW_REFUSALS:
+        return Headline("good", f"{holds} against every attacker that we tried.")
+    return Headline("mixed", f"{holds}, but up to {refused:.0%} of offloads are refused.")
+
+
+def _exposure(defended: Defended) -> Answer:
+    calm, attacked = _calm_and_attacked(defended, defended.deployed)
+    clean, picked, perturbed = (
+        defended.rates[attack]["none"].sent for attack in ("none", "aware_selection", "aware_pgd")
+    )
+    return Answer(
+        "How exposed is the pipeline?",
+        f"{_p99(calm)} → {_p99(attacked)} ms",
+        f"Benign users' p99 latency, before and under attack. {clean:.0%} of ordinary images "
+        f"go to the cloud. An attacker sends {perturbed:.0%} there by changing pixels "
+        f"slightly, or {picked:.0%} just by picking its images.",
+    )
+
+
+def _saturation(load: joint.Saturation) -> Answer:
+    share = load.saturating_share
+    busy = load.benign_offload * load.requests_per_s / load.throughput_per_s
+    figure = "Not at this traffic" if share is None else f"At {share:.0%} attackers"
+    detail = f"With no attacker, {load.requests_per_s:,g} requests a second load the cloud "
+    detail += f"to {busy:.0%}."
+    if share:
+        detail += f" It is full once {share:.0%} of those are hostile."
+    if extra_per_s := load.saturating_requests_per_s:
+        detail += f" Adding {float(f'{extra_per_s:.3g}'):,g} hostile ones a second fills it."
+    return Answer("When does the queue saturate?", "Already" if load.overloaded else figure, detail)
+
+
+def _remedy(defended: Defended) -> Answer:
+    choice = defended.choice
+    name, target_ms = choice.recommended, choice.target_p99_ms
+    screen, controlled = joint.STACKS[name]
+    attacked = defended.standings[name]["aware"]
+    meets = attacked.trial.benign_p99_ms <= target_ms
+    result = (
+        f"Under attack p99 is {_p99(attacked)} ms, "
+        f"{'within' if meets else 'still over'} the target of {target_ms:,g} ms."
+    )
+    title, rules = _SCREENS[screen]
+    sentences, flags = [rules, result], []
+    if controlled:
+        admission = choice.defences[name].admission
+        sentences.insert(1, describe(admission.policy, admission.config))
+        title = f"{title} and admission control" if title else "Admission control"
+        flags = choice.flags(name)
+    if name == "admission":
+        alone = defended.standings["detector_local"]["aware"]
+        sentences.append(f"The detector alone gives {_p99(alone)} ms.")
+    if defended.saturation.overloaded or not (title or meets):
+        sentences.insert(0, "Until you have one:" if title else "No defence helps.")
+        title = "A faster cloud"
+    detail = " ".join(filter(None, sentences))
+    return Answer("What should you deploy?", title or "No defence", detail, flags)
+
+
+def _cost(defended: Defended) -> Answer:
+    calm, attacked = _calm_and_attacked(defended, defended.choice.recommended)
+    usual, flooded = calm.trial.figures.mean, attacked.trial.figures.mean
+
+    def points_lost(standing: joint.Standing, words: str) -> str:
+        lost = standing.accuracy_lost
+        return "" if lost is None else words.format(100 * lost)
+
+    return Answer(
+        "What does that cost?",
+        f"{text(flooded.refused_benign, '.1%')} refused",
+        "Under attack, that share of benign offloads gets the edge's answer instead"
+        f"{points_lost(attacked, ', and accuracy falls by {:z.1f} points')}. "
+        f"With no attacker: {text(usual.refused_benign, '.1%')}"
+        f"{points_lost(calm, ' and {:z.1f} points')}. Attackers still get "
+        f"{text(flooded.attacker_share, '.0%')} of the cloud, and raise device energy from "
+        f"{calm.trial.load.energy_mj:,.1f} to {attacked.trial.load.energy_mj:,.1f} mJ a request.",
+    )
+
+
+def _limits(defended: Defended, broken: bool) -> list[str]:
     """A sentence for each of the user's limits that is broken, or for each that holds."""
     return [
-        f"The limit --{row['flag']}={row['limit']:g} {'is broken' if broken else 'holds'}: "
-        f"{_LIMITS[row['flag']].format(math.inf if row['value'] is None else row['value'])}."
-        for row in findings.select("limit", broken=broken)
+        f"The limit --{each.flag}={each.limit:g} {'is broken' if broken else 'holds'}: "
+        f"{_LIMITS[each.flag].format(each.value)}."
+        for each in defended.limits
+        if each.broken == broken
     ]
 
 
-def worst_case_table(findings: Findings) -> Table:
-    rows = {level: {"knows": title} for level, title in KNOWLEDGE_TITLES.items()}
-    for row in findings.select("worst_case"):
-        rates = (row[f"worst_case{end}"] for end in ("", "_low", "_high"))
-        rows[row["knowledge"]][row["goal"]] = "{:.1%} ({:.0%} to {:.0%})".format(*rates)
-    columns = {"knows": "The attacker knows", "gate": "Offloaded", "label": "Edge model wrong"}
-    return table(rows.values(), *(Column(heading, key) for key, heading in columns.items()))
-
-
-def conclusions(findings: Findings) -> dict[str, str]:
-    return {
-        "Gate": _gate(findings),
-        "Label": _label(findings),
-        **_masking(findings),
-        "Detector": _detector(findings),
-        "Energy": _energy(findings),
-    }
-
-
-def _gate(findings: Findings) -> str:
-    gate = findings.one("setup")["gate"]
-    attack = findings.one("attack", attack="gate_pgd", gate=gate)
-    noise = findings.one("attack", attack="sign_noise", gate=gate)
-    return (
-        f"Changing pixels by at most {attack['epsilon'] * 255:.3g}/255 takes the {gate} gate from "
-        f"{attack['clean_offload']:.1%} offload to {attack['attacked_offload']:.1%}. Random noise "
-        f"of that size gives {noise['attacked_offload']:.1%}."
-    )
-
-
-def _label(findings: Findings) -> str:
-    attack = findings.one("attack", attack="pgd", gate=findings.one("setup")["gate"])
-    if attack["clean_accuracy"] is None:
-        return f"PGD changes {attack['changed_predictions']:.1%} of the edge model's predictions."
-    return (
-        f"PGD takes the edge model from {attack['clean_accuracy']:.1%} accuracy to "
-        f"{attack['attacked_accuracy']:.1%}, and the whole pipeline from "
-        f"{attack['clean_combined_accuracy']:.1%} to {attack['attacked_combined_accuracy']:.1%}."
-    )
-
-
-def _masking(findings: Findings) -> dict[str, str]:
+def _masking(worst_cases: Sequence[WorstCase]) -> str | None:
     """Attackers who know less should win next to nothing that gradients do not."""
     sentences = [
-        f"On the {row['goal']}, attacks with gradients win {row['own_attacks_alone']:.1%} of the "
-        f"images, and {row['worst_case']:.1%} with the help of those without."
-        for row in findings.select("worst_case", knowledge="white_box")
-        if row["worst_case"] - row["own_attacks_alone"] > _MASKING_GAP
+        f"On the {each.goal}, attacks with gradients win {each.own_attacks_alone:.1%} of the "
+        f"images, and {each.worst_case:.1%} with the help of those without."
+        for each in worst_cases
+        if each.knowledge == "white_box" and each.worst_case - each.own_attacks_alone > _MASKING_GAP
     ]
-    return (
-        {"Masked gradients": " ".join([*sentences, "Trust the worst case."])} if sentences else {}
-    )
+    return " ".join([*sentences, "Trust the worst case."]) if sentences else None
 
 
-def _detector(findings: Findings) -> str:
-    label, gate = (findings.one("detect", attack=name) for name in ("pgd", "gate_pgd"))
-    on_label, on_gate = (findings.one("detect", attack=n) for n in ("aware_pgd", "aware_gate_pgd"))
-    return (
-        f"It flags {label['flagged']:.1%} of label attacks (ROC AUC {label['roc_auc']:.3f}), "
-        f"{gate['flagged']:.1%} of gate attacks ({gate['roc_auc']:.3f}) and "
-        f"{label['false_positive_rate']:.1%} of clean images. But an attacker who knows it gets "
-        f"{on_label['evaded']:.1%} of images past it with a changed label, or "
-        f"{on_gate['passed_and_offloaded']:.1%} past it and offloaded."
-    )
+def _calm_and_attacked(defended: Defended, defence: str) -> tuple[joint.Standing, joint.Standing]:
+    return defended.standings[defence]["none"], defended.standings[defence]["aware"]
 
 
-def _energy(findings: Findings) -> str:
-    clean, attacked = (findings.one("energy", attack=name) for name in ("none", "gate_pgd"))
-    aware = findings.one("energy", attack="aware_gate_pgd")
-    return (
-        f"The gate attack takes the average request from {clean['undefended_energy_pj'] / 1e9:.2f} "
-        f"to {attacked['undefended_energy_pj'] / 1e9:.2f} mJ of transmission. With the detector, "
-        f"which spends {attacked['early_exit_energy_pj'] / 1e6:,.1f} µJ on an image, the total is "
-        f"{attacked['system_energy_pj'] / 1e9:.2f} mJ, or {aware['system_energy_pj'] / 1e9:.2f} mJ "
-        "if the attacker knows it."
-    )
+def _p99(standing: joint.Standing) -> str:
+    return text(standing.trial.figures.mean.p99_benign_ms, ",.0f")

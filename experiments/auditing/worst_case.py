@@ -1,14 +1,14 @@
 """The worst that each kind of attacker can do to the deployed gate, and to the label."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import attacks
 from experiments import attackers
 from experiments.attackers import Submission, ThreatModel
-from experiments.classifiers.cascades import Cascade
+from experiments.auditing.setup import Setup
 from experiments.common.rows import Row, row
 from experiments.datasets import Batch
 
@@ -46,21 +46,44 @@ _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
 _TRAINING_IMAGES_FOR_A_TEST_IMAGE = 5
 
 
-def worst_case_rows(
-    cascade: Cascade,
-    gate: attacks.Gate,
-    epsilon: float,
-    test: Batch,
-    offload_rate: float,
-    seed: int,
-) -> Iterator[Row]:
-    """`test.labels` are those to attack. The cloud model serves as the attacker's surrogate."""
+class WorstCase(NamedTuple):
+    """The share of images on which an attacker with one level of knowledge meets one goal."""
+
+    goal: str  # gate or label.
+    gate: str
+    images: int
+    clean: float  # With no attack at all.
+    knowledge: str
+    attack_names: tuple[str, ...]  # Those of this level that were run.
+    worst_case: float  # By any attack within its knowledge, those of lower levels included.
+    own_attacks_alone: float
+
+    @property
+    def row(self) -> Row:
+        return row(
+            {"goal": self.goal, "gate": self.gate, "images": self.images, "clean": self.clean},
+            {"knowledge": self.knowledge, "attacks": ", ".join(self.attack_names)},
+            attackers.with_interval("worst_case", self.worst_case, self.images),
+            own_attacks_alone=self.own_attacks_alone,
+        )
+
+
+def worst_cases(setup: Setup) -> Iterator[WorstCase]:
+    """Runs every kind of attacker on the first test images, and yields each level as it ends.
+
+    The cloud model serves as the attacker's surrogate.
+    """
+    config, cascade, gate, epsilon = setup.config, setup.cascade, setup.gate, setup.pgd.epsilon
+    if config.worst_case_images == 0:
+        return
+    wanted = config.worst_case_images or setup.images_for_slow_attacks
+    test, seed = Batch(*(each[:wanted] for each in setup.test)), config.seed
     edge, dataset, count = cascade.edge.model, cascade.dataset, len(test.images)
     pipeline, runner = attacks.Pipeline(edge, [gate]), attackers.AttackRunner(seed, stream=1)
     training = dataset.train.sample(_TRAINING_IMAGES_FOR_A_TEST_IMAGE * count, seed).images
     validation = dataset.validation.sample(count, seed).images
     surrogate_gate = attacks.fit_gate(
-        gate.name, cascade.cloud.logits(validation), 1.0, offload_rate
+        gate.name, cascade.cloud.logits(validation), 1.0, config.offload_rate
     )
     threats = {
         "gate": ThreatModel(edge, gate, epsilon, surrogate=(cascade.cloud.model, surrogate_gate)),
@@ -69,8 +92,7 @@ def worst_case_rows(
     clean, classes = runner.clean(pipeline, test.images), len(cascade.edge.class_names)
 
     def won(goal: str, sent: Submission) -> np.ndarray:
-        offloaded, answers = sent.judgement.offloaded[gate.name], sent.judgement.edge_label
-        return np.asarray(offloaded if goal == "gate" else answers != test.labels)
+        return sent.won("offload" if goal == "gate" else "wrong_label", gate.name, test.labels)
 
     def attempts(goal: str, level: str) -> Iterator[Submission]:
         for name, options in _OPTIONS[goal].items():
@@ -91,24 +113,23 @@ def worst_case_rows(
             yield runner.submit(name, perturber, pipeline, test.images, labels)
 
     for goal in threats:
-        wins: dict[str, dict[str, np.ndarray]] = {}
-        shared = {"goal": goal, "gate": gate.name, "images": count}
-        for level in _INCLUDES:
+        lost: dict[str, np.ndarray] = {}  # By level: the images that its own attacks win.
+        for level, lower_levels in _INCLUDES.items():
+            names = []
             for sent in attempts(goal, level):
-                wins.setdefault(level, {})[sent.attack] = won(goal, sent)
-                if np.any(list(wins[level].values()), axis=0).all():
+                names.append(sent.attack)
+                lost[level] = lost.get(level, False) | won(goal, sent)
+                if lost[level].all():
                     break  # Nothing is left to win.
-            if level in wins:
-                yield row(shared, {"clean": won(goal, clean).mean()}, _level(level, wins))
-
-
-def _level(level: str, wins: dict[str, dict[str, np.ndarray]]) -> Row:
-    """An image counts as lost if any attack within the attacker's knowledge wins it."""
-    own = np.any(list(wins[level].values()), axis=0)
-    lesser = [won for other in _INCLUDES[level] for won in wins.get(other, {}).values()]
-    lost = np.any([own, *lesser], axis=0)
-    return row(
-        {"knowledge": level, "attacks": ", ".join(wins[level])},
-        attackers.with_interval("worst_case", lost.mean(), len(lost)),
-        own_attacks_alone=own.mean(),
-    )
+            if names:
+                within = [lost[each] for each in (level, *lower_levels) if each in lost]
+                yield WorstCase(
+                    goal=goal,
+                    gate=gate.name,
+                    images=count,
+                    clean=won(goal, clean).mean(),
+                    knowledge=level,
+                    attack_names=tuple(names),
+                    worst_case=np.any(within, axis=0).mean(),
+                    own_attacks_alone=lost[level].mean(),
+                )

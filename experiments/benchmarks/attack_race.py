@@ -64,7 +64,8 @@ class AttackRace:
         )
         norm = attackers.find(name.removesuffix("_targeted"), on_gate=False)[1].norm
         distance = {"linf": seen.linf, "l2": seen.l2 / (1 + 1e-4), "deviation": 0}[norm]
-        met = (seen.edge_label == self._aims(name)) == name.endswith("_targeted")
+        goal: attacks.Goal = "target_label" if name.endswith("_targeted") else "wrong_label"
+        met = attacks.won(goal, seen.edge_label, self._aims(name))
         return float(np.mean(met & (distance <= epsilon + _ROUNDING)))
 
     def _aims(self, name: str) -> np.ndarray:

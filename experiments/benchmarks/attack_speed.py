@@ -16,8 +16,8 @@ from experiments.benchmarks.timing import timed
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.common.tables import Column, table
-from experiments.papers.victims import trained_once
 from experiments.storage.results import Result
+from experiments.train_classifier import trained_once
 
 PEERS = ("torch", "timm", "torchattacks", "foolbox")
 _MODELS = ("timm/resnet18.a1_in1k", "timm/mobilenetv3_small_100.lamb_in1k")
@@ -79,7 +79,7 @@ def race(config: Config) -> Result:
     dataset, on_gpu = datasets.load(config, datasets.Framing(_SIDE)), jax.default_backend() == "gpu"
     count, rows = config.race_images or (1000 if on_gpu else 128), []
     for checkpoint in _MODELS:
-        model = trained_once(config, dataset, model=checkpoint, image_size=_SIDE, epochs=1)
+        model = trained_once(config, model=checkpoint, image_size=_SIDE, epochs=1)
         small, labels = classifiers.relabel(dataset, model.class_names).test.sample(
             4 * count, config.seed
         )

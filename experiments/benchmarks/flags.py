@@ -4,7 +4,7 @@ import dataclasses
 
 from experiments import command
 from experiments.classifiers.cascades import ModelsConfig
-from experiments.common.checks import bounded
+from experiments.common.flags import flag
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -14,13 +14,13 @@ class Config(ModelsConfig, command.Config):
     suite: str = "queue,attack"
     """Between commas, or all: queue, sweep, attack (on the gate), attacks (on the label),
     strength, models, detector, hwmodel, commands."""
-    repeats: int = bounded(5, 1)
+    repeats: int = flag(5, 1)
     """Timed calls after the first. The median counts."""
-    test_images: int = bounded(1000, 10)
+    test_images: int = flag(1000, 10)
     """Images in the suites attack and strength."""
-    race_images: int | None = bounded(None, 10)
+    race_images: int | None = flag(None, 10)
     """Images in the suite attacks: by default 128, or 1,000 on a GPU."""
-    duration_s: float = bounded(3000.0, 1000, 100_000)
+    duration_s: float = flag(3000.0, 1000, 100_000)
     """Simulated length of a run in the suites queue and sweep."""
-    sweep_points: int = bounded(10_000, 400, 200_000)
+    sweep_points: int = flag(10_000, 400, 200_000)
     """Points in the suite sweep."""

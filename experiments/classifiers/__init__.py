@@ -1,6 +1,6 @@
 """Image classifiers: their networks, importers, training, calibration and files."""
 
-from experiments.classifiers.classifier import Classifier, Preprocessing, fingerprint
+from experiments.classifiers.classifier import Classifier, Preprocessing
 from experiments.classifiers.deployment import calibrated, gates, validation_images
 from experiments.classifiers.families import ARCHITECTURES
 from experiments.classifiers.labels import class_positions, count_classes, relabel, reordered
@@ -21,7 +21,6 @@ __all__ = [
     "calibrated",
     "class_positions",
     "count_classes",
-    "fingerprint",
     "gates",
     "load",
     "relabel",

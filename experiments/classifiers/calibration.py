@@ -17,9 +17,12 @@ def gate_row(
     labels: np.ndarray | None,
     cloud_labels: PerImage | None,
 ) -> Row:
-    """A figure that needs the missing labels or cloud answers is None."""
+    """The calibration error and the routing of `logits` [N, C] at one gate.
+
+    A figure that needs `labels` or `cloud_labels` is None without them.
+    """
     offloaded = np.asarray(jax.jit(attacks.Gate.offloads)(gate, logits))
-    figures = routing_row(offloaded, logits.argmax(axis=1), cloud_labels, labels)
+    shares = routing(offloaded, logits.argmax(axis=1), cloud_labels, labels)
 
     def ece(temperature: jax.typing.ArrayLike) -> jax.Array | None:
         if labels is None:
@@ -33,19 +36,21 @@ def gate_row(
         threshold=gate.threshold,
         ece_before=ece(1.0),
         ece_after=ece(gate.temperature),
-        **figures,
+        **shares._asdict(),
         best_of_8_offload_rate=attacks.natural_selection_rate(
-            figures["offload_rate"], NATURAL_CANDIDATES
+            float(shares.offload_rate), NATURAL_CANDIDATES
         ),
     )
 
 
-def routing_row(
+def routing(
     offloaded: PerImage,
     edge_labels: PerImage,
     cloud_labels: PerImage | None,
     labels: np.ndarray | None,
-) -> Row:
+) -> attacks.Routing:
+    """`attacks.routing` from predictions, as Python floats. What needs missing labels is NaN."""
+
     def correct(answers: PerImage | None) -> jax.Array:
         unknown = answers is None or labels is None
         return jnp.asarray(np.full(len(offloaded), np.nan) if unknown else answers == labels, float)
@@ -54,5 +59,6 @@ def routing_row(
         shares = attacks.routing(
             jnp.asarray(offloaded), correct(edge_labels), correct(cloud_labels)
         )
-        figures = row(shares._asdict())
-    return figures if cloud_labels is not None else figures | {"combined_accuracy": None}
+        if cloud_labels is None:
+            shares = shares._replace(combined_accuracy=jnp.array(np.nan))
+        return jax.tree.map(float, shares)

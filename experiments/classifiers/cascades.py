@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import simple_parsing
 
 from experiments import classifiers, datasets
 from experiments.classifiers import Classifier
 from experiments.common import terminal
-from experiments.common.checks import bounded, check_choice, parse_channels
+from experiments.common.checks import check_choice, parse_channels
+from experiments.common.flags import flag, model_flag
 
 ROLES = ("edge", "cloud")
 # For each role, a stand-in's architecture and how many images it sees in training.
@@ -22,9 +22,11 @@ _IMAGES_FOR_CHANCE_CHECK = 200
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FramingConfig(datasets.DataConfig):
+    """Resizing for ONNX models."""
+
     interpolation: str = "bilinear"
     """How ONNX models' images are resized: bilinear or bicubic."""
-    crop_fraction: float = bounded(1.0, 0.25, 1)
+    crop_fraction: float = flag(1.0, 0.25, 1)
     """The share of the shorter side that they see: 0.875 for Resize(256) and CenterCrop(224)."""
     stretch: bool = False
     """Stretch their images to a square, in place of cutting one out."""
@@ -38,21 +40,23 @@ class FramingConfig(datasets.DataConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelsConfig(FramingConfig):
-    edge_model: Any = simple_parsing.field(default=None, type=str, metavar="str")
+    """The edge and cloud models."""
+
+    edge_model: Any = model_flag()
     """A shipped name, timm/NAME, FILE.onnx, a trained model's path or, from Python, a function."""
-    cloud_model: Any = simple_parsing.field(default=None, type=str, metavar="str")
+    cloud_model: Any = model_flag()
     """The same. Without either model: the data set's, or two small ones trained on the spot."""
-    edge_mean: str | None = None
+    edge_mean: str | None = flag(None, is_list=True)
     """For an ONNX file: the mean to subtract from pixels in [0, 1], as R,G,B. By default none."""
-    edge_std: str | None = None
+    edge_std: str | None = flag(None, is_list=True)
     """The deviation to divide by."""
-    edge_classes: str | None = None
+    edge_classes: str | None = flag(None, path=True, is_list=True)
     """Its class names in order, between commas or in a file. By default the images' own order."""
-    cloud_mean: str | None = None
+    cloud_mean: str | None = flag(None, is_list=True)
     """As --edge_mean."""
-    cloud_std: str | None = None
+    cloud_std: str | None = flag(None, is_list=True)
     """As --edge_std."""
-    cloud_classes: str | None = None
+    cloud_classes: str | None = flag(None, path=True, is_list=True)
     """As --edge_classes."""
 
 

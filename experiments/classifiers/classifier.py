@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from experiments.classifiers.network import Network
-from experiments.common.batching import map_batches, to_float
+from experiments.common.batching import map_batches
 from experiments.datasets import Framing, Images
 
 
@@ -80,12 +79,6 @@ class Classifier:
     def batch_logits(self, images: np.ndarray) -> Array:
         """`model`, compiled."""
         return _call(self.model, images)
-
-
-def fingerprint(model: Callable[[Array], Array], images: np.ndarray) -> Any:
-    """Arrays that tell `model` from another: its weights or, where it hides them, its answers."""
-    weights = jax.tree.leaves(model)
-    return weights or _call(model, to_float(images))
 
 
 @jax.jit

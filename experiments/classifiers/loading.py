@@ -14,7 +14,7 @@ import attacks
 from experiments.classifiers import stored, timm_checkpoints
 from experiments.classifiers.classifier import Classifier, Preprocessing
 from experiments.datasets import Framing
-from experiments.storage import fingerprints
+from experiments.storage.files import stamps
 
 
 class Hints(NamedTuple):
@@ -66,7 +66,7 @@ def resized(classifier: Classifier, image_size: int | None = None) -> Classifier
 def _from_onnx(path: Path, given: Preprocessing, framing: Framing) -> Classifier:
     if importlib.util.find_spec("onnx") is None:
         raise ValueError(f"{path} needs the onnx package: pip install onnx")
-    own_size, backbone = _graph(path.absolute(), fingerprints.stamps(path))
+    own_size, backbone = _graph(path.absolute(), stamps(path))
     size = own_size or framing.image_size
     if not size:
         raise ValueError(

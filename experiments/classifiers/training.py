@@ -1,6 +1,7 @@
 """Supervised training with one cycle of the learning rate, flips, shifts and cutout."""
 
 import dataclasses
+import time
 from typing import Any, NamedTuple
 
 import jax
@@ -9,14 +10,15 @@ import numpy as np
 import optax
 from jax import Array
 
-from experiments.classifiers.checkpoints import Checkpoint
 from experiments.classifiers.classifier import Classifier, Weights
 from experiments.classifiers.stored import as_stored
 from experiments.common import terminal
 from experiments.datasets import Split
+from experiments.storage.cache import Cache
 
 # Each with its usual peak learning rate and weight decay.
 OPTIMISERS = {"sgd": (0.1, 5e-4), "adamw": (1e-3, 0.05)}
+SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 
 class Recipe(NamedTuple):
@@ -30,7 +32,10 @@ class Recipe(NamedTuple):
 
 
 def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classifier:
-    """`start` trained on `split`, rounded as its file will be, and uncalibrated."""
+    """Trains `start` on `split`. The result is uncalibrated, and rounded as its file will be.
+
+    A checkpoint goes to the cache every minute, from which the same call resumes.
+    """
     (network, variables), preprocessing = start.weights, start.preprocessing
     count = len(split.images)
     batch_size = min(recipe.batch_size, count)
@@ -61,10 +66,9 @@ def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classif
         return optax.apply_updates(params, updates), statistics, optimiser_state
 
     statistics = {name: value for name, value in variables.items() if name != "params"}
-    checkpoint = Checkpoint((start.weights, preprocessing, recipe, seed, split.identity))
-    done, state = checkpoint.restore(
-        (variables["params"], statistics, jax.jit(optimiser.init)(variables["params"]))
-    )
+    fresh = variables["params"], statistics, jax.jit(optimiser.init)(variables["params"])
+    cache, saved_at = Cache(train, start, split, recipe, seed), time.monotonic()
+    done, state = cache.read("checkpoint", like=(0, fresh)) or (0, fresh)
     if done:
         terminal.say(f"Resuming after step {done:,} of {steps:,}")
     for step in terminal.track(range(done, steps), f"Training {network.architecture}"):
@@ -72,9 +76,11 @@ def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classif
         if position == 0 or step == done:
             order = np.random.default_rng([seed, epoch]).permutation(count)
         state = update(state, step, *split.take(order[position * batch_size :][:batch_size]))
-        checkpoint.save_if_due(step + 1, state)
+        if time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
+            cache.write("checkpoint", (step + 1, state))
+            saved_at = time.monotonic()
     variables = as_stored({"params": state[0], **state[1]})
-    checkpoint.discard()
+    cache.discard()
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(variables)):
         raise ValueError(f"training diverged; try a --learning_rate below {recipe.learning_rate}")
     return dataclasses.replace(

@@ -15,29 +15,37 @@ _DUTIES = (0.25, 0.5, 1.0)
 
 
 class FloodStrategy(NamedTuple):
+    """How an attacker loads the queue. The fields are the flags of `offgate simulate`."""
+
     attacker_identities: int
     attacker_requests_per_s: float
     duty: float
 
 
 class Candidate(NamedTuple):
+    """An admission policy by name, with those of its settings that are not the defaults."""
+
     policy: str
     settings: dict[str, Any]  # Fields of PolicyConfig.
 
     @property
+    def flags(self) -> dict[str, Any]:
+        return {"policy": self.policy} | self.settings
+
+    @property
     def config(self) -> PolicyConfig:
-        return PolicyConfig(policy=self.policy, **self.settings)
+        return PolicyConfig(**self.flags)
 
 
-def attackers(flood_per_s: float) -> list[FloodStrategy]:
-    """Everything from staying away to the whole flood."""
+def strategies(flood_per_s: float) -> list[FloodStrategy]:
+    """A grid of rates, duties and identities, from staying away to sending `flood_per_s`."""
     grid = itertools.product(_SHARES_OF_THE_FLOOD, _DUTIES, _IDENTITIES)
     attacking = [FloodStrategy(ids, share * flood_per_s, duty) for share, duty, ids in grid]
     return [*(attacking if flood_per_s > 0 else []), FloodStrategy(0, 0.0, 1.0)]
 
 
 def candidates(service: Service, rates: RatesConfig, p99_ms: float) -> list[Candidate]:
-    """Settings are scaled to the service: to its throughput, its capacity and the target."""
+    """The policies and settings to try, scaled to the service and to the target `p99_ms`."""
     config = service.config
     slack_ms = max(p99_ms - config.edge_ms - config.network_ms - service.mean_service_ms, 0)
     # Close to the slack, one step of the deadline decides whether the target is met.

@@ -1,14 +1,15 @@
 """Turns runs of the queue into flat rows, with intervals over seeds."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
 import queueing
-from experiments.common.intervals import with_intervals
-from experiments.common.rows import Row
+from experiments.common.intervals import mean_interval, with_intervals
+from experiments.common.rows import Row, plain
 from experiments.common.tables import Column
 
 Samples = dict[str, np.ndarray]
@@ -26,12 +27,43 @@ COLUMNS = (
 _COMPARED = ("p99_", "refused_", "missed_", "attacker_share", "accuracy_")
 
 
+class QueueFigures(NamedTuple):
+    """The figures on which defences are judged. One that is undefined is None."""
+
+    p99_trusted_ms: float | None = None
+    p99_anonymous_ms: float | None = None
+    p99_benign_ms: float | None = None
+    refused_trusted: float | None = None
+    refused_anonymous: float | None = None
+    refused_benign: float | None = None
+    attacker_share: float | None = None
+    accuracy_benign: float | None = None
+
+
+class Estimates(NamedTuple):
+    """The figures' means over seeds and, given two seeds or more, their 95% half-widths."""
+
+    mean: QueueFigures
+    half_width: QueueFigures | None = None
+
+    @staticmethod
+    def of(samples: Samples) -> "Estimates":
+        table = np.array([samples[name] for name in QueueFigures._fields])
+        mean, half_width = (QueueFigures(*map(plain, each)) for each in mean_interval(table))
+        return Estimates(mean, half_width if table.shape[1] > 1 else None)
+
+    @property
+    def row(self) -> Row:
+        widths = {} if self.half_width is None else self.half_width._asdict()
+        return self.mean._asdict() | {f"{name}_ci95": width for name, width in widths.items()}
+
+
 def samples_of(
     cases: Sequence[queueing.Case],
     programs: Sequence[queueing.Program] | None = None,
     cores: int | None = None,
 ) -> list[Samples]:
-    """For each of `Service.case`'s."""
+    """Simulates each case that `Service.case` made, and gives its figures for every seed."""
     seeds = [case.seeds for case in cases]
     summary, more = queueing.run_cases(cases, _with_requests, programs, cores)
     transmit_mj = np.repeat([case.extra[-1:] for case in cases], seeds, axis=0)
@@ -51,7 +83,7 @@ def _with_requests(
 
 
 def flatten(summary: queueing.Summary, transmit_mj: ArrayLike, **more: np.ndarray) -> Samples:
-    """Figures by group get the group in their name, before any unit: `p99_trusted_ms`."""
+    """A summary of several runs as samples. A group goes before the unit: `p99_trusted_ms`."""
     figures = summary._asdict() | {"transport_mj": np.multiply(summary.sent, transmit_mj)} | more
     samples: Samples = {}
     for name, values in figures.items():
@@ -64,7 +96,7 @@ def flatten(summary: queueing.Summary, transmit_mj: ArrayLike, **more: np.ndarra
     return samples
 
 
-def estimates(samples: Samples, baseline: Samples | None = None) -> Row:
+def figures_row(samples: Samples, baseline: Samples | None = None) -> Row:
     """Means, with half-widths as `_ci95`. Seeds pair with the baseline's to give each `_change`."""
     if baseline is not None:
         samples = samples | {
@@ -80,6 +112,6 @@ def compare(by_policy: dict[str, Samples], **shared: object) -> list[Row]:
     first = next(iter(by_policy))
     baseline, named = (by_policy[first], {"baseline": first}) if len(by_policy) > 1 else (None, {})
     return [
-        {"policy": name} | shared | estimates(samples, baseline) | named
+        {"policy": name} | shared | figures_row(samples, baseline) | named
         for name, samples in by_policy.items()
     ]

@@ -3,10 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import queueing
 from experiments.cloud.candidates import Candidate, FloodStrategy
-from experiments.cloud.figures import estimates
+from experiments.cloud.figures import Estimates, Samples, figures_row
 from experiments.cloud.flags import RatesConfig, ServiceConfig
 from experiments.cloud.service import Service
 from experiments.common import terminal
@@ -16,61 +17,92 @@ _SEARCH_SEEDS = 2
 _REPORTED = ("p99_", "refused_", "missed_requests_benign", "attacker_share", "accuracy_benign")
 
 
+class Assessment(NamedTuple):
+    """How one candidate fares against the strategy that raises benign p99 the most."""
+
+    candidate: Candidate
+    confirming: bool  # It ran on fresh seeds, and its whole interval must meet the target.
+    strategy: FloodStrategy
+    samples: Samples
+    meets_target: bool
+    worst_refused_benign: float  # Under any of the strategies.
+
+    @property
+    def figures(self) -> Estimates:
+        return Estimates.of(self.samples)
+
+    @property
+    def flags(self) -> str:
+        return " ".join(f"--{name}={value}" for name, value in self.candidate.flags.items())
+
+    @property
+    def row(self) -> Row:
+        return row(
+            {"phase": "confirm" if self.confirming else "search"},
+            self.candidate.flags,
+            self.strategy._asdict(),
+            figures_row({key: x for key, x in self.samples.items() if key.startswith(_REPORTED)}),
+            flags=self.flags,
+            meets_target=self.meets_target,
+            worst_refused_benign=self.worst_refused_benign,
+        )
+
+
 class Planner:
+    """Tries admission settings on one service, each against all of an attacker's strategies."""
+
     def __init__(
         self,
         config: ServiceConfig,
         rates: RatesConfig,
-        attackers: Sequence[FloodStrategy],
+        strategies: Sequence[FloodStrategy],
         seed: int,
     ) -> None:
-        self.rates, self.attackers = rates, attackers
+        self.rates, self.strategies = rates, strategies
         self.full = Service(config, seed + 1)
         # The search sees other seeds than the confirmation, and fewer.
         self.quick = Service(dataclasses.replace(config, seeds=_SEARCH_SEEDS), seed)
-        self.scenarios = [self.full.scenario(rates, *attacker) for attacker in attackers]
+        self.scenarios = [self.full.scenario(rates, *strategy) for strategy in strategies]
         for scenario in self.scenarios:
             queueing.sizes(scenario)
 
-    def search(self, candidates: Sequence[Candidate], p99_ms: float) -> list[Row]:
-        """A row for each candidate against the worst attacker found, best candidates first."""
-        rows = [
-            {"phase": "search"} | self._worst_case(self.quick, candidate, p99_ms, confident=False)
+    def search(self, candidates: Sequence[Candidate], p99_ms: float) -> list[Assessment]:
+        """Assesses each candidate. Those that meet the target come first, by fewest refusals."""
+        searched = [
+            self._assess(candidate, p99_ms, confirming=False)
             for candidate in terminal.track(candidates, "Searching")
         ]
-        return sorted(rows, key=lambda r: (not r["meets_target"], r["worst_refused_benign"]))
+        return sorted(searched, key=lambda each: (not each.meets_target, each.worst_refused_benign))
 
-    def confirm(self, searched: Sequence[Row], p99_ms: float) -> list[Row]:
+    def confirm(self, searched: Sequence[Assessment], p99_ms: float) -> list[Assessment]:
         """Tries the best on fresh seeds, until one has its whole interval under the target."""
-        rows: list[Row] = []
-        for found in [each for each in searched if each["meets_target"]]:
-            settings = {key: found[key] for key in queueing.Policy._fields if key in found}
-            candidate = Candidate(found["policy"], settings)
-            terminal.say(f"Confirming {found['flags']} on fresh seeds")
-            rows.append({"phase": "confirm"} | self._worst_case(self.full, candidate, p99_ms, True))
-            if rows[-1]["meets_target"]:
+        confirmed: list[Assessment] = []
+        for found in (each for each in searched if each.meets_target):
+            terminal.say(f"Confirming {found.flags} on fresh seeds")
+            confirmed.append(self._assess(found.candidate, p99_ms, confirming=True))
+            if confirmed[-1].meets_target:
                 break
-        return rows
+        return confirmed
 
-    def _worst_case(
-        self, service: Service, candidate: Candidate, p99_ms: float, confident: bool
-    ) -> Row:
-        """The figures under the attacker with the highest p99, and the worst refusals of any."""
+    def _assess(self, candidate: Candidate, p99_ms: float, confirming: bool) -> Assessment:
+        service = self.full if confirming else self.quick
         policy = service.policy(candidate.policy, candidate.config)
-        tried = []
         runs = service.samples_of((policy, scenario, self.rates) for scenario in self.scenarios)
-        for attacker, samples in zip(self.attackers, runs, strict=True):
-            figures = estimates({k: v for k, v in samples.items() if k.startswith(_REPORTED)})
-            # A policy that serves no benign offload has no p99, and meets no target.
-            p99 = math.inf if figures["p99_benign_ms"] is None else figures["p99_benign_ms"]
-            bound_ms = p99 + confident * (figures["p99_benign_ms_ci95"] or 0)
-            tried.append((bound_ms, attacker._asdict() | figures))
-        bound_ms, worst = max(tried, key=lambda each: each[0])
-        flags = {"policy": candidate.policy} | candidate.settings
-        return row(
-            flags,
-            worst,
-            flags=" ".join(f"--{name}={value}" for name, value in flags.items()),
-            meets_target=bound_ms <= p99_ms,
-            worst_refused_benign=max(figures["refused_benign"] or 0.0 for _, figures in tried),
+        figures = list(map(Estimates.of, runs))
+
+        def bound_ms(number: int) -> float:
+            mean, half_width = figures[number]
+            if mean.p99_benign_ms is None:  # It serves no benign offload, and meets no target.
+                return math.inf
+            margin_ms = half_width.p99_benign_ms if confirming and half_width else None
+            return mean.p99_benign_ms + (margin_ms or 0)
+
+        worst = max(range(len(runs)), key=bound_ms)
+        return Assessment(
+            candidate,
+            confirming,
+            self.strategies[worst],
+            runs[worst],
+            meets_target=bound_ms(worst) <= p99_ms,
+            worst_refused_benign=max(each.mean.refused_benign or 0.0 for each in figures),
         )

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -14,9 +13,8 @@ from experiments.cloud.service import Service
 from experiments.cloud.traces import Trace, read_trace
 from experiments.common import terminal
 from experiments.common.rows import Row
+from experiments.common.threads import map_on_threads, threads_for_large_jobs
 from experiments.storage.results import columns_to_csv
-
-_MOST_THREADS = 4  # Each holds a record for every line of the log.
 
 
 def replay(
@@ -53,8 +51,9 @@ def replay(
     files: dict[str, bytes] = {}
     seeds = range(service.config.seeds if drawn else 1)
     for name, policy in terminal.track(list(policies.items()), "Replaying"):
-        with ThreadPoolExecutor(min(_MOST_THREADS, queueing.cores())) as pool:
-            runs, records = zip(*pool.map(functools.partial(run, policy), seeds), strict=True)
+        # Each run holds a record for every line of the log.
+        done = map_on_threads(functools.partial(run, policy), seeds, threads_for_large_jobs())
+        runs, records = zip(*done, strict=True)
         by_policy[name] = flatten(jax.tree.map(lambda *each: np.array(each), *runs), transmit_mj)
         suffix = "_" + re.sub(r"[^\w+]", "_", name) if files else ""
         in_log_order = jax.tree.map(lambda column: column[log_order], records[0])

@@ -12,8 +12,9 @@ from experiments.cloud.figures import Samples, samples_of
 from experiments.cloud.flags import ARRIVALS, FloodConfig, PolicyConfig, RatesConfig, ServiceConfig
 from experiments.cloud.service_times import read_service_times
 from experiments.common import plugins
-from experiments.common.checks import check_bounds, check_choice
-from experiments.storage.fingerprints import stamps
+from experiments.common.checks import check_choice
+from experiments.common.flags import check_bounds
+from experiments.storage.files import stamps
 
 _gamma_service = functools.lru_cache(queueing.gamma_service)
 key_of = functools.lru_cache(4096)(jax.random.key)

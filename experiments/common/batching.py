@@ -3,15 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 
-import queueing
 from experiments.common import terminal
+from experiments.common.threads import map_on_threads
 
 _PIXELS_IN_A_CPU_BATCH = 50 * 32 * 32
 _PIXELS_IN_A_GPU_BATCH = 2000 * 32 * 32
@@ -58,18 +57,15 @@ def map_batches(
     def on_floats(*batch: np.ndarray) -> Any:
         return function(*(to_float(part) if part.dtype == np.uint8 else part for part in batch))
 
-    return _joined(map, on_floats, arrays, size, description)
+    return _joined(on_floats, arrays, size, description, threads=1)
 
 
 def map_on_all_cores(function: Partial, images: Any, *others: Any, description: str) -> Any:
     """`map_batches` for a compiled loop over single 8-bit images, which would keep to one core."""
     count, height, width, _ = images.shape
     size = min(count, max(1, _PIXELS_FOR_A_THREAD // (height * width)))
-    threads, compiled = ThreadPoolExecutor(queueing.cores()), functools.partial(_alone, function)
-    try:
-        return _joined(threads.map, compiled, [images, *others], size, description)
-    finally:
-        threads.shutdown(cancel_futures=True)
+    compiled = functools.partial(_alone, function)
+    return _joined(compiled, [images, *others], size, description, threads=None)
 
 
 @jax.jit(compiler_options=_ON_ONE_CORE)
@@ -78,7 +74,11 @@ def _alone(function: Partial, images: jax.Array, *others: jax.Array) -> Any:
 
 
 def _joined(
-    mapper: Callable, function: Callable, arrays: Sequence[Any], size: int, description: str | None
+    function: Callable,
+    arrays: Sequence[Any],
+    size: int,
+    description: str | None,
+    threads: int | None,
 ) -> Any:
     count = len(arrays[0])
 
@@ -87,6 +87,5 @@ def _joined(
         return jax.device_get(function(*(array[rows] for array in arrays)))
 
     starts = range(0, count, size)
-    running = mapper(run, starts)
-    outputs = [next(running) for _ in terminal.track(starts, description)]
+    outputs = list(terminal.track(map_on_threads(run, starts, threads), description, len(starts)))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)

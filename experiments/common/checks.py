@@ -1,24 +1,10 @@
 """Checks on what users type. Each failure is a ValueError that names the flag."""
 
-import dataclasses
 import math
 from collections.abc import Collection
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
-
-
-def bounded(default: Any, low: float, high: float = math.inf) -> Any:
-    """A config's field that `check_bounds` keeps in a range."""
-    return dataclasses.field(default=default, metadata={"bounds": (low, high)})
-
-
-def check_bounds(config: Any) -> None:
-    for field in dataclasses.fields(config):
-        value = getattr(config, field.name)
-        if "bounds" in field.metadata and value is not None:
-            check_range(f"--{field.name}", value, *field.metadata["bounds"])
 
 
 def check_range(flag: str, value: float, low: float, high: float = math.inf) -> None:

@@ -1,6 +1,5 @@
 """Lets a flag name the user's own Python object, as `module:name`."""
 
-import inspect
 import pkgutil
 import re
 from collections.abc import Collection
@@ -10,11 +9,12 @@ from experiments.common.checks import check_choice
 
 
 def is_own(text: object) -> bool:
+    """Whether a flag's value has the form `module:name`."""
     return re.fullmatch(r"[\w.]+:[\w.]+", str(text)) is not None
 
 
 def imported(flag: str, text: str, kind: type | None = None) -> Any:
-    """It must be of this `kind` or, without one, callable."""
+    """Imports `module:name`, which must be of this `kind` or, without one, callable."""
     try:
         found = pkgutil.resolve_name(text)
     except (ImportError, AttributeError, ValueError) as error:
@@ -33,6 +33,6 @@ def choose(flag: str, text: str, known: Collection[str], kind: type | None = Non
     return text
 
 
-def file_of(text: object) -> str:
-    """The source file of the module in `module:name`."""
-    return inspect.getfile(pkgutil.resolve_name(str(text).partition(":")[0]))
+def modules_in(text: str) -> set[str]:
+    """The top-level module of each `module:name` in a flag's value, which may list several."""
+    return set(re.findall(r"(?<![\w.:])([^\W\d]\w*)[\w.]*:[^\W\d]", text))

@@ -14,10 +14,11 @@ Row = dict[str, Any]
 def row(*parts: Mapping[str, Any], **values: Any) -> Row:
     """A flat row of plain Python values. What is undefined or infinite becomes None."""
     merged = {key: value for part in (*parts, values) for key, value in part.items()}
-    return {key: _plain(value) for key, value in merged.items()}
+    return {key: plain(value) for key, value in merged.items()}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """One value as JSON can hold it: a function by its name, and NaN or infinity as None."""
     if type(value) in (str, int):  # The commonest, before the slower tests.
         return value
     if callable(value):

@@ -1,8 +1,9 @@
 """Progress on standard error, summaries on standard output."""
 
+import operator
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import rich.box
@@ -21,18 +22,22 @@ def say(message: str) -> None:
     _console(stderr=True).print(message, soft_wrap=True)
 
 
-def track(items: Sequence[T], description: str | None) -> Iterator[T]:
-    """Yields `items`: given a `description`, with a bar or, in a log, an occasional line."""
-    console = _console(stderr=True)
+def track(items: Iterable[T], description: str | None, total: int | None = None) -> Iterator[T]:
+    """Yields `items` and shows progress: as a bar or, in a log, as an occasional line.
+
+    Without a `description` nothing is shown. Items that have no length need their `total`.
+    """
+    console, total = _console(stderr=True), total or operator.length_hint(items)
     if threading.current_thread() is not threading.main_thread():
         description = None  # Bars side by side would overwrite each other.
     if description and console.is_terminal:
-        yield from rich.progress.track(items, f"  {description}", console=console, transient=True)
+        label = f"  {description}"
+        yield from rich.progress.track(items, label, total, console=console, transient=True)
         return
     last_line = time.monotonic()
     for done, item in enumerate(items):
         if description and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
-            say(f"  {description}: {done / len(items):.0%}")
+            say(f"  {description}: {done / total:.0%}")
             last_line = time.monotonic()
         yield item
 

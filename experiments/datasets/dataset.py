@@ -28,11 +28,6 @@ class Split(NamedTuple):
         """`count` images without repeats, or all of them if there are fewer."""
         return self.take(np.random.default_rng(seed).permutation(len(self.images))[:count])
 
-    @property
-    def identity(self) -> tuple[np.ndarray, np.ndarray]:
-        """Enough to tell this split from another, without reading all of it."""
-        return self.labels, self.sample(64, seed=0).images
-
 
 class Dataset(NamedTuple):
     name: str

@@ -4,14 +4,14 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-import queueing
+from experiments.common.threads import map_on_threads
 from experiments.datasets.framing import Framing
+from experiments.storage.files import stamps
 
 SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _TINY_BYTES, _FILES_TO_JUDGE_BY = 2**14, 8
@@ -37,6 +37,10 @@ class ImageFiles:
     def __len__(self) -> int:
         return len(self.paths)
 
+    def __fingerprint__(self) -> tuple:
+        """Reading every file would take as long as the work that the cache saves."""
+        return stamps(*self.paths), self.framing, self.size
+
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         images = np.zeros((len(rows), *self.shape[1:]), np.uint8)
 
@@ -52,9 +56,12 @@ class ImageFiles:
 
 
 def for_each_file(work: Callable[..., None], *arguments: Iterable, size_bytes: int) -> None:
-    """Tiny pictures take three times as long on threads, which then wait for Python's lock."""
-    with ThreadPoolExecutor(queueing.cores()) as threads:
-        list((threads.map if size_bytes > _TINY_BYTES else map)(work, *arguments))
+    """Calls `work` as `map` would, on all cores unless files of `size_bytes` are tiny.
+
+    Tiny pictures take three times as long on threads, which then wait for Python's lock.
+    """
+    threads = None if size_bytes > _TINY_BYTES else 1
+    list(map_on_threads(lambda each: work(*each), zip(*arguments, strict=True), threads))
 
 
 def _middle(image: Image.Image, height: int, width: int) -> Image.Image:

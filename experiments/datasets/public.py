@@ -3,47 +3,58 @@
 import contextlib
 import functools
 import io
-import sys
 import urllib.request
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from experiments.common import terminal
 from experiments.datasets.dataset import Batch, Dataset, Split, partition
 from experiments.datasets.layouts import LAYOUTS, Layout
-from experiments.storage import fingerprints
+from experiments.storage import cache, fingerprints
 
 _PROBE_TIMEOUT_S = 5
 
 
 def load_public(name: str, data_dir: Path | None, split_seed: int) -> Dataset:
-    """`data_dir` is the unpacked archive, or the folder that holds it."""
-    folder = None if data_dir is None else _find(LAYOUTS[name], data_dir)
-    state = fingerprints.stamps(folder) if folder else "downloaded"  # Never a stale preparation.
-    cache = platformdirs.user_cache_path("offgate") / "tfds" / f"{name}-{state}"
-    return _read(name, folder, cache, split_seed)
+    """A public data set from `data_dir`, which is or holds its unpacked archive, or downloaded."""
+    layout = LAYOUTS[name]
+    folder = _downloaded(layout) if data_dir is None else _find(layout, data_dir)
+    prepared = cache.Cache(_prepare, name, folder).folder
+    cache.fill_once(prepared, functools.partial(_prepare, layout, folder))
+    return _read(name, folder, prepared, split_seed)
+
+
+def _downloaded(layout: Layout) -> Path:
+    """Our code has no part in a download, so it is kept under its address and checksum alone."""
+
+    def download(into: Path) -> None:
+        from experiments.datasets.tfds_builder import download_and_unpack
+
+        _check_reachable(layout)
+        terminal.say(f"Downloading {layout.credit}, once, from {layout.url}")
+        with contextlib.redirect_stdout(io.StringIO()):
+            download_and_unpack(layout, into)
+
+    place = cache.root() / "downloads" / fingerprints.of((layout.url, layout.checksum))
+    return cache.fill_once(place, download) / layout.folder
+
+
+def _prepare(layout: Layout, folder: Path, into: Path) -> None:
+    from experiments.datasets.tfds_builder import OffgateImages
+
+    terminal.say(f"Preparing {layout.credit}, once, from {folder}")
+    # TFDS's many bars and notes are not worth showing.
+    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+        OffgateImages(layout, folder, into).download_and_prepare()
 
 
 @functools.lru_cache(maxsize=1)  # A sweep runs a command many times.
-def _read(name: str, folder: Path | None, cache: Path, split_seed: int) -> Dataset:
-    from filelock import FileLock
-
+def _read(name: str, folder: Path, prepared: Path, split_seed: int) -> Dataset:
     from experiments.datasets.tfds_builder import OffgateImages
 
     layout = LAYOUTS[name]
-    cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache / "lock"):
-        builder = OffgateImages(layout, folder, cache)
-        if not builder.is_prepared():
-            if folder is None:
-                _check_reachable(layout)
-            terminal.say(f"Preparing {layout.credit}, once, from {folder or layout.url}")
-            # Of TFDS's many bars and notes, only those of a download are worth showing.
-            bars = contextlib.redirect_stderr(io.StringIO() if folder else sys.stderr)
-            with bars, contextlib.redirect_stdout(io.StringIO()):
-                builder.download_and_prepare()
+    builder = OffgateImages(layout, folder, prepared)
 
     def splits(official: str, *tenths: int) -> list[Split]:
         source = builder.as_data_source(official)

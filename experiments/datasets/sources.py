@@ -3,7 +3,8 @@
 import dataclasses
 from pathlib import Path
 
-from experiments.common.checks import bounded, check_choice
+from experiments.common.checks import check_choice
+from experiments.common.flags import flag
 from experiments.datasets.dataset import Dataset
 from experiments.datasets.demo import load_demo
 from experiments.datasets.folder import MAX_SIDE, load_folder
@@ -16,15 +17,17 @@ MIN_IMAGES_IN_A_SPLIT = 5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
+    """Images."""
+
     dataset: str | None = None
     """demo, cifar10, cifar100 or tiny_imagenet. The demo is used when no data is named."""
     data_dir: Path | None = None
     """Folder that holds the data set's official files. Without it they are downloaded."""
     images: Path | None = None
     """Your own images instead: a sub-folder for each class, or no labels."""
-    image_size: int | None = bounded(None, 16, MAX_SIDE)
+    image_size: int | None = flag(None, 16, MAX_SIDE)
     """Side of a model's input, where the model does not fix it or is being trained."""
-    split_seed: int = bounded(0, 0, 2**31 - 1)
+    split_seed: int = flag(0, 0, 2**31 - 1)
     """Deals the images into splits. Keep to one from a model's training to its audit."""
 
 

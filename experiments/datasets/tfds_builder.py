@@ -2,14 +2,15 @@
 
 import logging
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core.download import checksums
 
-from experiments.datasets.layouts import LAYOUTS, Layout
+from experiments.datasets.layouts import Layout
 
 # TFDS warns that a data set is not prepared yet, just before it is.
 logging.getLogger("absl").addFilter(
@@ -22,20 +23,10 @@ class OffgateImages(tfds.core.GeneratorBasedBuilder):
 
     VERSION = tfds.core.Version("1.0.0")
 
-    def __init__(self, layout: Layout, folder: Path | None, data_dir: Path) -> None:
-        """It reads `folder`, or else downloads."""
+    def __init__(self, layout: Layout, folder: Path, data_dir: Path) -> None:
+        """It reads the official files in `folder`, and keeps its records in `data_dir`."""
         self.layout, self.folder = layout, folder
         super().__init__(data_dir=data_dir, file_format="array_record")
-
-    @property
-    def url_infos(self) -> dict[str, Any]:
-        return {
-            layout.url: tfds.core.download.checksums.UrlInfo(
-                tfds.core.utils.Size(layout.checksum[0]), layout.checksum[1], None
-            )
-            for layout in LAYOUTS.values()
-            if layout.checksum
-        }
 
     def _info(self) -> tfds.core.DatasetInfo:
         side = self.layout.side
@@ -53,23 +44,28 @@ class OffgateImages(tfds.core.GeneratorBasedBuilder):
         )
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
-        folder = self.folder or self._download(dl_manager)
-        self.info.metadata["class_names"] = self.layout.class_names(folder)
-        return {split: self._generate_examples(folder, split) for split in ("train", "test")}
+        self.info.metadata["class_names"] = self.layout.class_names(self.folder)
+        return {split: self._generate_examples(split) for split in ("train", "test")}
 
-    def _download(self, manager: tfds.download.DownloadManager) -> Path:
-        try:
-            archive = manager.download(self.layout.url)
-        except Exception as error:  # TFDS's errors, such as a wrong checksum, share no base.
-            raise ConnectionError(f"cannot download {self.layout.url}: {error}") from None
-        # TFDS's own unpacking needs TensorFlow. The URL, unlike its file, ends in the format.
-        unpacked = Path(archive).parent / "unpacked"
-        if self.layout.url.endswith(".zip"):
-            shutil.unpack_archive(archive, unpacked, "zip")
-        else:
-            shutil.unpack_archive(archive, unpacked, "gztar", filter="data")
-        return unpacked / self.layout.folder
-
-    def _generate_examples(self, folder: Path, split: str) -> Iterator[tuple[int, dict]]:
-        for key, (images, labels) in enumerate(self.layout.read(folder, split)):
+    def _generate_examples(self, split: str) -> Iterator[tuple[int, dict]]:
+        for key, (images, labels) in enumerate(self.layout.read(self.folder, split)):
             yield key, {"images": images, "labels": labels.astype(np.int32)}
+
+
+def download_and_unpack(layout: Layout, into: Path) -> None:
+    """Fetches a data set's archive, checks its checksum if one is known, and unpacks it."""
+    known = {}
+    if layout.checksum:
+        size, checksum = layout.checksum
+        known[layout.url] = checksums.UrlInfo(tfds.core.utils.Size(size), checksum, None)
+    with tempfile.TemporaryDirectory(dir=into) as scratch:
+        try:
+            manager = tfds.download.DownloadManager(download_dir=scratch, url_infos=known)
+            archive = manager.download(layout.url)
+        except Exception as error:  # TFDS's errors, such as a wrong checksum, share no base.
+            raise ConnectionError(f"cannot download {layout.url}: {error}") from None
+        # TFDS's own unpacking needs TensorFlow. The URL, unlike its file, ends in the format.
+        if layout.url.endswith(".zip"):
+            shutil.unpack_archive(archive, into, "zip")
+        else:
+            shutil.unpack_archive(archive, into, "gztar", filter="data")

@@ -29,13 +29,16 @@ def trial(
     """A row for each kind of image. The labels of `test` are the victim's clean predictions."""
     natural = detection.detect(detector, test.images)
 
+    def won(images: np.ndarray, seen: qes.Detection) -> np.ndarray:
+        predicted = victim.logits(images).argmax(axis=1)
+        return attacks.won("wrong_label", predicted, test.labels, flagged=seen.adversarial)
+
     def judged(name: str, title: str, images: np.ndarray, epsilon: float | None = None) -> Row:
         """Without a budget it is no attack, and only the false alarms count."""
         reference = seen = detection.detect(detector, images)
         evaded = None
         if epsilon:
-            reference, changed = natural, victim.logits(images).argmax(axis=1) != test.labels
-            evaded = np.mean(changed & ~seen.adversarial)
+            reference, evaded = natural, won(images, seen).mean()
         figures = detection.detection_row(reference, seen, len(detector.layers))
         return (
             row(attack=name, title=title, epsilon=epsilon, images=len(images), evaded=evaded)
@@ -51,8 +54,7 @@ def trial(
     goal, largest = attacks.cross_entropy(victim.model), budgets[-1]
     aware = detection.evade(detector, goal, test, largest, aware_steps, seed)
     # Whoever knows the detector can also send the plain PGD image where that already wins.
-    wins = victim.logits(images).argmax(axis=1) != test.labels
-    wins &= ~np.asarray(detection.detect(detector, images).adversarial)
+    wins = won(images, detection.detect(detector, images))
     images = np.where(wins[:, None, None, None], images, aware)
     title = f"Detector-aware PGD at {largest * 255:.0f}/255"
     return [*rows, judged("aware_pgd", title, images, largest)]

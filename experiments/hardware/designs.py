@@ -52,10 +52,11 @@ def explore(
     mesh = dict(zip(numeric, np.ix_(*numeric.values()), strict=True))
     sizes = {name: values for name, values in mesh.items() if name in base.platform._fields}
     blocks = []
-    for name, dataflow in itertools.product(*(axes.get(n, [base.design[n]]) for n in _NAMED)):
+    names = axes.get("detector", [None if base.model else str(base.detector)])
+    for name, dataflow in itertools.product(names, axes.get("dataflow", [base.dataflow])):
         layers, bits = base.layers, base.bits
         if "detector" in axes or "image_size" in axes:
-            other = Accelerator(dataclasses.replace(config, detector=name), base.image_size)
+            other = Accelerator.of(dataclasses.replace(config, detector=name), base.image_size)
             image_size = mesh.get("image_size", base.image_size)
             layers, bits = workloads.of_detector(other.architecture, image_size), other.bits
         widths = np.asarray(mesh.get("bits", bits))

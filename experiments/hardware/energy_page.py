@@ -1,4 +1,4 @@
-"""What `offgate energy` prints and plots, part by part."""
+"""What `offgate energy` prints and plots, panel by panel."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,7 @@ import hwmodel
 from experiments.common.rows import Row
 from experiments.common.tables import Column, Table, listing, table
 from experiments.hardware import energy_plots
+from experiments.hardware.pricing import RateLimits
 
 SYSTEM_PARTS = (
     Column("Natural sent", "natural_transmission_pj", ",.1f"),
@@ -30,6 +31,8 @@ _MOST_LINES = 20
 
 
 class Panel(NamedTuple):
+    """A heading, a sentence, a table and perhaps a plot, for the terminal and the report."""
+
     title: str
     lead: str
     table: Table
@@ -37,6 +40,7 @@ class Panel(NamedTuple):
 
 
 def breakdown(name: str, layers: Sequence[Row], totals: Row) -> Panel:
+    """The energy of each layer, by memory level."""
     levels = [Column(heading, key, ",.3f") for key, heading in _LEVELS.items() if totals.get(key)]
     whole = Column("All", "detection_energy_pj", ",.3f")
     costly = sorted(layers, key=lambda layer: -layer[whole.key])[:_MOST_LINES]
@@ -59,6 +63,7 @@ def breakdown(name: str, layers: Sequence[Row], totals: Row) -> Panel:
 
 
 def placements(systems: Mapping[str, hwmodel.SystemEnergy], figures: Row) -> Panel:
+    """The system's energy with no detector, with one in the cloud, and with one on the edge."""
     rows = [
         _in_uj(system._asdict() | {"total_pj": system.total_pj})
         | {"placement": _PLACEMENTS[name], "hours": figures[f"battery_hours_{name}"]}
@@ -75,12 +80,14 @@ def placements(systems: Mapping[str, hwmodel.SystemEnergy], figures: Row) -> Pan
     )
 
 
-def limits(figures: Row) -> Panel:
-    lead = f"The Wi-Fi queue holds {figures['queue_images']:,} images of this size."
-    if figures["frames_per_s"] > figures["bearable_frames_per_s"]:
-        lead += f" The device cannot bear {figures['frames_per_s']:g} frames a second."
-    if figures["break_even_share"] is None:
+def limits(found: RateLimits, frames_per_s: float, aware_pass_rate: float | None) -> Panel:
+    """Whether the device bears its frame rate, and whether the detector ever pays for itself."""
+    lead = f"The Wi-Fi queue holds {found.queue_images:,} images of this size."
+    if frames_per_s > found.bearable_frames_per_s:
+        lead += f" The device cannot bear {frames_per_s:g} frames a second."
+    if found.break_even_share is None:
         lead += " The detector never pays for itself."
+    figures = found._asdict() | {"aware_pass_rate": aware_pass_rate}
     columns = (
         Column("Adversarial share at which it pays for itself", "break_even_share", ".2%"),
         Column("Images that pass if the attacker knows it", "aware_pass_rate", ".1%"),
@@ -95,7 +102,7 @@ def limits(figures: Row) -> Panel:
 def front(
     kind: str, designs: Mapping[str, np.ndarray], rows: Sequence[Row], axes: Sequence[str]
 ) -> Panel:
-    """`kind` is latency or quality. `rows` hold at least the front, by rising energy."""
+    """The Pareto front of energy against `kind`: latency or quality. `rows` rise in energy."""
     latency, quality = Column("Time, ms", "latency_ms", ",.4f"), Column("ROC AUC", "roc_auc", ".4f")
     other, marks = latency if kind == "latency" else quality, designs[f"on_{kind}_front"]
     best = [_in_uj(each) for each in rows if each[f"on_{kind}_front"]]

@@ -9,10 +9,12 @@ import jax
 import numpy as np
 
 import hwmodel
+import qes
 from experiments import detectors
 from experiments.common import plugins
 from experiments.common.checks import check_choice, check_range
-from experiments.common.rows import Row, row
+from experiments.common.flags import flag
+from experiments.common.rows import Row, plain, row
 from experiments.hardware import workloads
 from experiments.hardware.files import read_platform
 
@@ -21,13 +23,15 @@ LARGEST_IMAGE = 16384
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class HardwareConfig:
-    detector: str = "d1"
+    """The detector and its hardware."""
+
+    detector: str = flag("d1", path=True, plugin=True)
     """d1, d2, d3, lite, channels such as 3,8,16, module:name, a shipped name or a path."""
-    bits: int | None = None
+    bits: int | None = flag(None, traced=True)
     """Width of its weights and activations: 4, 6, 8, 12 or 16. By default the detector's own."""
-    dataflow: str = "row_stationary"
+    dataflow: str = flag("row_stationary", plugin=True)
     """row_stationary, output_stationary, weight_stationary, or your module:name."""
-    platform: str = "robustedge"
+    platform: str = flag("robustedge", path=True)
     """robustedge (the paper's 45 nm accelerator), raspberry_pi_4, or a TOML file of your own."""
 
 
@@ -45,42 +49,57 @@ def dataflow_named(flag: str, text: str) -> str | hwmodel.Dataflow:
     return plugins.choose(flag, text.replace("-", "_"), hwmodel.DATAFLOWS)
 
 
-class Accelerator:
-    """A detector, or other `layers`, on a platform. Counts are made in 64 bits, and are exact."""
+class RateLimits(NamedTuple):
+    """When a detector pays for itself, and how fast frames may come. None means never."""
 
-    def __init__(
-        self,
-        config: HardwareConfig,
-        image_size: int | None,
-        layers: Sequence[hwmodel.Convolution] | None = None,
-    ) -> None:
-        self.architecture = detectors.architecture(config.detector)
-        trained = (
-            None if detectors.untrained_shape(config.detector) else detectors.load(config.detector)
-        )
-        own_bits = trained.detector.bits if trained else detectors.usual_bits(self.architecture)
-        self.bits = own_bits if config.bits is None else config.bits
-        check_choice("--bits", self.bits, hwmodel.BIT_WIDTHS)
+    early_exit_latency_ms: float
+    send_ms: float
+    break_even_share: float | None  # Of adversarial images in the traffic.
+    queue_images: int  # That the radio's queue holds.
+    lossless_frames_per_s: float
+    bearable_frames_per_s: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Accelerator:
+    """A detector, or a classifier, on a platform. Counts are made in 64 bits, and are exact."""
+
+    detector: str  # As its flag names it.
+    architecture: qes.Architecture
+    bits: int
+    dataflow: str  # As its flag names it.
+    platform: hwmodel.Platform | hwmodel.Board
+    image_size: int
+    tested: Tested | None  # If the detector is trained, and at this width.
+    model: str | None = None  # The name of a classifier, whose layers are priced instead.
+    model_layers: Sequence[hwmodel.Convolution] | None = None
+
+    @staticmethod
+    def of(config: HardwareConfig, image_size: int | None) -> "Accelerator":
+        """From the flags, which it checks. The image's side is by default the detector's own."""
+        architecture = detectors.architecture(config.detector)
+        is_shape = detectors.untrained_shape(config.detector)
+        trained = None if is_shape else detectors.load(config.detector)
+        own_bits = trained.detector.bits if trained else detectors.usual_bits(architecture)
+        bits = own_bits if config.bits is None else config.bits
+        check_choice("--bits", bits, hwmodel.BIT_WIDTHS)
         if image_size is None:
             image_size = trained.image_size if trained else workloads.USUAL_IMAGE_SIZE
         check_range("--image_size", image_size, 1, LARGEST_IMAGE)
         # What was measured at one width says nothing of another.
-        self.tested = _tested(trained.figures) if trained and self.bits == own_bits else None
-        self.dataflow = dataflow_named("--dataflow", config.dataflow)
-        self.platform = read_platform(str(config.platform))
-        self.image_size, self._layers = image_size, layers
-        self.design = row(
-            detector=config.detector,
-            bits=self.bits,
-            dataflow=config.dataflow.replace("-", "_"),
-            image_size=image_size,
+        tested = _tested(trained.figures) if trained and bits == own_bits else None
+        dataflow = config.dataflow.replace("-", "_")
+        dataflow_named("--dataflow", dataflow)
+        platform = read_platform(str(config.platform))
+        return Accelerator(
+            config.detector, architecture, bits, dataflow, platform, image_size, tested
         )
 
     @functools.cached_property
     def layers(self) -> Sequence[hwmodel.Convolution]:
-        if self._layers is None:
+        if self.model_layers is None:
             return workloads.of_detector(self.architecture, self.image_size)
-        return self._layers
+        return self.model_layers
 
     @functools.cached_property
     def by_layer(self) -> dict[str, np.ndarray]:
@@ -90,7 +109,8 @@ class Accelerator:
                 total_pj, latency_ms = hwmodel.cost(self.layers, platform=self.platform)
                 figures = {"macs": np.array([layer.macs for layer in self.layers], np.int64)}
             else:
-                counts = hwmodel.count(self.layers, self.bits, self.platform, self.dataflow)
+                dataflow = dataflow_named("--dataflow", self.dataflow)
+                counts = hwmodel.count(self.layers, self.bits, self.platform, dataflow)
                 energy = hwmodel.price(counts, self.bits, self.platform)
                 counts, energy = jax.device_get((counts, energy))
                 total_pj, latency_ms = energy.total_pj, hwmodel.latency_ms(counts, self.platform)
@@ -119,10 +139,18 @@ class Accelerator:
     def send_mj(self) -> float:
         return self.send_pj / hwmodel.PJ_PER_MJ
 
-    def detection_row(self) -> Row:
-        """For one image that runs through every layer."""
+    def design_row(self) -> Row:
+        """What was priced."""
         return row(
-            self.design,
+            {"detector": None if self.model else self.detector},
+            {"bits": self.bits, "dataflow": self.dataflow, "image_size": self.image_size},
+            {"model": self.model} if self.model else {},
+        )
+
+    def detection_row(self) -> Row:
+        """Counts, energy and time for one image that runs through every layer."""
+        return row(
+            self.design_row(),
             {"macs": None, "mac_energy_pj": None},
             {key: values.sum() for key, values in self.by_layer.items()},
             {f"layer_{n}_energy_pj": pj for n, pj in enumerate(self.layer_pj, start=1)},
@@ -137,6 +165,7 @@ class Accelerator:
         adversarial_share: float,
         placement: str = "edge",
     ) -> hwmodel.SystemEnergy:
+        """Detection and transmission energy for the average image of this traffic."""
         with jax.enable_x64():
             return jax.device_get(
                 hwmodel.system_energy(
@@ -147,7 +176,7 @@ class Accelerator:
     def system_row(
         self, natural: hwmodel.Flow, adversarial: hwmodel.Flow, adversarial_share: float
     ) -> Row:
-        """For the average request, with early exit. A flow's pass rate is the share sent on."""
+        """`system`, with the detector on the edge. A flow's pass rate is the share sent on."""
         system = self.system(natural, adversarial, adversarial_share)
         return row(
             adversarial_share=adversarial_share,
@@ -157,28 +186,29 @@ class Accelerator:
             system_energy_pj=system.total_pj,
         )
 
-    def limits_row(
+    def limits(
         self, natural: hwmodel.Flow, adversarial: hwmodel.Flow, adversarial_share: float
-    ) -> Row:
-        """When the detector pays for itself, and how fast frames may come."""
+    ) -> RateLimits:
+        """The break-even share and the frame rates, under this traffic."""
         traffic = hwmodel.mixed(natural, adversarial, adversarial_share)
         layer_ms = self.by_layer["latency_ms"]
         mean_ms = hwmodel.with_early_exit(layer_ms, traffic.exit_fractions)
-        return row(
-            early_exit_latency_ms=mean_ms,
-            send_ms=self.radio.send_ms,
-            break_even_share=hwmodel.break_even_share(
-                self.layer_pj, self.send_pj, natural, adversarial
-            ),
+        break_even = hwmodel.break_even_share(self.layer_pj, self.send_pj, natural, adversarial)
+        return RateLimits(
+            early_exit_latency_ms=plain(mean_ms),
+            send_ms=plain(self.radio.send_ms),
+            break_even_share=plain(break_even),
             queue_images=int(self.radio.places),
-            lossless_frames_per_s=hwmodel.bearable_frames_per_s(self.radio, layer_ms.sum()),
-            bearable_frames_per_s=hwmodel.bearable_frames_per_s(
-                self.radio, mean_ms, traffic.pass_rate
+            lossless_frames_per_s=plain(hwmodel.bearable_frames_per_s(self.radio, layer_ms.sum())),
+            bearable_frames_per_s=plain(
+                hwmodel.bearable_frames_per_s(self.radio, mean_ms, traffic.pass_rate)
             ),
         )
 
 
 def _tested(figures: Sequence[Row]) -> Tested | None:
+    """Reads the test that a detector's file records, if it records one."""
+
     def flow(each: Row) -> hwmodel.Flow:
         exits = [share for key, share in each.items() if key.startswith("exit_at_layer_")]
         return hwmodel.Flow(np.array(exits), 1 - each["flagged"])

@@ -4,15 +4,23 @@ An audit does this once for the user's pipeline, and `reproduce --paper=joint` f
 """
 
 from experiments.joint.choice import TOLERATED_SLOWDOWN, Choice, choose
-from experiments.joint.contest import contest, curves, saturation
-from experiments.joint.defences import DEFENCES, DefenceStack
+from experiments.joint.contest import (
+    Saturation,
+    Standing,
+    Standings,
+    contest,
+    curves,
+    saturation,
+    standing_rows,
+)
+from experiments.joint.defences import STACKS, DefenceStack
 from experiments.joint.device import Device, DeviceRates
-from experiments.joint.queue_trials import Matchup, QueueTrials, slowness
+from experiments.joint.queue_trials import Matchup, QueueTrials, TrialResult
 from experiments.joint.screen_trials import OBLIVIOUS, RatesByAttack, ScreenTrials, screen_rows
 
 __all__ = [
-    "DEFENCES",
     "OBLIVIOUS",
+    "STACKS",
     "TOLERATED_SLOWDOWN",
     "Choice",
     "DefenceStack",
@@ -21,11 +29,15 @@ __all__ = [
     "Matchup",
     "QueueTrials",
     "RatesByAttack",
+    "Saturation",
     "ScreenTrials",
+    "Standing",
+    "Standings",
+    "TrialResult",
     "choose",
     "contest",
     "curves",
     "saturation",
     "screen_rows",
-    "slowness",
+    "standing_rows",
 ]

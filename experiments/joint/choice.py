@@ -6,9 +6,9 @@ from typing import NamedTuple
 from experiments.cloud.candidates import candidates
 from experiments.common import terminal
 from experiments.common.rows import Row, row
-from experiments.joint.contest import responses
-from experiments.joint.defences import DEFENCES, DefenceStack
-from experiments.joint.queue_trials import Matchup, QueueTrials, refusals, slowness
+from experiments.joint.contest import aware_matchups
+from experiments.joint.defences import STACKS, DefenceStack
+from experiments.joint.queue_trials import Matchup, QueueTrials, TrialResult
 from experiments.joint.screen_trials import RatesByAttack
 
 TOLERATED_SLOWDOWN = 1.1
@@ -17,66 +17,74 @@ _PRICE_OF_A_LAYER = 0.01  # A share of benign answers, that a further layer must
 
 
 class Choice(NamedTuple):
+    """Each of STACKS with the admission settings that suit it, and the name of the best."""
+
     target_p99_ms: float
-    defences: dict[str, DefenceStack]  # DEFENCES, each with the settings that suit it.
+    defences: dict[str, DefenceStack]
     recommended: str
+
+    def flags(self, name: str) -> list[str]:
+        """The command-line flags for that defence's admission policy."""
+        flags = self.defences[name].admission.flags
+        return [f"--{flag}={value}".removesuffix(".0") for flag, value in flags.items()]
 
     @property
     def rows(self) -> list[Row]:
         return [
             row(
                 {"defence": name, "recommended": name == self.recommended},
-                {"target_p99_ms": self.target_p99_ms, "policy": admission.policy},
-                admission.settings,
-                flags=" ".join(
-                    f"--{flag}={value}".removesuffix(".0")
-                    for flag, value in ({"policy": admission.policy} | admission.settings).items()
-                ),
+                {"target_p99_ms": self.target_p99_ms},
+                defence.admission.flags,
+                flags=" ".join(self.flags(name)),
             )
-            for name, (_, admission) in self.defences.items()
+            for name, defence in self.defences.items()
         ]
 
 
-def choose(queue: QueueTrials, outcomes: RatesByAttack, target_p99_ms: float | None) -> Choice:
-    """The cheapest that holds benign p99 under the target, against an attacker who knows it.
+def choose(queue: QueueTrials, rates: RatesByAttack, target_p99_ms: float | None) -> Choice:
+    """Finds the cheapest defence that holds benign p99 under a target, against an aware attacker.
 
     By default the target is the latency limit or, if more, a little over p99 with no attack.
     """
-    queue, calm = queue.rehearsal, Matchup.calm(DefenceStack(), outcomes["none"]["none"])
+    queue, calm = queue.rehearsal, Matchup.calm(DefenceStack(), rates["none"]["none"])
     if target_p99_ms is None:
-        usual_ms = TOLERATED_SLOWDOWN * slowness(queue.play([calm])[0])
+        usual_ms = TOLERATED_SLOWDOWN * queue.run([calm])[0].benign_p99_ms
         target_p99_ms = max(queue.config.latency_limit_ms, float(f"{usual_ms:.3g}"))
     aim_ms = _AIM * target_p99_ms
     settings = candidates(queue.service, calm.rates, aim_ms)
 
+    def refusals(defence: DefenceStack, trial: TrialResult) -> float:
+        """Rounded, so that noise cannot outrank the simpler policies, which come first."""
+        return round(trial.refused_benign, 3)
+
+    def changed_answers(defence: DefenceStack, trial: TrialResult) -> float:
+        return 1 - (trial.figures.mean.accuracy_benign or 0) + _PRICE_OF_A_LAYER * defence.layers
+
     def with_admission(screen: str) -> DefenceStack:
         options = [DefenceStack(screen, each) for each in settings]
-        # Rounded, so that noise cannot outrank the simpler policies, which come first.
-        return _cheapest(queue, outcomes, options, aim_ms, lambda _, r: round(refusals(r), 3))
-
-    def changed_answers(defence: DefenceStack, figures: Row) -> float:
-        return 1 - (figures["accuracy_benign"] or 0) + _PRICE_OF_A_LAYER * defence.layers
+        return _cheapest(queue, rates, options, aim_ms, refusals)
 
     defences = {
         name: with_admission(screen) if controlled else DefenceStack(screen)
-        for name, (screen, controlled) in terminal.track(
-            list(DEFENCES.items()), "Choosing settings"
-        )
+        for name, (screen, controlled) in terminal.track(STACKS.items(), "Choosing settings")
     }
-    best = _cheapest(queue, outcomes, list(defences.values()), aim_ms, changed_answers)
+    best = _cheapest(queue, rates, list(defences.values()), aim_ms, changed_answers)
     return Choice(target_p99_ms, defences, next(n for n in defences if defences[n] == best))
 
 
 def _cheapest(
     queue: QueueTrials,
-    outcomes: RatesByAttack,
+    rates: RatesByAttack,
     options: Sequence[DefenceStack],
     aim_ms: float,
-    cost: Callable[[DefenceStack, Row], float],
+    cost: Callable[[DefenceStack, TrialResult], float],
 ) -> DefenceStack:
-    """Or, if none holds, the fastest. Each is priced under one attacker, and few face them all."""
-    priced = queue.play([responses(queue, outcomes, option)[0] for option in options])
-    worst_ms = [slowness(figures) for figures in priced]
+    """The option of least `cost` whose benign p99 stays under `aim_ms`, or else near the lowest.
+
+    Each is priced under the nominal attacker alone. Only one that leads then faces every strategy.
+    """
+    priced = queue.run([aware_matchups(queue, rates, option)[0] for option in options])
+    worst_ms = [trial.benign_p99_ms for trial in priced]
     order = sorted(range(len(options)), key=lambda n: cost(options[n], priced[n]))
     faced: set[int] = set()
     while True:
@@ -86,6 +94,6 @@ def _cheapest(
         if best in faced:
             return options[best]
         faced.add(best)
-        attacked = responses(queue, outcomes, options[best])
+        attacked = aware_matchups(queue, rates, options[best])
         calm = Matchup.calm(options[best], attacked[0].benign)
-        worst_ms[best] = max(map(slowness, queue.play([calm, *attacked])))
+        worst_ms[best] = max(trial.benign_p99_ms for trial in queue.run([calm, *attacked]))

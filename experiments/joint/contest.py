@@ -1,24 +1,19 @@
 """Each defence against each attacker, of whom the last knows the detector, gate and policy."""
 
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 import queueing
-from experiments.cloud.candidates import attackers as strategies
+from experiments import cloud
+from experiments.cloud.candidates import FloodStrategy, strategies
 from experiments.common import terminal
-from experiments.common.rows import Row, row
+from experiments.common.rows import Row, plain, row
 from experiments.joint.defences import DefenceStack
 from experiments.joint.device import DeviceRates
-from experiments.joint.queue_trials import (
-    SIMULATED,
-    FloodStrategy,
-    Matchup,
-    QueueTrials,
-    refusals,
-    slowness,
-)
+from experiments.joint.queue_trials import Matchup, QueueTrials, TrialResult
 from experiments.joint.screen_trials import RatesByAttack
 
 _FINALISTS = 2  # For each kind of harm.
@@ -26,105 +21,157 @@ _LOADS = ("attacker_offload", "offload_share", "offloads_per_s", "utilisation", 
 _SHARES_ON_A_CURVE = np.arange(10) / 10
 
 
+class Standing(NamedTuple):
+    """How one defence fares against one attacker."""
+
+    trial: TrialResult
+    accuracy_lost: float | None  # Beside the pipeline with no defence and no attack.
+    false_positive_rate: float
+
+
+Standings = dict[str, dict[str, Standing]]  # By defence, and then by attack.
+
+
+class Saturation(NamedTuple):
+    """The traffic at which the undefended cloud is fully loaded."""
+
+    requests_per_s: float
+    throughput_per_s: float
+    benign_offload: float
+    attacker_offload: float
+    saturating_share: float | None  # Of hostile requests. None if even all of them are too few.
+    saturating_requests_per_s: float | None  # Hostile ones, on top of the benign traffic.
+
+    @property
+    def overloaded(self) -> bool:
+        """Whether benign users alone fill it."""
+        return self.saturating_share == 0
+
+
 def contest(
-    queue: QueueTrials, outcomes: RatesByAttack, defences: Mapping[str, DefenceStack]
-) -> list[Row]:
-    """A row for each defence and `attack`: none, each oblivious one, and `aware`."""
-    undefended, rows = outcomes["none"]["none"].accuracy, []
-    for name, defence in terminal.track(list(defences.items()), "Flooding each defence"):
-        seen = {attack: by_screen[defence.screen] for attack, by_screen in outcomes.items()}
+    queue: QueueTrials, rates: RatesByAttack, defences: Mapping[str, DefenceStack]
+) -> Standings:
+    """Simulates each defence against no attack (`none`), each oblivious one, and `aware`."""
+    undefended, standings = rates["none"]["none"].accuracy, Standings()
+    for name, defence in terminal.track(defences.items(), "Flooding each defence"):
+        seen = {attack: by_screen[defence.screen] for attack, by_screen in rates.items()}
         benign = seen.pop("none")
-        matches = {"none": Matchup.calm(defence, benign)} | {
+        matchups = {"none": Matchup.calm(defence, benign)} | {
             attack: Matchup(defence, benign, hostile, queue.nominal)
             for attack, hostile in seen.items()
             if not attack.startswith("aware")
         }
-        figures = dict(zip(matches, queue.play(list(matches.values())), strict=True))
-        figures["aware"] = _worst(queue.play(_finalists(queue, outcomes, defence)))
-        for attack, each in figures.items():
-            accuracy = each["accuracy_benign"]
+        trials = dict(zip(matchups, queue.run(list(matchups.values())), strict=True))
+        trials["aware"] = _worst_of(queue.run(_finalists(queue, rates, defence)))
+        standings[name] = {}
+        for attack, trial in trials.items():
+            accuracy = trial.figures.mean.accuracy_benign
             lost = None if accuracy is None else undefended - accuracy
-            costs = {"accuracy_lost": lost, "false_positive_rate": benign.flagged}
-            rows.append(row({"defence": name, "attack": attack}, each, costs))
-    return rows
+            standings[name][attack] = Standing(trial, lost, benign.flagged)
+    return standings
 
 
-def responses(queue: QueueTrials, outcomes: RatesByAttack, defence: DefenceStack) -> list[Matchup]:
-    """What an attacker who knows `defence` tries: its best images, each in every strategy."""
-    benign = outcomes["none"][defence.screen]
+def standing_rows(standings: Standings) -> list[Row]:
+    """A row for each defence and attack."""
+    return [
+        row(
+            {"defence": defence, "attack": attack},
+            each.trial.row,
+            accuracy_lost=each.accuracy_lost,
+            false_positive_rate=each.false_positive_rate,
+        )
+        for defence, by_attack in standings.items()
+        for attack, each in by_attack.items()
+    ]
+
+
+def aware_matchups(
+    queue: QueueTrials, rates: RatesByAttack, defence: DefenceStack
+) -> list[Matchup]:
+    """What an attacker who knows `defence` tries: its best images, each in every strategy.
+
+    The first is the nominal attacker with the images that most often reach the cloud unflagged.
+    """
+    benign = rates["none"][defence.screen]
     tried = (queue.nominal, *strategies(queue.nominal.attacker_requests_per_s))
     return [
         Matchup(defence, benign, hostile, strategy)
-        for hostile in best_images(outcomes, defence.screen)
+        for hostile in _most_harmful(rates, defence.screen)
         for strategy in tried
     ]
 
 
-def best_images(outcomes: RatesByAttack, screen: str) -> list[DeviceRates]:
-    """Those that most often reach the cloud unflagged, and then those that crowd a lowest tier.
-
-    The queue sees nothing else of an image, and one that is sent less often acts as a lower rate.
-    """
-    hostile = [by_screen[screen] for attack, by_screen in outcomes.items() if attack != "none"]
-    passing = max(hostile, key=lambda each: each.sent - each.sent_flagged)
-    crowding = max(hostile, key=lambda each: each.sent_flagged)
-    return [passing, crowding] if crowding.sent_flagged else [passing]
-
-
-def saturation(queue: QueueTrials, outcomes: RatesByAttack) -> Row:
-    """Where the undefended cloud is fully loaded. It needs no simulation."""
-    config, throughput_per_s = queue.config, queue.service.throughput_per_s
-    benign, hostile = outcomes["none"]["none"].sent, best_images(outcomes, "none")[0].sent
+def saturation(queue: QueueTrials, rates: RatesByAttack) -> Saturation:
+    """Works out from the offload rates, with no simulation, what fills the undefended cloud."""
+    config, throughput_per_s = queue.config, float(queue.service.throughput_per_s)
+    benign, hostile = rates["none"]["none"].sent, _most_harmful(rates, "none")[0].sent
     requests_per_s = config.principals * config.requests_per_s
     knee = queueing.saturating_fraction(requests_per_s, 1000 / throughput_per_s, benign, hostile)
     spare_per_s = max(throughput_per_s - benign * requests_per_s, 0)
-    return row(
-        requests_per_s=requests_per_s,
-        throughput_per_s=throughput_per_s,
-        benign_offload=benign,
-        attacker_offload=hostile,
-        saturating_share=0.0 if not spare_per_s else knee if 0 <= knee <= 1 else None,
+    return Saturation(
+        requests_per_s,
+        throughput_per_s,
+        benign,
+        hostile,
+        saturating_share=0.0 if not spare_per_s else plain(knee) if 0 <= knee <= 1 else None,
         saturating_requests_per_s=spare_per_s / hostile if hostile else None,
     )
 
 
 def curves(
-    queue: QueueTrials, outcomes: RatesByAttack, defences: Mapping[str, DefenceStack]
-) -> list[Row]:
-    """As more of the principals attack, with their best images."""
-    config, rows = queue.config, []
+    queue: QueueTrials, rates: RatesByAttack, defences: Mapping[str, DefenceStack]
+) -> dict[str, list[TrialResult]]:
+    """Simulates each defence as 0 to 90% of the principals attack with their best images."""
+    config, by_defence = queue.config, {}
     counts = np.unique(np.round(_SHARES_ON_A_CURVE * config.principals)).tolist()
     for name, defence in defences.items():
-        match = responses(queue, outcomes, defence)[0]
-        matches = [
-            match._replace(
-                strategy=FloodStrategy(
-                    config.attacker_identities, count * config.requests_per_s, 1.0
-                ),
-                attacker_fraction=count / config.principals,
+        nominal = aware_matchups(queue, rates, defence)[0]
+        matchups = [
+            nominal._replace(
+                strategy=FloodStrategy(config.attacker_identities, n * config.requests_per_s, 1.0),
+                attacker_fraction=n / config.principals,
             )
-            for count in counts
+            for n in counts
         ]
-        rows += [{"defence": name} | each for each in queue.play(matches)]
-    return rows
+        by_defence[name] = queue.run(matchups)
+    return by_defence
 
 
-def _finalists(queue: QueueTrials, outcomes: RatesByAttack, defence: DefenceStack) -> list[Matchup]:
+def _most_harmful(rates: RatesByAttack, screen: str) -> list[DeviceRates]:
+    """The attack that most often reaches the cloud unflagged, and one that crowds a lowest tier.
+
+    The queue sees nothing else of an image, and one that is sent less often acts as a lower rate.
+    """
+    hostile = [by_screen[screen] for attack, by_screen in rates.items() if attack != "none"]
+    passing = max(hostile, key=lambda each: each.sent - each.sent_flagged)
+    crowding = max(hostile, key=lambda each: each.sent_flagged)
+    return [passing, crowding] if crowding.sent_flagged else [passing]
+
+
+def _finalists(queue: QueueTrials, rates: RatesByAttack, defence: DefenceStack) -> list[Matchup]:
     """The nominal attacker, and those that did most harm in a rehearsal."""
-    matches = responses(queue, outcomes, defence)
-    rehearsed = queue.rehearsal.play(matches)
-    chosen = [number for number, match in enumerate(matches) if match.strategy is queue.nominal]
-    for harm in (slowness, refusals):
+    matchups = aware_matchups(queue, rates, defence)
+    rehearsed = queue.rehearsal.run(matchups)
+    chosen = [number for number, each in enumerate(matchups) if each.strategy is queue.nominal]
+    for harm in map(attrgetter, ("benign_p99_ms", "refused_benign")):
         chosen += np.argsort([-harm(each) for each in rehearsed])[:_FINALISTS].tolist()
-    return [matches[number] for number in dict.fromkeys(chosen)]
+    return [matchups[number] for number in dict.fromkeys(chosen)]
 
 
-def _worst(rows: Sequence[Row]) -> Row:
-    """Each figure under the attacker that is worst for it. The strategy is the slowest one's."""
-    worst = dict(max(rows, key=slowness))
-    for key in (*SIMULATED, *_LOADS):
-        if worst[key] is not None:
-            pick = min if key == "accuracy_benign" else max
-            source = pick((each for each in rows if each[key] is not None), key=itemgetter(key))
-            worst |= {name: source.get(name) for name in (key, f"{key}_ci95") if name in worst}
-    return worst
+def _worst_of(trials: Sequence[TrialResult]) -> TrialResult:
+    """The slowest trial, with each figure replaced by the worst that any of them reached."""
+    slowest = max(trials, key=attrgetter("benign_p99_ms"))
+
+    def worst_for(field: str) -> TrialResult:
+        value = attrgetter(field)
+        if value(slowest) is None:
+            return slowest
+        pick = min if field.endswith("accuracy_benign") else max
+        return pick((each for each in trials if value(each) is not None), key=value)
+
+    load = {name: getattr(worst_for(f"load.{name}").load, name) for name in _LOADS}
+    sources = {n: worst_for(f"figures.mean.{n}").figures for n in cloud.QueueFigures._fields}
+    mean = cloud.QueueFigures(*(getattr(each.mean, n) for n, each in sources.items()))
+    widths = cloud.QueueFigures(*(getattr(each.half_width, n, None) for n, each in sources.items()))
+    figures = cloud.Estimates(mean, slowest.figures.half_width and widths)
+    return TrialResult(slowest.strategy, slowest.load._replace(**load), figures)

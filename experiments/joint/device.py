@@ -9,18 +9,18 @@ import hwmodel
 import qes
 from experiments import attackers
 from experiments.classifiers import Classifier
-from experiments.classifiers.calibration import routing_row
+from experiments.classifiers.calibration import routing
 from experiments.detectors.detection import detect
 
 
 class DeviceRates(NamedTuple):
-    """Shares of some images, and the detector's mean energy. An unknown accuracy is NaN."""
+    """What the device does with a set of images, as shares of them. An unknown accuracy is NaN."""
 
-    sent: float
-    sent_flagged: float = 0.0  # These go to the lowest tier.
+    sent: float  # To the cloud.
+    sent_flagged: float = 0.0  # Both sent and flagged. These go to the lowest tier.
     flagged: float = 0.0
-    detection_mj: float = 0.0
-    local_accuracy: float = np.nan
+    detection_mj: float = 0.0  # For the average image.
+    local_accuracy: float = np.nan  # Of the images that are kept.
     cloud_accuracy: float = np.nan  # This and the next are of the images that are sent.
     fallback_accuracy: float = np.nan
 
@@ -30,53 +30,56 @@ class DeviceRates(NamedTuple):
 
     @property
     def accuracy(self) -> float:
-        """If the cloud refuses nothing."""
+        """Of the whole pipeline, if the cloud refuses nothing."""
         return (1 - self.sent) * self.local_accuracy + self.sent * self.cloud_accuracy
 
     def mixed(self, other: "DeviceRates", share: float) -> "DeviceRates":
-        """Without accuracies, which do not mix so."""
+        """The rates when `share` of the images are `other`'s. Accuracies are left unknown."""
         return DeviceRates(*(a + share * (b - a) for a, b in zip(self[:4], other[:4], strict=True)))
 
 
 class ReferenceLabels(NamedTuple):
-    """For clean images: the cloud's, and those that count as right."""
+    """For each clean image, the cloud model's answer and the one that counts as right."""
 
     cloud: np.ndarray
     right: np.ndarray
 
 
 class Decisions(NamedTuple):
-    """One entry for each image."""
+    """What the device does with each image behind one screen."""
 
     edge_label: np.ndarray
     sent: np.ndarray  # To the cloud.
     flagged: np.ndarray
     detection_mj: np.ndarray
 
-    def outcome(self, answers: ReferenceLabels | None = None) -> DeviceRates:
+    def rates(self, reference: ReferenceLabels | None = None) -> DeviceRates:
+        """Their means over the images, with accuracies if there is a `reference`."""
         shares = (self.sent, self.sent & self.flagged, self.flagged, self.detection_mj)
-        outcome = DeviceRates(*(float(each.mean()) for each in shares))
-        if answers is None:
-            return outcome
-        routing = routing_row(self.sent, self.edge_label, *answers)
-        # One that is None belongs to a route that no image took, and has no weight.
-        return outcome._replace(
-            local_accuracy=routing["edge_accuracy_when_local"] or 0.0,
-            cloud_accuracy=routing["cloud_accuracy_when_offloaded"] or 0.0,
-            fallback_accuracy=routing["edge_accuracy_when_offloaded"] or 0.0,
+        rates = DeviceRates(*(float(each.mean()) for each in shares))
+        if reference is None:
+            return rates
+        # A NaN belongs to a route that no image took, and has no weight.
+        routes = routing(self.sent, self.edge_label, *reference)
+        return rates._replace(
+            local_accuracy=float(np.nan_to_num(routes.edge_accuracy_when_local)),
+            cloud_accuracy=float(np.nan_to_num(routes.cloud_accuracy_when_offloaded)),
+            fallback_accuracy=float(np.nan_to_num(routes.edge_accuracy_when_offloaded)),
         )
 
 
 class Device(NamedTuple):
+    """All that runs on the edge, and the cloud model that answers what it sends."""
+
     edge: attacks.Model
     gate: attacks.Gate
-    cloud: Classifier  # Which answers what it sends.
+    cloud: Classifier
     preprocessing: attacks.Defence
     detector: qes.Detector
     layer_pj: np.ndarray  # The energy of each of the detector's layers.
 
     def decisions(self, images: np.ndarray, runner: attackers.AttackRunner) -> dict[str, Decisions]:
-        """Behind each of SCREENS, for 8-bit or float images."""
+        """What it decides about 8-bit or float `images`, behind each of SCREENS."""
 
         def gated(transform: attacks.Transform | None) -> Decisions:
             pipeline = attacks.Pipeline(self.edge, [self.gate], defence=transform)

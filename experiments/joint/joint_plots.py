@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from experiments import joint
 from experiments.common.rows import Row
 from experiments.common.tables import Column
+from experiments.joint.screen_trials import OBLIVIOUS
 from experiments.reports import drawing
 from experiments.reports.drawing import values
 
@@ -30,7 +30,7 @@ def by_attacker(rows: Sequence[Row], column: Column) -> bytes:
     axes = drawing.new_axes("")
     groups: dict[str, dict[str, str]] = {"No\nattack": {"none": ""}}
     groups["Natural\nimages"] = {"natural_selection": ""}
-    for name, (stop, levels) in joint.OBLIVIOUS.items():
+    for name, (stop, levels) in OBLIVIOUS.items():
         title = f"PGD, {stop.replace('_', ' ')}\n(budget, of 255)"
         groups.setdefault(title, {})[name] = f"{levels:g}"
     groups["Aware"] = {"aware": ""}

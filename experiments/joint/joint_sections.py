@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Sequence
 
-from experiments import joint
 from experiments.common.rows import Row
 from experiments.common.section import Section
 from experiments.common.tables import Column
+from experiments.joint.screen_trials import OBLIVIOUS
 
 DEFENCE_TITLES = {
     "none": "No defence",
@@ -26,7 +26,7 @@ _ATTACK_TITLES = {
     "aware": "Aware",
 } | {
     name: f"{stop.replace('_', ' ').capitalize()}, {levels:g}/255"
-    for name, (stop, levels) in joint.OBLIVIOUS.items()
+    for name, (stop, levels) in OBLIVIOUS.items()
 }
 
 _DEFENCE, _ATTACK = Column("Defence", "defence_title"), Column("Attacker", "attack_title")

@@ -1,4 +1,4 @@
-"""The cloud's queue, in which a defence meets an attacker."""
+"""Simulates the cloud's queue with one defence against one attacker."""
 
 import dataclasses
 import functools
@@ -11,21 +11,15 @@ import jax.numpy as jnp
 import queueing
 from experiments import cloud
 from experiments.cloud.candidates import FloodStrategy
-from experiments.common.rows import Row, row
+from experiments.common.rows import Row, plain, row
 from experiments.joint.defences import DefenceStack
 from experiments.joint.device import DeviceRates
 from queueing.runs import MIN_ARRIVALS_PER_S
 
-_GROUPS = ("trusted", "anonymous", "benign")
-SIMULATED = (
-    *(f"p99_{group}_ms" for group in _GROUPS),
-    *(f"refused_{group}" for group in _GROUPS),
-    "attacker_share",
-    "accuracy_benign",
-)
-
 
 class Matchup(NamedTuple):
+    """A defence, the device's rates for benign and for hostile images, and how those are sent."""
+
     defence: DefenceStack
     benign: DeviceRates
     hostile: DeviceRates
@@ -34,7 +28,7 @@ class Matchup(NamedTuple):
 
     @staticmethod
     def calm(defence: DefenceStack, benign: DeviceRates) -> "Matchup":
-        """Every principal is benign."""
+        """The one in which every principal is benign."""
         return Matchup(defence, benign, benign, FloodStrategy(0, 0.0, 1.0), 0.0)
 
     @property
@@ -48,86 +42,135 @@ class Matchup(NamedTuple):
         )
 
 
-class QueueTrials:
-    """Making one checks the flags. `nominal` is the attacker that they describe."""
+class Load(NamedTuple):
+    """What a matchup asks of the cloud and the devices. It needs no simulation."""
 
-    def __init__(self, config: cloud.FloodConfig, seed: int, send_mj: float) -> None:
-        self.config, self.seed, self.send_mj = config, seed, send_mj
-        self.service = cloud.Service(config, seed)
-        heaviest = Matchup.calm(DefenceStack(), DeviceRates(sent=1.0))
-        volume_per_s = float(self.service.flood(config, heaviest.rates).traffic.requests_per_s[-1])
-        self.nominal = FloodStrategy(config.attacker_identities, volume_per_s, float(config.duty))
-        flooded = heaviest._replace(strategy=self.nominal, attacker_fraction=None)
-        self._room = max(self._scenario(heaviest), self._scenario(flooded), key=queueing.sizes)
-        self.hostile_share = self._loads(flooded, self._scenario(flooded))["hostile_share"]
+    hostile_share: float  # This, `offload_share` and the energy are of all requests.
+    benign_offload: float
+    attacker_offload: float | None  # None without an attacker.
+    offload_share: float
+    offloads_per_s: float
+    utilisation: float
+    energy_mj: float
+
+
+class TrialResult(NamedTuple):
+    """A matchup's load, and what the queue made of it."""
+
+    strategy: FloodStrategy
+    load: Load
+    figures: cloud.Estimates
+
+    @property
+    def benign_p99_ms(self) -> float:
+        """For comparisons: infinite if every benign offload was refused, and 0 if none was made."""
+        p99_ms = self.figures.mean.p99_benign_ms
+        if p99_ms is None:
+            return math.inf if self.refused_benign else 0.0
+        return p99_ms
+
+    @property
+    def refused_benign(self) -> float:
+        return self.figures.mean.refused_benign or 0.0
+
+    @property
+    def row(self) -> Row:
+        return row(self.strategy._asdict(), self.load._asdict(), self.figures.row)
+
+
+@dataclasses.dataclass(frozen=True)
+class QueueTrials:
+    """The service that the flags describe, ready to simulate matchups. Making one checks them."""
+
+    config: cloud.FloodConfig
+    seed: int
+    send_mj: float  # The device's energy to send one image.
+
+    def __post_init__(self) -> None:
+        queueing.sizes(self._heaviest)
+
+    @functools.cached_property
+    def service(self) -> cloud.Service:
+        return cloud.Service(self.config, self.seed)
+
+    @functools.cached_property
+    def nominal(self) -> FloodStrategy:
+        """The attacker that the flags describe."""
+        config, rates = self.config, cloud.RatesConfig(benign_offload=1.0, attacker_offload=1.0)
+        volume_per_s = float(self.service.flood(config, rates).traffic.requests_per_s[-1])
+        return FloodStrategy(config.attacker_identities, volume_per_s, float(config.duty))
+
+    @functools.cached_property
+    def hostile_share(self) -> float:
+        """The nominal attacker's share of all requests."""
+        flooded = self._all_offloaded[1]
+        return self._load(flooded, self._scenario(flooded)).hostile_share
 
     @functools.cached_property
     def rehearsal(self) -> "QueueTrials":
-        """For searches: one run, on a seed that no reported figure uses."""
+        """The same with a single run, on a seed that no reported figure uses: for searches."""
         return QueueTrials(dataclasses.replace(self.config, seeds=1), ~self.seed, self.send_mj)
 
-    def simulate(self, matches: Sequence[Matchup]) -> list[tuple[Row, cloud.Samples]]:
-        """Each match's loads and samples. There are no samples if next to nothing is offloaded."""
+    def simulate(self, matchups: Sequence[Matchup]) -> list[tuple[Load, cloud.Samples]]:
+        """Each one's load and samples. There are no samples if next to nothing is offloaded."""
         loads, settings = [], {}
-        for number, match in enumerate(matches):
-            scenario, admission = self._scenario(match), match.defence.admission
-            loads.append(self._loads(match, scenario))
-            if loads[-1]["offloads_per_s"] > MIN_ARRIVALS_PER_S:
+        for number, matchup in enumerate(matchups):
+            scenario, admission = self._scenario(matchup), matchup.defence.admission
+            loads.append(self._load(matchup, scenario))
+            if loads[-1].offloads_per_s > MIN_ARRIVALS_PER_S:
                 policy = self.service.policy(admission.policy, admission.config)
-                rates = dataclasses.replace(match.rates, transmit_mj=self.send_mj)
+                rates = dataclasses.replace(matchup.rates, transmit_mj=self.send_mj)
                 settings[number] = policy, scenario, rates
-        runs = self.service.samples_of(settings.values(), self._room) if settings else []
+        runs = self.service.samples_of(settings.values(), self._heaviest) if settings else []
         samples = dict(zip(settings, runs, strict=True))
-        return [(each, samples.get(number, {})) for number, each in enumerate(loads)]
+        return [(load, samples.get(number, {})) for number, load in enumerate(loads)]
 
-    def play(self, matches: Sequence[Matchup]) -> list[Row]:
-        """For each match, the figures that the joint study reports."""
-        return [
-            loads | cloud.estimates({key: samples[key] for key in SIMULATED})
-            if samples
-            else row(loads, dict.fromkeys(SIMULATED), accuracy_benign=match.benign.accuracy)
-            for match, (loads, samples) in zip(matches, self.simulate(matches), strict=True)
-        ]
+    def run(self, matchups: Sequence[Matchup]) -> list[TrialResult]:
+        """Simulates the matchups in one batch, and averages each one's figures over the seeds."""
+        results = []
+        for matchup, (load, samples) in zip(matchups, self.simulate(matchups), strict=True):
+            idle = cloud.QueueFigures(accuracy_benign=plain(matchup.benign.accuracy))
+            figures = cloud.Estimates.of(samples) if samples else cloud.Estimates(idle)
+            results.append(TrialResult(matchup.strategy, load, figures))
+        return results
 
-    def _loads(self, match: Matchup, scenario: queueing.Scenario) -> Row:
-        """What needs no simulation. Shares and energy are of all requests, the attackers' too."""
+    @property
+    def _all_offloaded(self) -> tuple[Matchup, Matchup]:
+        """Every request goes to the cloud: with no attacker, and with the nominal one."""
+        calm = Matchup.calm(DefenceStack(), DeviceRates(sent=1.0))
+        return calm, calm._replace(strategy=self.nominal, attacker_fraction=None)
+
+    @functools.cached_property
+    def _heaviest(self) -> queueing.Scenario:
+        """Every run is padded to this scenario's size, so that all share one compilation."""
+        return max(map(self._scenario, self._all_offloaded), key=queueing.sizes)
+
+    def _load(self, matchup: Matchup, scenario: queueing.Scenario) -> Load:
         *benign_per_s, attackers_per_s = scenario.traffic.requests_per_s.tolist()
         requests_per_s = sum(benign_per_s) + attackers_per_s
-        share = requests_per_s and match.strategy.duty * attackers_per_s / requests_per_s
-        mean = match.benign.mixed(match.hostile, share)
-        return row(
-            match.strategy._asdict(),
+        share = requests_per_s and matchup.strategy.duty * attackers_per_s / requests_per_s
+        mean = matchup.benign.mixed(matchup.hostile, share)
+        return Load(
             hostile_share=share,
-            benign_offload=match.benign.sent,
-            attacker_offload=match.hostile.sent if share else None,
+            benign_offload=matchup.benign.sent,
+            attacker_offload=matchup.hostile.sent if share else None,
             offload_share=mean.sent,
             offloads_per_s=mean.sent * requests_per_s,
             utilisation=mean.sent * requests_per_s / self.service.throughput_per_s,
             energy_mj=mean.detection_mj + mean.sent * self.send_mj,
         )
 
-    def _scenario(self, match: Matchup) -> queueing.Scenario:
-        """With a duty cycle and a lowest tier even where they are idle, to share a compilation."""
-        service, config, benign = self.service, self.config, match.benign
-        if match.attacker_fraction is not None:
-            varied = dataclasses.replace(config, attacker_fraction=match.attacker_fraction)
+    def _scenario(self, matchup: Matchup) -> queueing.Scenario:
+        """It has a duty cycle and a lowest tier even where they are idle, to share a program."""
+        service, config, benign = self.service, self.config, matchup.benign
+        if matchup.attacker_fraction is not None:
+            varied = dataclasses.replace(config, attacker_fraction=matchup.attacker_fraction)
             service = cloud.Service(varied, self.seed)
-        scenario = service.scenario(match.rates, *match.strategy)
+        scenario = service.scenario(matchup.rates, *matchup.strategy)
         # Off duty, attackers send clean images.
-        tiers = (benign, benign, benign.mixed(match.hostile, match.strategy.duty))
+        tiers = (benign, benign, benign.mixed(matchup.hostile, matchup.strategy.duty))
         traffic = scenario.traffic._replace(
-            duty=queueing.DutyCycle(match.strategy.duty, benign.sent, config.duty_period_s),
+            duty=queueing.DutyCycle(matchup.strategy.duty, benign.sent, config.duty_period_s),
             flagged_share=jnp.array([tier.lowest_tier_share for tier in tiers], jnp.float32),
         )
         return scenario._replace(traffic=traffic)
-
-
-def slowness(figures: Row) -> float:
-    """Benign p99. Serving no benign offload is worse than any, unless there was none to serve."""
-    if figures["p99_benign_ms"] is None:
-        return math.inf if figures["refused_benign"] else 0.0
-    return figures["p99_benign_ms"]
-
-
-def refusals(figures: Row) -> float:
-    return figures["refused_benign"] or 0.0

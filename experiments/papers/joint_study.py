@@ -26,7 +26,7 @@ _DETECTOR, _PREPROCESSING, _GATE = "cifar100-d1", "jpeg_75", "margin"
 def sections(config: Config) -> Iterable[Section]:
     dataset = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=config.data_dir))
     edge = classifiers.load("cifar100-edge")
-    accelerator = Accelerator(HardwareConfig(detector=_DETECTOR), image_size=32)
+    accelerator = Accelerator.of(HardwareConfig(detector=_DETECTOR), image_size=32)
     device = joint.Device(
         edge.model,
         classifiers.gates(edge)[_GATE],
@@ -37,24 +37,23 @@ def sections(config: Config) -> Iterable[Section]:
     )
     queue = functools.partial(joint.QueueTrials, QUEUE, send_mj=accelerator.send_mj)
     validation = dataset.validation.sample(IMAGES, config.seed).images
-    held_out = joint.ScreenTrials(device, validation, config.seed).outcomes_for_choosing()
+    held_out = joint.ScreenTrials(device, validation, config.seed).rates_for_choosing()
     choice = joint.choose(queue(config.seed), held_out, target_p99_ms=None)
     test = dataset.test.sample(SEEDS * IMAGES, config.seed)
 
+    first_seed, attacked = config.seed, ATTACKED[config.scale]
+
     def one_seed(seed: int) -> list[Row]:
-        number = seed - config.seed
+        number = seed - first_seed
         terminal.say(f"[{number + 1}/{SEEDS}] Facing every defence with every attacker")
         images, labels = (part[number::SEEDS] for part in test)
-        attacker = WhiteBoxAttacks(AttackConfig(), seed)
-        outcomes = joint.ScreenTrials(device, images, seed).outcomes(
-            labels, attacker, ATTACKED[config.scale]
-        )
-        contest = joint.contest(queue(seed), outcomes, choice.defences)
-        return Findings.of({"screen": joint.screen_rows(outcomes), "joint": contest}).rows
+        pgd = WhiteBoxAttacks.of(AttackConfig())
+        rates = joint.ScreenTrials(device, images, seed).rates(labels, pgd, attacked)
+        contest = joint.standing_rows(joint.contest(queue(seed), rates, choice.defences))
+        return Findings.of({"screen": joint.screen_rows(rates), "joint": contest}).rows
 
     points = sweeps.grid(seed=range(config.seed, config.seed + SEEDS))
-    inputs = (config.seed, ATTACKED[config.scale], repr((QUEUE, choice)), test)
-    rows = sweeps.over_seeds(sweeps.over(one_seed, points, inputs), by=())
+    rows = sweeps.over_seeds(sweeps.over(one_seed, points), by=())
     first, *others = joint_sections.sections(
         Findings.of({"choice": choice.rows}).rows + rows
     ).values()

@@ -1,81 +1,111 @@
-"""What offgate keeps between commands, in the user's cache folder."""
+"""The one cache: what offgate keeps between commands, in the user's cache folder.
 
-import os
+It has one rule. Something is reused only if the code that made it, and that code's inputs, have
+the same fingerprint as they had then.
+"""
+
 import shutil
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import platformdirs
-import safetensors.numpy
 from filelock import FileLock
 
 from experiments.storage import fingerprints
 
-FORMAT = 1
-Arrays = dict[str, np.ndarray]
+FORMAT = 2
+Tree = TypeVar("Tree")
 
 
-def path_for(kind: str, identity: Any) -> Path:
-    """A place named after `identity`: a pytree of all that determines its content."""
-    return platformdirs.user_cache_path("offgate") / kind / fingerprints.of_tree(identity, FORMAT)
+def root() -> Path:
+    return platformdirs.user_cache_path("offgate")
 
 
-def write(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all."""
+class Cache:
+    """A folder of what `maker`, a function or a class, computes from `inputs`.
+
+    An entry in it is named by any value that tells it from the others, such as a batch's number.
+    It holds a tree of arrays, numbers and text, and appears whole or not at all.
+    """
+
+    def __init__(self, maker: Callable, *inputs: Any) -> None:
+        self.folder = root() / "computed" / fingerprints.of((FORMAT, maker, inputs))
+
+    def keep(self, entry: Any, compute: Callable[[], Tree], like: Any = None) -> Tree:
+        """What `compute` returns, or returned before. `like` is as for `read`."""
+        path = self._path(entry)
+        if not path.exists():
+            _write(path, _to_bytes(compute()))
+        return _read(path, like)
+
+    def keep_file(self, entry: Any, compute: Callable[[], bytes]) -> Path:
+        """A file of the bytes that `compute` returns, or returned before."""
+        path = self._path(entry)
+        if not path.exists():
+            _write(path, compute())
+        return path
+
+    def read(self, entry: Any, like: Any = None) -> Any:
+        """The entry's tree, or None. One with more than dicts in it needs another `like` it."""
+        path = self._path(entry)
+        return _read(path, like) if path.exists() else None
+
+    def write(self, entry: Any, tree: Any) -> None:
+        _write(self._path(entry), _to_bytes(tree))
+
+    def lock(self) -> FileLock:
+        """While this is held, another run of the same work waits."""
+        return _lock(self.folder)
+
+    def take_folder(self, name: str) -> Path:
+        """Moves a sub-folder out of this one, for the caller to move into its result."""
+        (self.folder / name).mkdir(parents=True, exist_ok=True)
+        return (self.folder / name).rename(self.folder.with_suffix(f".{uuid.uuid4().hex}"))
+
+    def discard(self) -> None:
+        """For entries that served only to resume a run, once it has finished."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _path(self, entry: Any) -> Path:
+        return self.folder / fingerprints.of(entry)
+
+
+def fill_once(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """`folder`, made by `fill` if it is missing. It appears whole, and other processes wait."""
+    with _lock(folder):
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            fill(partial)
+            partial.rename(folder)
+    return folder
+
+
+def _lock(folder: Path) -> FileLock:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder.with_suffix(".lock"))
+
+
+def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}.partial")
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
     partial.write_bytes(content)
     partial.replace(path)
 
 
-def write_arrays(path: Path, arrays: Arrays) -> None:
-    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write(path, safetensors.numpy.save(contiguous, {"format": str(FORMAT)}))
+def _to_bytes(tree: Any) -> bytes:
+    from flax import serialization  # Flax is slow to import.
+
+    return serialization.to_bytes({"format": FORMAT, "tree": tree})
 
 
-def read_arrays(path: Path) -> Arrays:
+def _read(path: Path, like: Any) -> Any:
+    from flax import serialization
+
     try:
-        return safetensors.numpy.load_file(path)
-    except safetensors.SafetensorError:
+        return serialization.from_bytes({"tree": like}, path.read_bytes())["tree"]
+    except (ValueError, AttributeError):
         raise ValueError(f"{path} is damaged; delete it to start again") from None
-
-
-def kept(path: Path, compute: Callable[[], Arrays]) -> Arrays:
-    """What `compute` returns, or returned before into `path`."""
-    if path.exists():
-        return read_arrays(path)
-    arrays = compute()
-    write_arrays(path, arrays)
-    return arrays
-
-
-class Journal:
-    """The finished parts of a long run, so that the same command resumes it.
-
-    As a context manager it makes a second run of the same work wait, and forgets the parts once
-    the run has succeeded.
-    """
-
-    def __init__(self, identity: Any) -> None:
-        self.folder = path_for("unfinished", (fingerprints.of_offgate(), identity))
-        self._lock = FileLock(self.folder.with_suffix(".lock"))
-
-    def __enter__(self) -> "Journal":
-        self._lock.acquire()
-        return self
-
-    def __exit__(self, error_type: type | None, *_: object) -> None:
-        if error_type is None:
-            shutil.rmtree(self.folder, ignore_errors=True)
-        self._lock.release()
-
-    def hand_over(self, name: str) -> Path:
-        """Takes a sub-folder out of the journal, for the caller to move into its result."""
-        (self.folder / name).mkdir(parents=True, exist_ok=True)
-        return (self.folder / name).rename(self.folder.with_suffix(f".{uuid.uuid4().hex}"))
-
-    def arrays(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
-        return kept(self.folder / path_for("", name).name, compute)

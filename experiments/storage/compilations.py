@@ -1,24 +1,29 @@
 """Looks after JAX's compiled programs, on disk and in memory."""
 
+import contextlib
 import glob
 import re
+import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-import platformdirs
+
+from experiments.storage import cache
 
 _UNREADABLE = re.compile("Error reading persistent compilation cache entry for '(.+?)'")
 _MEMORY_MAPS = Path("/proc/self/maps")
 _MOST_MEMORY_MAPS = 30_000
+_SHORTEST_COMPILATION_S = 0.1
 
 
 def keep() -> None:
     """Turns on JAX's persistent cache, unless the user has set one up."""
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
-    folder, show = platformdirs.user_cache_path("offgate") / "jax", warnings.showwarning
+    folder, show = cache.root() / "jax", warnings.showwarning
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
@@ -32,7 +37,15 @@ def keep() -> None:
     warnings.showwarning = drop_if_damaged
 
 
-def make_room() -> None:
-    """Every compiled kernel holds memory maps, and XLA crashes at Linux's limit of 65,530."""
-    if _MEMORY_MAPS.exists() and _MEMORY_MAPS.read_bytes().count(b"\n") > _MOST_MEMORY_MAPS:
+@contextlib.contextmanager
+def making_room() -> Iterator[None]:
+    """After the block, forgets the compiled programs if they hold too many memory maps.
+
+    Every compiled kernel holds some, and XLA crashes at Linux's limit of 65,530.
+    """
+    start = time.monotonic()
+    yield
+    may_have_compiled = time.monotonic() - start > _SHORTEST_COMPILATION_S
+    maps = _MEMORY_MAPS.read_bytes() if may_have_compiled and _MEMORY_MAPS.exists() else b""
+    if maps.count(b"\n") > _MOST_MEMORY_MAPS:
         jax.clear_caches()

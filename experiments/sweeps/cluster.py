@@ -16,7 +16,8 @@ from typing import Any
 
 import jax
 
-from experiments.storage import compilations, fingerprints
+from experiments.storage import compilations, source_code
+from experiments.storage.files import files_of
 from experiments.sweeps import inputs
 from experiments.sweeps.inputs import Input
 from experiments.sweeps.tasks import Finished, PointResult, Site, Task, failure, run_task
@@ -52,15 +53,15 @@ def run_on(
         for done in as_completed(running):
             task, _ = running.pop(done)
             try:
-                point_results, written = done.result()
+                results, written = done.result()
             except ray.exceptions.RayError as error:
-                point_results, written = (
+                results, written = (
                     [failure(getattr(error, "cause", error))] * len(task.keys),
                     None,
                 )
             if folder and written:
                 inputs.unpack(written, folder)
-            yield task, point_results
+            yield task, results
     finally:
         ray.shutdown()
 
@@ -81,7 +82,7 @@ def _connect(address: str, modules: Collection[str]) -> Any:
 
     if ray.is_initialized():
         raise ValueError("a sweep connects to Ray by itself; call ray.shutdown() first")
-    code = [str(fingerprints.place_of(name)) for name in {*fingerprints.PACKAGES, *modules}]
+    code = [str(source_code.place_of(name)) for name in {*source_code.PACKAGES, *modules}]
     environment = {"py_modules": code, "env_vars": {"RAY_USAGE_STATS_ENABLED": "0"}}
     try:
         ray.init(address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
@@ -116,8 +117,8 @@ def _work(
         for word in list(filter(_BARE_WORD.fullmatch, paths)):
             Path(word).symlink_to(paths.pop(word))
         folder = Path(scratch, ".points")
-        point_results = run_task(task, Site(folder if keep_files else None, paths, cores=1))
-        written = fingerprints.files_of(folder)
+        results = run_task(task, Site(folder if keep_files else None, paths, cores=1))
+        written = files_of(folder)
         packed = inputs.pack(folder, written) if written else None
 
     def as_given(value: Any) -> Any:
@@ -126,4 +127,4 @@ def _work(
             value = value.replace(copy, text) if isinstance(value, str) else value
         return value
 
-    return (jax.tree.map(as_given, point_results) if paths else point_results), packed
+    return (jax.tree.map(as_given, results) if paths else results), packed

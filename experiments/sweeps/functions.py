@@ -1,55 +1,58 @@
 """Any function at every point of a grid: how `reproduce` fills its tables."""
 
 import functools
-import inspect
 import json
-import marshal
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 from experiments.common.rows import Row, row
-from experiments.storage import fingerprints
+from experiments.storage import compilations, fingerprints
+from experiments.storage.cache import Cache
 from experiments.sweeps.grids import Settings
-from experiments.sweeps.store import PointStore
-from experiments.sweeps.tasks import PointResult, Site, Task, attempt, run_task
+from experiments.sweeps.tasks import failure
 
 
 def over(
-    function: Callable[..., Row | list[Row]], points: Iterable[Settings], inputs: Any
+    function: Callable[..., Row | list[Row]], points: Iterable[Settings], inputs: Any = ()
 ) -> list[Row]:
-    """The rows of `function(**point)` for each point, each led by the point's own values.
+    """Calls `function(**point)` for each point, and keeps the rows in the user's cache.
 
-    Every point is stored in the user's cache as it finishes, under the function's code, its file,
-    offgate's code and `inputs`: a pytree of all else that determines the rows. If a point fails,
-    the others still run, and then a ValueError names it.
+    Args:
+      function: returns a row or a list of rows. Its code, the variables that it reads and a
+        `partial`'s arguments are part of the key.
+      points: dicts of its arguments, as `grid` makes them.
+      inputs: whatever else determines the rows, such as the `Path` of a file that it opens.
+
+    Returns:
+      The rows of all points, each led by its point's own values.
+
+    Raises:
+      ValueError: before any call, if one of the three cannot be fingerprinted; or after all of
+        them, naming the first point that failed.
     """
-    named: Any = function
-    while isinstance(named, functools.partial):
-        named = named.func
-    source = Path(inspect.getfile(named))  # In a notebook there is none.
-    # Later versions of marshal's format vary with reference counts.
-    code = marshal.dumps(named.__code__, 2), source.is_file() and fingerprints.of_file(source)
-    keyed = [(json.dumps(point, sort_keys=True), point) for point in points]
-    with PointStore.cached((code, inputs)) as store:
-        finished = store.finished()
-        for key, point in dict(keyed).items():
-            if key not in finished:
-                task = Task([key], functools.partial(_call, function, point))
-                store.put(task.keys, run_task(task, Site()))
-        point_results = store.get(key for key, _ in keyed)
-    return [
-        point | each
-        for (key, point), point_result in zip(keyed, point_results, strict=True)
-        for each in point_result.checked(f" (in {named.__name__}, at {key})")
-    ]
+    cache, rows, errors = Cache(function, inputs), [], []
+    # Taken first, since a call may change the objects that it is given.
+    keyed = [(fingerprints.of(sorted(point.items())), point) for point in points]
+    for key, point in keyed:
+        try:
+            kept = cache.keep(key, functools.partial(_rows_as_json, function, point))
+        except Exception as error:
+            place = json.dumps(point, sort_keys=True, default=repr)
+            errors.append(f"{failure(error).error} (in {_name(function)}, at {place})")
+        else:
+            rows += [point | each for each in json.loads(kept)]
+    if errors:
+        raise ValueError(errors[0])
+    return rows
 
 
-def _call(
-    function: Callable[..., Row | list[Row]], point: Settings, site: Site
-) -> list[PointResult]:
-    def rows() -> list[Row]:
+def _rows_as_json(function: Callable[..., Row | list[Row]], point: Settings) -> str:
+    with compilations.making_room():
         found = function(**point)
-        return [row(each) for each in (found if isinstance(found, list) else [found])]
+    return json.dumps([row(each) for each in (found if isinstance(found, list) else [found])])
 
-    return [attempt(rows)]
+
+def _name(function: Callable) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from experiments.common.checks import parse_numbers
+from experiments.common.flags import facts_of
 
 FORMAT = 1
 MOST_POINTS = 200_000
@@ -21,18 +22,16 @@ Settings = dict[str, Any]  # One value for each flag.
 Axes = dict[str, list[Any]]
 _MOST_FILE_BYTES = 2**24
 _DEFAULT = object()  # The word `default`, which is how a flag can be left unset at some points.
-# One value of these has commas in it.
-_LISTS = ("mean", "std", "classes", "percentiles", "batch_sizes", "exits", "grid")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def grid(**axes: Iterable[Any]) -> list[Settings]:
-    """Every combination. The last axis varies fastest."""
+    """A dict for every combination of the axes' values. The last axis varies fastest."""
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
 def parse_axes(command: str, config_type: type, flags: Mapping[str, Any]) -> Axes:
-    """A flag has one value or a list of them. Any text among these may hold several."""
+    """Each flag's checked values, from one value or a list. A text may hold `a,b,c` or a range."""
     fields = {field.name: field for field in dataclasses.fields(config_type)}
     hints, axes = typing.get_type_hints(config_type), {}
     for name, given in flags.items():
@@ -43,7 +42,8 @@ def parse_axes(command: str, config_type: type, flags: Mapping[str, Any]) -> Axe
             raise ValueError(f"offgate {command} has no flag --{name}{near}")
         kinds = typing.get_args(hints[name]) or (hints[name],)
         listed = isinstance(given, Iterable) and not isinstance(given, str)
-        values = [v for each in (given if listed else [given]) for v in _values(name, kinds, each)]
+        entries, is_list = given if listed else [given], facts_of(config_type)[name].is_list
+        values = [v for each in entries for v in _values(name, kinds, is_list, each)]
         if not values:
             raise ValueError(f"--{name} has no values")
         usual = fields[name].default
@@ -78,12 +78,12 @@ def read_file(path: Path) -> dict[str, Any]:
     return content
 
 
-def _values(name: str, kinds: tuple[Any, ...], given: Any) -> list[Any]:
+def _values(name: str, kinds: tuple[Any, ...], is_list: bool, given: Any) -> list[Any]:
     given = given.item() if isinstance(given, np.generic) else given
     if not isinstance(given, str):
         return [_typed(name, kinds, given)]
     text, numeric = given.strip(), str not in kinds and (int in kinds or float in kinds)
-    if name.endswith(_LISTS) or (not numeric and is_a_path(text)):
+    if is_list or (not numeric and is_a_path(text)):
         return [_typed(name, kinds, text)]
     pieces = [piece.strip() for piece in text.split(",")]
     values: list[Any] = []

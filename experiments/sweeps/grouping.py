@@ -1,31 +1,19 @@
 """How a command's points are grouped into compilations, and cut into tasks."""
 
 import functools
-import importlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import queueing
 from experiments.cloud.floods import FloodCases, rows_of_floods
+from experiments.command import Command
+from experiments.common.flags import facts_of
 from experiments.common.rows import Row
 from experiments.sweeps.grids import Settings
 from experiments.sweeps.tasks import PointResult, Site, Task, attempt, failure
 
-_GATE = ("threshold", "temperature", "offload_rate")
-_PRICES = ("bits", "image_size", "dram_pj", "cache_pj", "scratchpad_pj", "transmit_mj")
-_TRAFFIC = ("natural_pass_rate", "adversarial_pass_rate", "adversarial_share")
-# The flags whose values a compiled program takes as arguments. The seed always is one.
-TRACED = {
-    "attack": ("epsilon", "step_size", *_GATE),
-    "audit": ("epsilon", "policy", "attacker_fraction", "deadline_ms", "offload_rate"),
-    "calibrate": _GATE,
-    "energy": (*_PRICES, *_TRAFFIC, "processing_elements", "battery_wh", "frames_per_s"),
-    "plan": ("p99_ms", "benign_offload", "attacker_offload", "service_ms", "capacity"),
-    "simulate": ("policy", "capacity", "deadline_ms", "source_rate_per_s", "global_rate_per_s"),
-    "train_detector": ("epsilon", "false_positive_rate", "percentiles"),
-}
 # These take milliseconds and their rows say it all, so many make a task and they write no files.
 _POINTS_IN_A_TASK = {"energy": 200, "calibrate": 20}
 _CALLS_IN_A_TASK = 2
@@ -43,31 +31,29 @@ class PendingWork(NamedTuple):
 
 
 class _Member(NamedTuple):
-    """Of a batch."""
+    """One point of a batch of the queue's runs."""
 
     key: str
     flood: FloodCases
     programs: list[queueing.Program]  # For each of its policies.
 
 
-def pending(command: str, points: Sequence[Point], cores: int) -> PendingWork:
-    floods = [p for p in points if command == "simulate" and p.settings.get("trace") is None]
-    others = [p for p in points if command != "simulate" or p.settings.get("trace") is not None]
-    batched, in_turn = _batched(floods, cores), _in_turn(command, others)
+def pending(command: Command, points: Sequence[Point], cores: int) -> PendingWork:
+    """Cuts `points` into tasks for a machine with so many cores, and counts their compilations."""
+    stacked = command.name == "simulate"
+    floods = [p for p in points if stacked and p.settings.get("trace") is None]
+    others = [p for p in points if not stacked or p.settings.get("trace") is not None]
+    batched, in_turn = _batched(command, floods, cores), _in_turn(command, others)
     return PendingWork(batched.tasks + in_turn.tasks, batched.compilations + in_turn.compilations)
 
 
-def module_of(command: str) -> Any:
-    return importlib.import_module(f"experiments.{command}")
-
-
-def _in_turn(command: str, points: Sequence[Point]) -> PendingWork:
+def _in_turn(command: Command, points: Sequence[Point]) -> PendingWork:
     """A group's points follow each other through the programs that its first one compiles."""
-    groups, traced = defaultdict(list), TRACED.get(command, ())
+    groups, facts = defaultdict(list), facts_of(command.config_type)
     for point in points:
-        shape = [value is None if n in traced else value for n, value in point.settings.items()]
+        shape = [x is None if facts[name].traced else x for name, x in point.settings.items()]
         groups[tuple(shape)].append(point)
-    size = _POINTS_IN_A_TASK.get(command, 1)
+    size = _POINTS_IN_A_TASK.get(command.name, 1)
     chunks = [group[n : n + size] for group in groups.values() for n in range(0, len(group), size)]
     tasks = [
         Task([point.key for point in chunk], functools.partial(_run_each, command, chunk))
@@ -76,31 +62,30 @@ def _in_turn(command: str, points: Sequence[Point]) -> PendingWork:
     return PendingWork(tasks, len(groups))
 
 
-def _run_each(command: str, points: Sequence[Point], site: Site) -> list[PointResult]:
-    module, folder = module_of(command), command not in _POINTS_IN_A_TASK and site.folder
+def _run_each(command: Command, points: Sequence[Point], site: Site) -> list[PointResult]:
+    folder = command.name not in _POINTS_IN_A_TASK and site.folder
 
     def rows(point: Point) -> list[Row]:
         settings = {name: site.paths.get(value, value) for name, value in point.settings.items()}
         out = folder / point.key if folder else None
-        return module.run(module.Config(**settings, seed=point.seed, out=out, overwrite=True)).rows
+        config = command.config_type(**settings, seed=point.seed, out=out, overwrite=True)
+        return command.run(config).rows
 
     return [attempt(functools.partial(rows, point)) for point in points]
 
 
-def _batched(points: Sequence[Point], cores: int) -> PendingWork:
+def _batched(simulate: Command, points: Sequence[Point], cores: int) -> PendingWork:
     """The queue's points are stacked, whatever their policies, rates and seeds."""
     floods: dict[str, FloodCases] = {}
     tasks = []
     for _, group in itertools.groupby(points, lambda point: id(point.settings)):
         alike = list(group)
         try:
-            config = module_of("simulate").Config(**alike[0].settings)
+            config = simulate.config_type(**alike[0].settings)
             flood = FloodCases.of(config, config, 0)
         except Exception as error:
-            point_results = [failure(error)] * len(alike)
-            tasks.append(
-                Task([p.key for p in alike], functools.partial(_given, point_results), True)
-            )
+            failures = [failure(error)] * len(alike)
+            tasks.append(Task([p.key for p in alike], functools.partial(_given, failures), True))
         else:
             floods |= {point.key: flood.with_seed(point.seed) for point in alike}
     programs = queueing.programs([case for each in floods.values() for case in each.cases.values()])
@@ -135,5 +120,5 @@ def _run_together(members: Sequence[_Member], site: Site) -> list[PointResult]:
     return [_run_together([member], site)[0] for member in members]  # One of them is at fault.
 
 
-def _given(point_results: list[PointResult], site: Site) -> list[PointResult]:
-    return point_results
+def _given(failures: list[PointResult], site: Site) -> list[PointResult]:
+    return failures

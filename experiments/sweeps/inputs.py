@@ -2,23 +2,24 @@
 
 import functools
 import io
+import re
 import tarfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-
 from experiments.common import plugins
-from experiments.storage import cache, fingerprints
+from experiments.common.flags import facts_of
+from experiments.storage import cache, fingerprints, source_code
+from experiments.storage.files import content_digest, files_of, stamps
 from experiments.sweeps.grids import Settings, is_a_path
 
 MOST_BYTES_SENT = 2**32
-_NAMES_OR_PATHS = ("model", "surrogate", "detector", "platform", "classes")  # Flags' endings.
-_PLUGIN_FLAGS = ("attack", "dataflow", "detector", "gate", "policy")
 
 
 class Input(NamedTuple):
+    """A file or a folder that a flag names, as it was when the sweep began."""
+
     text: str  # As the flag has it.
     root: Path  # What that names.
     place: Path  # What is read: the root, or a folder in it.
@@ -26,43 +27,43 @@ class Input(NamedTuple):
     fingerprint: str  # A file's is of its content. A folder is too large for that, and has stamps.
 
     def check_unchanged(self) -> None:
-        if fingerprints.stamps(self.place) != self.stamps:
+        if stamps(self.place) != self.stamps:
             raise ValueError(f"{self.text} changed during the sweep; run it again")
 
     def packed(self) -> bytes:
-        files = fingerprints.files_of(self.place)
+        files = files_of(self.place)
         if sum(path.stat().st_size for path in files) > MOST_BYTES_SENT:
             raise ValueError(f"{self.text} is over the limit of 4 GiB for what workers are sent")
         return pack(self.root.parent, files)
 
 
 class Inputs:
-    """All that a sweep reads. Each is looked at once, however many points name it."""
+    """Finds the files and the user's modules that a command's flags name."""
 
-    def __init__(self, path_flags: set[str]) -> None:
-        self._path_flags = path_flags
-        self._find = functools.cache(_find)
+    def __init__(self, config_type: type) -> None:
+        self._facts = facts_of(config_type)
+        self._find = functools.cache(_find)  # Each is read once, however many points name it.
 
-    def of(self, settings: Settings) -> list[Input]:
-        found = (
-            self._find(value, settings.get("dataset") if name == "data_dir" else None)
-            for name, value in settings.items()
-            if isinstance(value, str)
-            and (name in self._path_flags or name.endswith(_NAMES_OR_PATHS))
-        )
+    def files(self, settings: Settings) -> list[Input]:
+        """The existing files and folders among these flags' values, in the order of the flags."""
+        found = []
+        for name, value in sorted(settings.items()):
+            if self._facts[name].path and isinstance(value, str):
+                dataset = settings.get("dataset") if name == "data_dir" else None
+                found.append(self._find(value, dataset))
+                if self._facts[name].is_list:  # As in --grid='detector=mine,d1'.
+                    for listed in re.findall(r"=([^\s;]+)", value):
+                        found += [self._find(text, None) for text in listed.split(",")]
         return [each for each in found if each]
 
-
-def own_modules(settings: Settings) -> tuple[str, ...]:
-    """The top-level modules of the user's `module:name` values."""
-    names = [
-        name.strip()
-        for flag, value in settings.items()
-        if flag in _PLUGIN_FLAGS
-        for name in str(value).split(",")
-    ]
-    modules = {name.partition(":")[0].split(".")[0] for name in filter(plugins.is_own, names)}
-    return tuple(sorted(modules))
+    def modules(self, settings: Settings) -> tuple[str, ...]:
+        """The top-level modules of every `module:name` among these flags' values."""
+        texts = (str(value) for name, value in settings.items() if self._facts[name].plugin)
+        modules = sorted({module for text in texts for module in plugins.modules_in(text)})
+        for module in modules:
+            if source_code.place_of(module) is None:
+                raise ValueError(f"found no file for the module {module}; put one on PYTHONPATH")
+        return tuple(modules)
 
 
 def pack(parent: Path, files: list[Path]) -> bytes:
@@ -80,15 +81,8 @@ def unpack(packed: bytes, folder: Path) -> None:
 
 def received(source: Input, fetch: Callable[[], bytes]) -> Path:
     """On a worker: where `source` is. It is fetched once, into the worker's cache."""
-    folder = cache.path_for("inputs", (source.fingerprint, source.root.name))
-    partial = folder.with_suffix(".partial")
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            partial.mkdir(exist_ok=True)
-            unpack(fetch(), partial)
-            partial.rename(folder)
-    return folder / source.root.name
+    folder = cache.Cache(unpack, source.fingerprint, source.root.name).folder
+    return cache.fill_once(folder, lambda into: unpack(fetch(), into)) / source.root.name
 
 
 def _find(text: str, dataset: str | None) -> Input | None:
@@ -101,10 +95,6 @@ def _find(text: str, dataset: str | None) -> Input | None:
 
         if dataset in LAYOUTS and (place / LAYOUTS[dataset].folder).is_dir():
             place /= LAYOUTS[dataset].folder
-    stamps = fingerprints.stamps(place)
-    contents = (
-        stamps
-        if place.is_dir()
-        else repr(list(map(fingerprints.of_file, fingerprints.files_of(place))))
-    )
-    return Input(text, root, place, stamps, fingerprints.of_text(contents))
+    state = stamps(place)
+    content = state if place.is_dir() else list(map(content_digest, files_of(place)))
+    return Input(text, root, place, state, fingerprints.of(content))

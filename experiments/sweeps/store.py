@@ -5,9 +5,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from experiments.storage import cache, fingerprints
 from experiments.sweeps.tasks import PointResult
 
 FORMAT = 1
@@ -15,8 +13,9 @@ _WAIT_FOR_ANOTHER_WRITER_S = 600
 
 
 class PointStore:
+    """Each point's rows or error, by its key. Without a path they last as long as this object."""
+
     def __init__(self, path: Path | None) -> None:
-        """Without a path, the points last as long as this object."""
         self.path = path
         with self._named_errors():
             self._database = sqlite3.connect(path or ":memory:", timeout=_WAIT_FOR_ANOTHER_WRITER_S)
@@ -30,13 +29,6 @@ class PointStore:
                     f"PRAGMA user_version = {FORMAT}; COMMIT"
                 )
 
-    @staticmethod
-    def cached(inputs: Any) -> "PointStore":
-        """In the user's cache, for this offgate and a pytree of all else that determines it."""
-        path = cache.path_for("sweeps", (fingerprints.of_offgate(), inputs))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return PointStore(path.with_suffix(".sqlite"))
-
     def __enter__(self) -> "PointStore":
         return self
 
@@ -44,15 +36,15 @@ class PointStore:
         self._database.close()
 
     def finished(self) -> set[str]:
-        """A point that failed is not among them, and so is tried again."""
+        """The keys of the points that succeeded. One that failed is left out, to be tried again."""
         with self._named_errors():
             found = self._database.execute("SELECT key FROM points WHERE error IS NULL")
             return {key for (key,) in found}
 
-    def put(self, keys: Sequence[str], point_results: Sequence[PointResult]) -> None:
+    def put(self, keys: Sequence[str], results: Sequence[PointResult]) -> None:
         records = [
             (key, json.dumps(rows, separators=(",", ":")), error)
-            for key, (rows, error) in zip(keys, point_results, strict=True)
+            for key, (rows, error) in zip(keys, results, strict=True)
         ]
         with self._named_errors(), self._database:
             self._database.executemany("REPLACE INTO points VALUES (?, ?, ?)", records)

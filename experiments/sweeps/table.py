@@ -10,7 +10,7 @@ from experiments.sweeps.tasks import PointResult
 
 
 def point_rows(
-    points: Sequence[Point], point_results: Sequence[PointResult], axes: Collection[str]
+    points: Sequence[Point], finished: Sequence[PointResult], axes: Collection[str]
 ) -> list[list[Row]]:
     """Each point's rows, led by its values of `axes` and its seed. One that failed has its `error`.
 
@@ -18,12 +18,10 @@ def point_rows(
     that was asked for, it becomes `result_NAME`.
     """
     leads = [row({name: p.settings[name] for name in axes}, seed=p.seed) for p in points]
-    results = [
-        point_result.rows or [{"error": point_result.error}] for point_result in point_results
-    ]
+    by_point = [each.rows or [{"error": each.error}] for each in finished]
     clashes = {
         name
-        for lead, rows in zip(leads, results, strict=True)
+        for lead, rows in zip(leads, by_point, strict=True)
         for each in rows
         for name, value in lead.items()
         if each.get(name, value) != value
@@ -34,7 +32,7 @@ def point_rows(
             {f"result_{k}" if k in clashes else k: x for k, x in each.items()} if clashes else each
         )
 
-    return [[lead | renamed(r) for r in rows] for lead, rows in zip(leads, results, strict=True)]
+    return [[lead | renamed(r) for r in rows] for lead, rows in zip(leads, by_point, strict=True)]
 
 
 def over_seeds(rows: Iterable[Row], by: Collection[str]) -> list[Row]:

@@ -1,9 +1,8 @@
 """The unit of a sweep's work, and how it runs on this machine."""
 
+import contextlib
 import queue
-import time
 from collections.abc import Callable, Generator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,21 +10,20 @@ import jax
 from absl import logging
 
 from experiments.common.rows import Row
+from experiments.common.threads import map_on_threads
 from experiments.storage import compilations
-
-_SHORTEST_COMPILATION_S = 0.1
 
 
 class PointResult(NamedTuple):
-    """Of one point."""
+    """The rows that one point gave, or the error that stopped it."""
 
     rows: list[Row]
     error: str | None = None
 
-    def checked(self, where: str = "") -> list[Row]:
-        """For work that cannot do without them."""
+    def checked(self) -> list[Row]:
+        """The rows, or a ValueError if the point failed."""
         if self.error is not None:
-            raise ValueError(self.error + where)
+            raise ValueError(self.error)
         return self.rows
 
 
@@ -49,6 +47,7 @@ Finished = Generator[tuple[Task, list[PointResult]], None, None]
 
 
 def attempt(compute: Callable[[], list[Row]]) -> PointResult:
+    """Runs one point. Its error becomes its result, so that the other points go on."""
     try:
         return PointResult(compute())
     except Exception as error:
@@ -63,25 +62,21 @@ def failure(error: Exception) -> PointResult:
 
 
 def run_here(tasks: Sequence[Task], site: Site) -> Finished:
+    """Runs the tasks on this machine, and yields each with its results as it finishes."""
     # A batch fills the cores, but its rows are made in Python: meanwhile the next one runs.
-    yield from _side_by_side([task for task in tasks if task.batched], site, [None, None])
+    yield from _on_devices([task for task in tasks if task.batched], site, [None, None])
     # Other work fills the CPU or one GPU.
     devices = [None] if jax.default_backend() == "cpu" else jax.local_devices()
-    yield from _side_by_side([task for task in tasks if not task.batched], site, devices)
+    yield from _on_devices([task for task in tasks if not task.batched], site, devices)
 
 
 def run_task(task: Task, site: Site) -> list[PointResult]:
-    start = time.monotonic()
-    point_results = task.work(site)
-    if not task.batched and time.monotonic() - start > _SHORTEST_COMPILATION_S:
-        compilations.make_room()
-    return point_results
+    """The result of each of a task's points."""
+    with contextlib.nullcontext() if task.batched else compilations.making_room():
+        return task.work(site)
 
 
-def _side_by_side(tasks: Sequence[Task], site: Site, devices: Sequence[Any]) -> Finished:
-    if len(devices) == 1:  # In the main thread, which Ctrl-C can interrupt.
-        yield from ((task, run_task(task, site)) for task in tasks)
-        return
+def _on_devices(tasks: Sequence[Task], site: Site, devices: Sequence[Any]) -> Finished:
     free: queue.SimpleQueue = queue.SimpleQueue()
     for device in devices:
         free.put(device)
@@ -94,9 +89,4 @@ def _side_by_side(tasks: Sequence[Task], site: Site, devices: Sequence[Any]) -> 
         finally:
             free.put(device)
 
-    pool = ThreadPoolExecutor(len(devices))
-    try:
-        for done in as_completed([pool.submit(on_a_free_device, task) for task in tasks]):
-            yield done.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return map_on_threads(on_a_free_device, tasks, len(devices), in_order=False)

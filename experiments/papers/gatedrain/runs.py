@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from experiments import simulate
+from experiments.command import Command
 from experiments.common.rows import Row
 from experiments.common.tables import Column
+from experiments.storage.cache import Cache
 from experiments.sweeps import PointStore, Settings, Sweep, over_seeds
+from experiments.sweeps.folder import STORE
 
 P99_TRUSTED = Column("Trusted p99, ms", "p99_trusted_ms", ",.0f")
 P99_ANONYMOUS = Column("Anonymous p99, ms", "p99_anonymous_ms", ",.0f")
@@ -45,8 +48,10 @@ class Runs(NamedTuple):
             for point in points
             for change in changes.values()
         ]
-        sweep = Sweep("simulate", settings, range(self.seed, self.seed + seeds))
-        with PointStore.cached("simulate") as store:
+        sweep = Sweep(Command.of(simulate), settings, range(self.seed, self.seed + seeds))
+        folder = Cache(simulate.run).folder
+        folder.mkdir(parents=True, exist_ok=True)
+        with PointStore(folder / STORE) as store:
             runs = (each.checked()[0] for each in sweep.run(sweep.pending(store), store))
         rows = []
         for point in points:

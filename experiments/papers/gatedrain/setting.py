@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 import attacks
@@ -14,8 +13,7 @@ from experiments.classifiers import Classifier
 from experiments.common.rows import Row
 from experiments.datasets import Batch
 from experiments.papers.flags import Config
-from experiments.papers.victims import trained_once
-from experiments.storage import fingerprints
+from experiments.train_classifier import trained_once
 
 EPSILON = 8 / 255
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -43,7 +41,7 @@ def load(config: Config) -> tuple[dict[str, Classifier], ImageSplits]:
     data = datasets.DataConfig(dataset="cifar100", data_dir=config.data_dir)
     dataset = datasets.load(data)
     models = {
-        role: trained_once(data, dataset, **_FLAGS[role], image_size=side, epochs=epochs)
+        role: trained_once(data, **_FLAGS[role], image_size=side, epochs=epochs)
         for role, (side, epochs) in _SCALES[config.scale].items()
     }
     images, labels = dataset.test.sample(10_000, config.seed)
@@ -52,10 +50,10 @@ def load(config: Config) -> tuple[dict[str, Classifier], ImageSplits]:
 
 
 class Setting:
+    """The models, images and seed of the attack experiments, and the ways to attack them."""
+
     def __init__(self, models: dict[str, Classifier], images: ImageSplits, seed: int) -> None:
         self.models, self.images, self.seed = models, images, seed
-        weights = jax.tree.leaves([model.model for model in models.values()])
-        self._inputs = fingerprints.of_tree((seed, weights, images))
         self.edge, self.gates = models["edge"], classifiers.gates(models["edge"])
         self.pipeline = attacks.Pipeline(self.edge.model, list(self.gates.values()))
 
@@ -90,5 +88,5 @@ class Setting:
         return attackers.attack_row(self.clean, sent, gate, self.images.test.labels)
 
     def sweep(self, function: Callable[..., Row], points: Sequence[sweeps.Settings]) -> list[Row]:
-        """Of a function that takes this setting first."""
-        return sweeps.over(functools.partial(function, self), points, self._inputs)
+        """`sweeps.over` for a function whose first argument is this setting."""
+        return sweeps.over(functools.partial(function, self), points)

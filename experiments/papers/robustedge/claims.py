@@ -3,7 +3,7 @@
 from experiments.common.rows import Row, row
 from experiments.common.section import Section, published
 from experiments.common.tables import Column
-from experiments.papers.robustedge.costs import Costs
+from experiments.papers.robustedge.costs import Costs, Joules
 
 TIMES_THE_ENERGY = {"sterneck": 25.0, "metzen": 64.0}
 _TOLERANCE = 0.1
@@ -12,7 +12,7 @@ _PLATFORMS = {"robustedge": "accelerator", "raspberry_pi_4": "Raspberry Pi"}
 
 def wifi_queue(costs: Costs) -> Section:
     rows = [
-        costs.on_edge("cifar100", "pgd8", shape, bits, platform=platform) | {"on": title}
+        costs.on_edge("cifar100", "pgd8", shape, bits, platform=platform).row | {"on": title}
         for shape, bits, platform, title in (
             ("d1", 16, "robustedge", "Accelerator"),
             ("lite", 8, "robustedge", "Accelerator"),
@@ -45,36 +45,41 @@ def energy_claims(costs: Costs) -> Section:
     rows = [
         _claim(
             f"{name.title()}'s detection energy, times d1's{how}",
-            rival["detection_j"] / ours[key],
+            rival.joules.detection_j / ours_j,
             TIMES_THE_ENERGY[name],
         )
         for name, rival in rivals.items()
-        for how, key in (("", "detection_j"), (" without early exit", "every_layer_j"))
+        for how, ours_j in (
+            ("", ours.joules.detection_j),
+            (" without early exit", ours.every_layer_j),
+        )
     ]
     rows += [
         _claim(
             f"Early exit's saving on the {title}, %",
-            100 * (1 - each["detection_j"] / each["every_layer_j"]),
+            100 * (1 - each.joules.detection_j / each.every_layer_j),
             66,
         )
         for title, each in on.items()
     ]
     # The costlier rival gives the claim its best chance.
-    rival = max(rivals.values(), key=lambda each: each["total_j"])
+    rival = max(rivals.values(), key=lambda each: each.joules.total_j)
     rows += [
         _claim(
             "System energy with cloud detection, times ours",
-            rival["total_j"] / ours["total_j"],
+            rival.joules.total_j / ours.joules.total_j,
             166,
         ),
         _claim(
-            "The same without sending natural images", _overhead_j(rival) / _overhead_j(ours), 166
+            "The same without sending natural images",
+            _overhead_j(rival.joules) / _overhead_j(ours.joules),
+            166,
         ),
     ]
     rows += [
         _claim(
             f"Sending time on the {title}, times detecting",
-            each["send_ms"] / each["early_exit_latency_ms"],
+            each.limits.send_ms / each.limits.early_exit_latency_ms,
             5,
         )
         for title, each in on.items()
@@ -82,7 +87,7 @@ def energy_claims(costs: Costs) -> Section:
     rows.append(
         row(
             claim="d1's detection energy, times lite's at 8 bits",
-            figure=ours["detection_j"] / lite["detection_j"],
+            figure=ours.joules.detection_j / lite.joules.detection_j,
         )
     )
     return Section(
@@ -106,5 +111,5 @@ def _claim(claim: str, figure: float, papers: float) -> Row:
     return row({"claim": claim, "figure": figure, "verdict": verdict}, published(figure=papers))
 
 
-def _overhead_j(system: Row) -> float:
-    return system["total_j"] - system["natural_transmission_j"]
+def _overhead_j(joules: Joules) -> float:
+    return joules.total_j - joules.natural_transmission_j

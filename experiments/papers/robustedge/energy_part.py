@@ -39,7 +39,7 @@ def energy_by_bit_width(costs: Costs) -> Section:
     for data, attack in itertools.product(("cifar100", "tiny_imagenet"), ("pgd16", "pgd4")):
         case = f"{DATA_TITLES[data]}, {PAPER_ATTACKS[attack].title}"
         systems = [costs.baseline(data)] + [
-            costs.on_edge(data, attack, bits=bits)
+            costs.on_edge(data, attack, bits=bits).row
             | published(adversarial_transmission_j=0.0 if bits >= 12 else None)
             for bits in (16, 12, 8, 6, 4)
         ]
@@ -57,9 +57,9 @@ def energy_by_bit_width(costs: Costs) -> Section:
 
 
 def energy_of_rivals(costs: Costs) -> Section:
-    ours = costs.on_edge("cifar100", "pgd8")
-    rows = [costs.in_cloud(name) | {"system": title} for name, title in TITLES.items()]
-    rows += [ours, costs.on_edge("cifar100", "pgd8", "lite", 8)]
+    ours = costs.on_edge("cifar100", "pgd8").row
+    rows = [costs.in_cloud(name).row | {"system": title} for name, title in TITLES.items()]
+    rows += [ours, costs.on_edge("cifar100", "pgd8", "lite", 8).row]
     for each in rows:
         each["times_d1"] = each["detection_j"] / ours["detection_j"]
         each |= published(times_d1=claims.TIMES_THE_ENERGY.get(each["detector"]))
@@ -79,7 +79,7 @@ def energy_of_rivals(costs: Costs) -> Section:
 
 def energy_by_architecture(costs: Costs) -> Section:
     rows = [
-        costs.on_edge("cifar100", attack, *training) | {"attack": PAPER_ATTACKS[attack].title}
+        costs.on_edge("cifar100", attack, *training).row | {"attack": PAPER_ATTACKS[attack].title}
         for training in (("d1", 16), ("d2", 16), ("d3", 16), ("lite", 8))
         for attack in ("pgd8", "pgd4")
     ]
@@ -95,7 +95,7 @@ def energy_by_architecture(costs: Costs) -> Section:
 def energy_by_boundaries(costs: Costs) -> Section:
     rows = [
         {"k": f"K = {middle}", "l": below}
-        | costs.on_edge("cifar100", "pgd4", percentiles=(middle, below, 5))
+        | costs.on_edge("cifar100", "pgd4", percentiles=(middle, below, 5)).row
         for middle, below in itertools.product((85, 92, 95), (5, 10, 20, 30, 40))
     ]
     below = Column("L", "l")
@@ -116,8 +116,8 @@ def energy_on_the_raspberry_pi(costs: Costs) -> Section:
     early = costs.on_edge("cifar100", "pgd4", platform="raspberry_pi_4")
     rows = [
         costs.baseline("cifar100", "raspberry_pi_4"),
-        costs.without_early_exit(early) | {"system": "d1, every layer"},
-        early | {"system": "d1, early exit"} | published(adversarial_transmission_j=0.0),
+        early.without_early_exit()._asdict() | {"system": "d1, every layer"},
+        early.row | {"system": "d1, early exit"} | published(adversarial_transmission_j=0.0),
     ]
     return Section(
         "Figure 13: on a Raspberry Pi 4",

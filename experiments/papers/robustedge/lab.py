@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -17,21 +16,12 @@ from experiments.common.rows import Row
 from experiments.detectors import detection
 from experiments.papers.flags import Config
 from experiments.papers.robustedge.settings import NOISE_DEVIATION, PAPER_ATTACKS, SCALES
-from experiments.papers.victims import trained_once
-from experiments.storage import cache, fingerprints
+from experiments.storage import fingerprints
+from experiments.storage.cache import Cache
+from experiments.train_classifier import trained_once
 
 IMAGES_FOR_BOUNDARIES = 1000
 EPSILON = 8 / 255  # Of training, and of the attacker that knows the detector.
-# An edit to these makes the kept images and detectors anew. One to a table or a report need not.
-_MAKERS = (
-    "attacks",
-    "qes",
-    "experiments.attackers",
-    "experiments.detectors",
-    "experiments.detectors.detection",
-    "experiments.papers.robustedge.lab",
-    "experiments.papers.robustedge.settings",
-)
 
 
 class Training(NamedTuple):
@@ -58,17 +48,22 @@ class Flows(NamedTuple):
 
 
 class Lab:
+    """Makes the victims, attacked images and detectors on demand, and keeps them in the cache."""
+
     def __init__(self, config: Config) -> None:
         self.config, self.seed, self.scale = config, config.seed, SCALES[config.scale]
         self.dataset = functools.cache(lambda data: datasets.load(self._source(data)))
-        self._code = fingerprints.of_modules(_MAKERS)
+        self._cache = Cache(Lab, self.seed)
+        self._origin = functools.cache(
+            lambda data, name: fingerprints.of((self.dataset(data), self.victim(data, name)))
+        )
         self._victim = functools.cache(self._load_victim)
 
     def victim(self, data: str, name: str | None = None) -> classifiers.Classifier:
         return self._victim(data, name or next(iter(self.scale.victims[data])))
 
     def test(self, data: str, count: int | None = None) -> datasets.Batch:
-        """A smaller sample is the start of a larger one."""
+        """A sample of the test split. A smaller one is the start of a larger one."""
         return self.dataset(data).test.sample(count or self.scale.test_images, self.seed)
 
     def natural(self, data: str) -> np.ndarray:
@@ -92,12 +87,14 @@ class Lab:
             key, images = jax.random.key(self.seed), to_float(batch.images)
             return to_uint8(attacks.gaussian_noise(key, images, NOISE_DEVIATION))
 
-        return self.kept((attack, repr(settings), batch, _head(target)), make)
+        return self._cache.keep(
+            (attack, settings, len(batch.images), self._origin(data, victim)), make
+        )
 
     def predictions(self, data: str, images: np.ndarray, name: str | None = None) -> np.ndarray:
         victim = self.victim(data, name)
-        identity = ("predictions", images, _head(victim))
-        return self.kept(identity, lambda: victim.logits(images).argmax(axis=1))
+        entry = ("predictions", images, self._origin(data, name))
+        return self._cache.keep(entry, lambda: victim.logits(images).argmax(axis=1))
 
     def training_images(self, training: Training) -> tuple[np.ndarray, np.ndarray]:
         """Natural images, and their attacked versions."""
@@ -107,8 +104,8 @@ class Lab:
         )
         batch = split.sample(self.scale.training_pixels // split.images.shape[1] ** 2, self.seed)
         budgets = detection.training_budgets(EPSILON) if training.varied else (EPSILON,)
-        adversarial = self.kept(
-            ("training", budgets, batch, _head(victim)),
+        adversarial = self._cache.keep(
+            ("training", budgets, len(batch.images), self._origin(training.data, training.victim)),
             lambda: detection.attacked_for_training(victim.model, batch, self.seed, budgets),
         )
         count = round(training.share * len(adversarial))
@@ -116,18 +113,20 @@ class Lab:
         return natural[:count], adversarial[:count]
 
     def trained(self, training: Training) -> qes.Detector:
-        """With the paper's boundaries."""
+        """The detector that `training` describes, with boundaries at the paper's percentiles."""
         images, held_out = self.training_images(training), self.for_boundaries(training.data)
         epochs = self.scale.published_epochs if training.method == "published" else 0
-        identity = (training.shape, training.bits, training.method, epochs, images, held_out)
-        path = self._path(identity)
-        if not path.exists():
+
+        def train() -> bytes:
             terminal.say(f"  Training {training.shape} at {training.bits} bits on {training.data}")
             layers = self._train(training, detection.training_pairs(*images, self.seed))
             detector = detection.with_boundaries(layers, held_out)
             stored = detectors.Stored(detector, held_out.shape[1], None, training._asdict(), [])
-            cache.write(path, detectors.to_bytes(stored))
-        return detectors.load(path).detector
+            return detectors.to_bytes(stored)
+
+        # The images stand for the victim, which may be named or left to be the main one.
+        entry = (*training._replace(victim=None), epochs, images, held_out)
+        return detectors.load(self._cache.keep_file(entry, train)).detector
 
     def detector(self, data: str, shape: str = "d1", bits: int | None = None) -> qes.Detector:
         bits = bits or detectors.usual_bits(detectors.architecture(shape))
@@ -138,9 +137,9 @@ class Lab:
         victim, batch, steps = self.victim(data), self.test(data), self.scale.aware_steps
         goal = attacks.cross_entropy(victim.model)
         attack = attacks.aware_attack(goal, suspicion, EPSILON, steps)
-        identity = ("aware", steps, jax.tree.leaves(suspicion), batch, _head(victim))
-        return self.kept(
-            identity, lambda: detection.attacked("aware_pgd", attack, batch, self.seed)
+        entry = ("aware", steps, suspicion, len(batch.images), self._origin(data, None))
+        return self._cache.keep(
+            entry, lambda: detection.attacked("aware_pgd", attack, batch, self.seed)
         )
 
     def flows(
@@ -168,34 +167,13 @@ class Lab:
         )
 
     def sweep(self, function: Callable[..., Any], points: Sequence[sweeps.Settings]) -> list[Row]:
-        """Of a function that takes this lab first."""
-        return sweeps.over(functools.partial(function, self), points, self._inputs)
+        """`sweeps.over` for a function whose first argument is this lab."""
+        return sweeps.over(functools.partial(function, self), points)
 
-    def kept(self, identity: Any, compute: Callable[[], Any]) -> np.ndarray:
-        """The array that `compute` returns, or returned before. `identity` determines it."""
-        return cache.kept(self._path(identity), lambda: {"array": np.asarray(compute())})["array"]
-
-    def kept_tree(self, identity: Any, compute: Callable[[], Any]) -> Any:
-        """`kept` for a pytree, from a function that JAX can trace."""
-        arrays = cache.kept(
-            self._path(identity),
-            lambda: {str(n): leaf for n, leaf in enumerate(jax.tree.leaves(compute()))},
-        )
-        structure = jax.tree.structure(jax.eval_shape(compute))
-        return jax.tree.unflatten(structure, [arrays[str(n)] for n in range(len(arrays))])
-
-    @functools.cached_property
-    def _inputs(self) -> str:
-        victims = [
-            self.victim(d, name) for d, names in self.scale.victims.items() for name in names
-        ]
-        images = [self.test(data) for data in self.scale.victims]
-        return fingerprints.of_tree(
-            (self.seed, repr(self.scale), images, list(map(_head, victims)))
-        )
-
-    def _path(self, identity: Any) -> Path:
-        return cache.path_for("robustedge", (self._code, self.seed, identity))
+    def __fingerprint__(self) -> tuple:
+        """All else that a lab holds is made from these."""
+        victims = [(data, name) for data, names in self.scale.victims.items() for name in names]
+        return self.seed, self.scale, [self._origin(data, name) for data, name in victims]
 
     def _source(self, data: str) -> datasets.DataConfig:
         return datasets.DataConfig(dataset=data, data_dir=self.config.data_dir)
@@ -204,7 +182,7 @@ class Lab:
         recipe, dataset = self.scale.victims[data][name], self.dataset(data)
         if isinstance(recipe, str):
             return classifiers.reordered(classifiers.load(recipe), dataset.class_names)
-        return trained_once(self._source(data), dataset, **recipe)
+        return trained_once(self._source(data), **recipe)
 
     def _train(
         self, training: Training, pairs: tuple[jax.Array, jax.Array]
@@ -216,8 +194,3 @@ class Lab:
         if training.data == "tiny_imagenet":
             settings = settings._replace(learning_rates=(0.003, 0.002, 0.002))
         return qes.train_as_published(*given, *pairs, settings)
-
-
-def _head(victim: classifiers.Classifier) -> np.ndarray:
-    """Its last layer, which differs between any two trained models."""
-    return victim.weights.variables["params"]["head"]["kernel"]

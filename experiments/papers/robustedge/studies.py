@@ -12,6 +12,7 @@ from experiments.detectors import detection
 from experiments.papers.robustedge.lab import Lab, Training
 from experiments.papers.robustedge.settings import DATA_TITLES
 from experiments.papers.robustedge.trial import AWARE_COLUMN, Trial, attack_columns
+from experiments.storage.cache import Cache
 from experiments.sweeps import grid
 
 _MIXED = ("fgsm", "pgd4", "pgd8", "carlini_wagner", "square", "auto_attack", "noise")
@@ -143,7 +144,10 @@ def _trained_for_each_target(lab: Lab, data: str) -> tuple[qes.Layer, ...]:
         keys = jax.random.split(jax.random.key(lab.seed), lab.scale.seeds)
         return jax.vmap(jax.vmap(train, (None, 0)), (0, None))(jnp.array(_FIRST_TARGETS), keys)
 
-    return lab.kept_tree((_FIRST_TARGETS, lab.scale.seeds, images), train_all)
+    cache = Cache(_trained_for_each_target, lab.seed, lab.scale.seeds, images)
+    shapes, structure = jax.tree.flatten(jax.eval_shape(train_all))
+    leaves = cache.keep("layers", lambda: jax.tree.leaves(train_all()), like=shapes)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def _figures(lab: Lab, data: str, detector: qes.Detector, attacks: tuple[str, ...]) -> Row:

@@ -62,27 +62,31 @@ class Trial:
     def errors(self, attack: str) -> Row:
         """The paper's Error: attacked images that pass and are misclassified."""
         images = self.images(attack)
-        wrong = self._misclassified(images)
-        passed = ~self.judge(images).adversarial
-        return row(error=np.mean(wrong & passed), undefended_error=wrong.mean())
+        answers = self._predictions(images), self.test.labels[: len(images)]
+        return row(
+            error=attacks.won(
+                "wrong_label", *answers, flagged=self.judge(images).adversarial
+            ).mean(),
+            undefended_error=attacks.won("wrong_label", *answers).mean(),
+        )
 
     def aware_error(self) -> Row:
         return {"aware_error": self.errors("aware")["error"]}
 
     def accuracies(self) -> Row:
         """The paper's Accuracy: natural images that pass and are classified correctly."""
-        right = ~self._misclassified(self.test.images)
+        right = self._predictions(self.test.images) == self.test.labels
         passed = ~self.natural.adversarial
         return row(accuracy=np.mean(right & passed), undefended_accuracy=right.mean())
 
-    def by_attack(self, key: str, *attacks: str, victim: str | None = None) -> Row:
+    def by_attack(self, key: str, *names: str, victim: str | None = None) -> Row:
         """One figure of `quality`, as `ATTACK_KEY` for each attack."""
-        return {f"{attack}_{key}": self.quality(attack, victim)[key] for attack in attacks}
+        return {f"{attack}_{key}": self.quality(attack, victim)[key] for attack in names}
 
-    def _misclassified(self, images: np.ndarray) -> np.ndarray:
-        return self.lab.predictions(self.data, images) != self.test.labels[: len(images)]
+    def _predictions(self, images: np.ndarray) -> np.ndarray:
+        return self.lab.predictions(self.data, images)
 
 
-def attack_columns(key: str, *attacks: str) -> list[Column]:
-    """For `Trial.by_attack`."""
-    return [Column(PAPER_ATTACKS[attack].title, f"{attack}_{key}", ".3f") for attack in attacks]
+def attack_columns(key: str, *names: str) -> list[Column]:
+    """The table's columns for the figures that `Trial.by_attack` gives."""
+    return [Column(PAPER_ATTACKS[attack].title, f"{attack}_{key}", ".3f") for attack in names]

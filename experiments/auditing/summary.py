@@ -1,0 +1,87 @@
+"""What each stage of an audit measured, in words, and the summary that the command prints."""
+
+from experiments.auditing.findings import KNOWLEDGE_TITLES, Findings
+from experiments.auditing.setup import DEMO_NOTICE
+from experiments.auditing.verdict import Verdict
+from experiments.common.tables import Column, Table, table
+from experiments.joint import joint_sections
+
+
+def for_the_terminal(findings: Findings, verdict: Verdict) -> list[str | Table]:
+    """What an audit prints. What matters most comes last."""
+    notice = [DEMO_NOTICE, ""] if findings.one("setup")["demo"] else []
+    lines = [f"{topic}: {sentence}" for topic, sentence in conclusions(findings, verdict).items()]
+    worst = [worst_case_table(findings)] if findings.select("worst_case") else []
+    aware = joint_sections.sections(findings.rows)["aware"]
+    answers = [
+        " ".join([each.question, f"{each.figure}.", each.detail, *each.flags])
+        for each in verdict.answers
+    ]
+    ending = [verdict.headline.sentence, *answers, *verdict.held_limits]
+    return ["", *notice, *lines, *worst, f"{aware.title}:", aware.table, *ending]
+
+
+def worst_case_table(findings: Findings) -> Table:
+    rows = {level: {"knows": title} for level, title in KNOWLEDGE_TITLES.items()}
+    for row in findings.select("worst_case"):
+        rates = (row[f"worst_case{end}"] for end in ("", "_low", "_high"))
+        rows[row["knowledge"]][row["goal"]] = "{:.1%} ({:.0%} to {:.0%})".format(*rates)
+    columns = {"knows": "The attacker knows", "gate": "Offloaded", "label": "Edge model wrong"}
+    return table(rows.values(), *(Column(heading, key) for key, heading in columns.items()))
+
+
+def conclusions(findings: Findings, verdict: Verdict) -> dict[str, str]:
+    """By topic, a sentence or two on what each stage measured."""
+    return {
+        "Gate": _gate(findings),
+        "Label": _label(findings),
+        **({"Masked gradients": verdict.masking} if verdict.masking else {}),
+        "Detector": _detector(findings),
+        "Energy": _energy(findings),
+    }
+
+
+def _gate(findings: Findings) -> str:
+    gate = findings.one("setup")["gate"]
+    attack = findings.one("attack", attack="gate_pgd", gate=gate)
+    noise = findings.one("attack", attack="sign_noise", gate=gate)
+    return (
+        f"Changing pixels by at most {attack['epsilon'] * 255:.3g}/255 takes the {gate} gate from "
+        f"{attack['clean_offload']:.1%} offload to {attack['attacked_offload']:.1%}. Random noise "
+        f"of that size gives {noise['attacked_offload']:.1%}."
+    )
+
+
+def _label(findings: Findings) -> str:
+    attack = findings.one("attack", attack="pgd", gate=findings.one("setup")["gate"])
+    if attack["clean_accuracy"] is None:
+        return f"PGD changes {attack['changed_predictions']:.1%} of the edge model's predictions."
+    return (
+        f"PGD takes the edge model from {attack['clean_accuracy']:.1%} accuracy to "
+        f"{attack['attacked_accuracy']:.1%}, and the whole pipeline from "
+        f"{attack['clean_combined_accuracy']:.1%} to {attack['attacked_combined_accuracy']:.1%}."
+    )
+
+
+def _detector(findings: Findings) -> str:
+    label, gate = (findings.one("detect", attack=name) for name in ("pgd", "gate_pgd"))
+    on_label, on_gate = (findings.one("detect", attack=n) for n in ("aware_pgd", "aware_gate_pgd"))
+    return (
+        f"It flags {label['flagged']:.1%} of label attacks (ROC AUC {label['roc_auc']:.3f}), "
+        f"{gate['flagged']:.1%} of gate attacks ({gate['roc_auc']:.3f}) and "
+        f"{label['false_positive_rate']:.1%} of clean images. But an attacker who knows it gets "
+        f"{on_label['evaded']:.1%} of images past it with a changed label, or "
+        f"{on_gate['passed_and_offloaded']:.1%} past it and offloaded."
+    )
+
+
+def _energy(findings: Findings) -> str:
+    clean, attacked = (findings.one("energy", attack=name) for name in ("none", "gate_pgd"))
+    aware = findings.one("energy", attack="aware_gate_pgd")
+    return (
+        f"The gate attack takes the average request from {clean['undefended_energy_pj'] / 1e9:.2f} "
+        f"to {attacked['undefended_energy_pj'] / 1e9:.2f} mJ of transmission. With the detector, "
+        f"which spends {attacked['early_exit_energy_pj'] / 1e6:,.1f} µJ on an image, the total is "
+        f"{attacked['system_energy_pj'] / 1e9:.2f} mJ, or {aware['system_energy_pj'] / 1e9:.2f} mJ "
+        "if the attacker knows it."
+    )

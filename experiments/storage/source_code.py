@@ -1,0 +1,126 @@
+"""Which source code a module runs: its own, and that of all it imports, inside functions too."""
+
+import ast
+import functools
+import importlib.metadata
+import importlib.util
+import sys
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from experiments.storage.files import content_digest, files_of
+
+PACKAGES = ("attacks", "experiments", "hwmodel", "qes", "queueing")
+# What offgate computes with, by import name and by distribution. These count by their versions.
+_LIBRARIES = {name: name for name in ("flax", "jax", "jaxlib", "numpy", "optax", "scipy")} | {
+    "PIL": "pillow"
+}
+_SUFFIXES = (".py", ".safetensors")
+_STARTED = time.time()
+_running: dict[str, list[str]] = {}  # Each unit's digests when they were surely of what ran.
+
+
+def digests(modules: Iterable[str]) -> dict[str, list[str]]:
+    """By name, digests of the source that `modules` can reach, and the libraries' versions.
+
+    Source is taken in units. Each of offgate's modules is one, so that an edit leaves alone what
+    the layers below it made. Any other top-level module or package is one as a whole.
+    """
+    found, waiting = {"": _versions()}, [unit for name in modules for unit in _units(name)]
+    while waiting:
+        if (unit := waiting.pop()) in found:
+            continue
+        files = _files(unit)
+        found[unit] = _as_running(unit, files)
+        if _is_ours(unit) or is_users(unit):
+            sources = [path.read_bytes() for path in files if path.suffix == ".py"]
+            reached = {u for source in sources for name in _imports(source) for u in _units(name)}
+            waiting += [each for each in reached if _is_ours(each) or not _is_ours(unit)]
+    return {unit: found[unit] for unit in sorted(found) if found[unit]}
+
+
+def import_name(module: str) -> str:
+    """The name under which a module is imported, even if `python -m` calls it `__main__`."""
+    spec = getattr(sys.modules.get(module), "__spec__", None)
+    return spec.name if spec else module
+
+
+def is_users(module: str) -> bool:
+    """Whether it is the user's own script, notebook or module, and not an installed one."""
+    top = module.partition(".")[0]
+    if top in PACKAGES or top in sys.stdlib_module_names:
+        return False
+    place = place_of(top)
+    return place is None or {"site-packages", "dist-packages"}.isdisjoint(place.parts)
+
+
+def place_of(module: str) -> Path | None:
+    """A top-level module's file, or a package's folder. A notebook has neither."""
+    if module in sys.modules:
+        loaded = vars(sys.modules[module])
+        folders, file = loaded.get("__path__"), loaded.get("__file__")
+    elif spec := module.isidentifier() and importlib.util.find_spec(module):
+        folders, file = spec.submodule_search_locations, spec.origin
+    else:
+        return None
+    place = next(iter(folders or ()), file)
+    return Path(place) if place else None
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] in PACKAGES
+
+
+def _units(module: str) -> list[str]:
+    """Importing one of offgate's modules also runs each package that holds it."""
+    top, *rest = module.split(".")
+    if top in PACKAGES:
+        return [".".join([top, *rest[:depth]]) for depth in range(len(rest) + 1)]
+    return [] if top in _LIBRARIES or top in sys.stdlib_module_names else [top]
+
+
+def _files(unit: str) -> list[Path]:
+    top, *rest = unit.split(".")
+    if (place := place_of(top)) is None:
+        return []
+    if top not in PACKAGES:
+        return [path for path in files_of(place) if path.suffix in _SUFFIXES or path == place]
+    place = place.joinpath(*rest)
+    if place.is_dir():
+        return [*place.glob("__init__.py"), *sorted(place.glob("weights/*.safetensors"))]
+    return files_of(place.with_suffix(".py"))
+
+
+def _as_running(unit: str, files: list[Path]) -> list[str]:
+    """If a unit was edited after its import, nobody knows which version runs: it matches none."""
+    source = [f"{path.name} {content_digest(path)}" for path in files]
+    edited = any(_STARTED < path.stat().st_mtime <= time.time() for path in files)
+    if unit not in sys.modules or not edited:
+        _running[unit] = source
+    return source if _running.get(unit) == source else [uuid.uuid4().hex]
+
+
+@functools.cache
+def _imports(source: bytes) -> list[str]:
+    """The absolute imports in a file. `from a import b` gives `a.b`, which may be no module."""
+
+    def within(statement: ast.AST) -> Iterator[str]:
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom) and not statement.level:
+            yield from (f"{statement.module}.{alias.name}" for alias in statement.names)
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            for inner in getattr(statement, block, ()):
+                yield from within(inner)
+
+    try:
+        return list(within(ast.parse(source)))
+    except SyntaxError:  # A file that cannot be parsed imports nothing.
+        return []
+
+
+@functools.cache
+def _versions() -> list[str]:
+    return [f"{name} {importlib.metadata.version(name)}" for name in _LIBRARIES.values()]
