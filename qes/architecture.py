@@ -7,12 +7,19 @@ from jax import Array
 
 
 class Architecture(NamedTuple):
-    """Convolutions with bias and stride 1, and a ReLU between them."""
+    """The shape of a detector: convolutions with bias and stride 1, and a ReLU between them.
 
-    channels: tuple[int, ...]  # The image's, then each layer's.
+    Attributes:
+      channels: the image's channels, then each layer's output channels.
+      kernel: the side of every kernel.
+      padded: whether inputs are padded with zeros. If not, each layer shrinks the image.
+      head: whether a score weighs each channel's mean by a learned number, of either sign.
+    """
+
+    channels: tuple[int, ...]
     kernel: int = 3
-    padded: bool = True  # With zeros. Otherwise each layer's output is smaller than its input.
-    head: bool = False  # A score weighs each channel's mean by a learned number, of either sign.
+    padded: bool = True
+    head: bool = False
 
     @property
     def layers(self) -> list[tuple[int, int]]:
@@ -20,11 +27,12 @@ class Architecture(NamedTuple):
         return list(pairwise(self.channels))
 
     def output_sides(self, image_size: int) -> list[int]:
+        """The side of each layer's output, in pixels, for a square image."""
         lost = 0 if self.padded else self.kernel - 1
         return [image_size - lost * depth for depth in range(1, len(self.channels))]
 
     def macs(self, image_size: int) -> list[int]:
-        """Each layer's multiplications for one square image."""
+        """Each layer's multiply-accumulates for one square image."""
         return [
             outputs * (inputs * (self.kernel * side) ** 2 + self.head)
             for (inputs, outputs), side in zip(
@@ -33,7 +41,7 @@ class Architecture(NamedTuple):
         ]
 
     def check(self, images: Array) -> None:
-        """Refuses what is not [N, H, W, C] floats that leave the last layer an output."""
+        """Raises ValueError unless `images` are floats [N, H, W, C] that fit this detector."""
         if images.dtype.kind in "iub":
             raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
         if images.ndim != 4 or images.shape[3] != self.channels[0]:
@@ -43,6 +51,7 @@ class Architecture(NamedTuple):
 
     @property
     def parameters(self) -> int:
+        """The number of weights and biases in all layers, with the head's."""
         return sum(
             outputs * (inputs * self.kernel**2 + 1 + self.head) for inputs, outputs in self.layers
         )
@@ -54,4 +63,4 @@ ARCHITECTURES = {
     "d3": Architecture((3, 32, 32, 64)),
     "lite": Architecture((3, 4), padded=False, head=True),
 }
-"""The three of RobustEdge's Figure 9, and our own."""
+"""Shapes by name: the three of RobustEdge's Figure 9, and our own `lite`."""

@@ -16,7 +16,7 @@ def as_rows(inputs: Array) -> Array:
 
 
 def patches(inputs: Array, size: int, padded: bool = True) -> Array:
-    """[..., H, W, C] to the window round each output pixel, [..., H', W', size * size * C]."""
+    """The window round each output pixel: [..., H, W, C] to [..., H', W', size * size * C]."""
     reach = size // 2 * padded
     inputs = jnp.pad(inputs, [(0, 0)] * (inputs.ndim - 3) + [(reach, reach)] * 2 + [(0, 0)])
     height, width = (side - size + 1 for side in inputs.shape[-3:-1])
@@ -25,9 +25,10 @@ def patches(inputs: Array, size: int, padded: bool = True) -> Array:
 
 
 def planes(inputs: Array, kernel: Array) -> list[Array]:
-    """`convolve`, padded, for one image [H, W, C] as a plane for each filter, term by term.
+    """The padded convolution of one image [H, W, C], as a plane [H, W] for each filter.
 
-    XLA fuses these with whatever sums them, which for a small kernel is over twice as fast.
+    It is written out term by term. XLA fuses the terms with whatever sums the planes, which for a
+    small kernel is over twice as fast as `convolve`.
     """
     size, reach = len(kernel), len(kernel) // 2
     by_channel = _framed(inputs, reach, reach).transpose(2, 0, 1)
@@ -43,13 +44,16 @@ def planes(inputs: Array, kernel: Array) -> list[Array]:
 
 
 def convolve(inputs: Array, kernel: Array, padded: bool = True) -> Array:
-    """[..., H, W, C] with an HWIO kernel of odd size, at stride 1."""
+    """Convolves `inputs` [..., H, W, C] with an HWIO kernel of odd size, at stride 1."""
     return _convolve(inputs, kernel, len(kernel) // 2 * padded)
 
 
 def _grouped(inputs: Array, kernel: Array, reach: int) -> Array:
-    """XLA takes as long over 8 output channels as over 32. So a few neighbouring pixels are
-    treated as one, with all their channels, under a kernel that holds a shifted copy for each."""
+    """Convolves with `reach` pixels of zero padding, a few neighbouring pixels at a time.
+
+    XLA takes as long over 8 output channels as over 32. So the pixels of a group are treated as
+    one, with all their channels, under a kernel that holds a shifted copy for each.
+    """
     size, _, channels, filters = kernel.shape
     *batch, _, width, _ = inputs.shape
     group = min(4, max(1, _OUTPUTS_AT_FULL_SPEED // filters))
@@ -73,7 +77,10 @@ def _grouped(inputs: Array, kernel: Array, reach: int) -> Array:
 
 
 def _framed(inputs: Array, reach: int, right: int) -> Array:
-    """[..., H, W, C] within zeros. XLA vectorises this form, and not `jnp.pad`."""
+    """Pads [..., H, W, C] with zeros: `right` columns on the right, and `reach` on the other sides.
+
+    XLA vectorises this form, and not `jnp.pad`.
+    """
     *batch, _, width, channels = inputs.shape
     blank = jnp.zeros((*batch, reach, width * channels))
     rows = jnp.concatenate([blank, as_rows(inputs), blank], axis=-2)

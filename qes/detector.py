@@ -15,25 +15,35 @@ _MOST_TERMS_TO_WRITE_OUT = 216  # d1's first layer. More take too long to compil
 
 
 class Detector(NamedTuple):
+    """Trained layers, with the boundaries that turn their scores into decisions."""
+
     layers: tuple[Layer, ...]
     boundaries: Boundaries
 
     @property
     def architecture(self) -> Architecture:
+        """The shape that the layers have."""
         return architecture_of(self.layers)
 
     @property
     def bits(self) -> int:
+        """The bit width of weights and activations. It cannot be read under `jit`."""
         return int(self.layers[0].bits)
 
 
 @jax.jit
 def detect(detector: Detector, images: Array, sizes: Array | None = None) -> Detection:
-    """Judges `images` [N, H, W, C]. A layer runs only on those that the ones before left open.
+    """Decides for each image whether it is adversarial, with early exit.
 
-    A GPU runs every layer for a whole batch instead, which is faster there than a branch for each
-    image, and decides the same. With `sizes` [N, 2], each image is a picture of that height and
-    width at the top left of zeros, so that pictures of many sizes share one compilation.
+    On a CPU, a layer runs only on the images that those before it left undecided. A GPU runs every
+    layer for a whole batch, which is faster there than a branch for each image, and decides the
+    same.
+
+    Args:
+      detector: the layers and their boundaries.
+      images: [N, H, W, C], floats in [0, 1].
+      sizes: [N, 2], the height and width of a smaller picture at the top left of each image, whose
+        other pixels are zero. This lets pictures of many sizes share one compilation.
     """
     detector.architecture.check(images)
     layers, boundaries = detector
@@ -68,7 +78,7 @@ def detect(detector: Detector, images: Array, sizes: Array | None = None) -> Det
 
 
 def _without_margins(outputs: Array, margins: Array | None) -> tuple[Array, Array | float]:
-    """[H, W, C] with so many last rows and columns zeroed, and the share that is left."""
+    """Zeroes the last `margins` rows and columns of [H, W, C]. Also returns the share left."""
     if margins is None:
         return outputs, 1.0
     rows, columns = (jnp.arange(n) < n - margins[i] for i, n in enumerate(outputs.shape[:2]))
@@ -78,6 +88,10 @@ def _without_margins(outputs: Array, margins: Array | None) -> tuple[Array, Arra
 
 
 def suspicion(detector: Detector, image: Array) -> Array:
-    """Negative if `image` [H, W, C] passes. Its gradient crosses the quantisers and every exit."""
+    """How far `image` [H, W, C] is from passing the detector: a scalar, negative if it passes.
+
+    This is what an attacker who knows the detector minimises. Its gradient passes straight through
+    the quantisers, and leads to the nearest exit that would pass the image.
+    """
     detector.architecture.check(image[None])
     return distance_from_passing(detector.boundaries, scores_of(detector.layers, image))

@@ -17,36 +17,54 @@ from qes.quantisation import Bits, quantise_activations, quantise_weights
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Layer:
-    kernel: Array  # [k, k, inputs, outputs]
-    bias: Array  # Kept at full precision, as accumulators are.
-    ceiling: Array  # The largest input that it represents, fixed in training.
+    """One convolution of a detector, which quantises its inputs and weights as it runs.
+
+    Attributes:
+      kernel: [k, k, inputs, outputs].
+      bias: [outputs], kept at full precision, as accumulators are.
+      ceiling: the largest input that the quantiser represents, fixed in training.
+      bits: the bit width of inputs and weights.
+      limit: the most that one output's magnitude adds to the score. The paper has no limit.
+      head: [outputs], each channel's weight in the score, or None for weights of 1.
+      padded: whether inputs are padded with zeros, so that the output keeps their size.
+    """
+
+    kernel: Array
+    bias: Array
+    ceiling: Array
     bits: Bits
-    limit: Array | float = jnp.inf  # Where an output's magnitude saturates. The paper has none.
-    head: Array | None = None  # [outputs]: each channel's weight in the score.
+    limit: Array | float = jnp.inf
+    head: Array | None = None
     padded: bool = dataclasses.field(default=True, metadata={"static": True})
 
     def __call__(self, inputs: Array) -> Array:
-        """Pre-activations for an image [..., H, W, C], or for the last layer's pre-activations.
+        """Pre-activations from images [..., H, W, C], or from the previous layer's.
 
-        The ReLU between layers is the quantiser's lower limit.
+        The quantiser clips its inputs at 0, which is the ReLU between layers.
         """
         kernel = quantise_weights(self.kernel, self.bits)
         sums = convolve(self._quantised(inputs), kernel, self.padded)
         return (as_rows(sums) + jnp.tile(self.bias, sums.shape[-2])).reshape(sums.shape)
 
     def respond(self, quantised_patches: Array) -> Array:
-        """The same from the inputs' `patches`, which is the faster way to the kernel's gradient."""
+        """Pre-activations from the `patches` of inputs that are already quantised.
+
+        It gives what calling the layer does, with a faster gradient for the kernel.
+        """
         kernel = quantise_weights(self.kernel, self.bits).reshape(-1, self.kernel.shape[-1])
         return jnp.matmul(quantised_patches, kernel, precision="highest") + self.bias
 
     def score(self, pre_activations: Array) -> Array:
-        """The mean magnitude over [H, W, C]: RobustEdge's Equation 1, which calls it energy."""
+        """The mean magnitude of `pre_activations` [..., H, W, C], as [...].
+
+        This is RobustEdge's Equation 1, which calls it energy, with `limit` and `head` applied.
+        """
         magnitudes = jnp.minimum(jnp.abs(as_rows(pre_activations)), self.limit)
         magnitudes *= jnp.tile(self._shares(), pre_activations.shape[-2])
         return magnitudes.reshape(*magnitudes.shape[:-2], -1).mean(axis=-1)
 
     def scorer(self) -> Callable[[Array], Array]:
-        """From one image straight to its score, for a small layer whose outputs nobody needs."""
+        """A function from one image [H, W, C] to its score, fused for speed in a small layer."""
         kernel, shares = quantise_weights(self.kernel, self.bits), self._shares()
 
         def score(image: Array) -> Array:
@@ -74,12 +92,14 @@ class Layer:
 
 
 def architecture_of(layers: Sequence[Layer]) -> Architecture:
+    """The Architecture that `layers` have, read from their shapes."""
     first = layers[0]
     channels = (first.kernel.shape[2], *(len(layer.bias) for layer in layers))
     return Architecture(channels, len(first.kernel), first.padded, first.head is not None)
 
 
 def forward(layers: Sequence[Layer], signal: Array) -> Array:
+    """The last layer's pre-activations for `signal` [..., H, W, C], or `signal` without layers."""
     for layer in layers:
         signal = layer(signal)
     return signal
@@ -96,13 +116,16 @@ def scores_of(layers: Sequence[Layer], signal: Array) -> Array:
 
 @jax.jit
 def layer_scores(layers: Sequence[Layer], images: Array) -> Array:
-    """Every layer's score, [N, layers], without early exit."""
+    """Every layer's score, [N, layers], for `images` [N, H, W, C], without early exit."""
     architecture_of(layers).check(images)
     return for_each(lambda image: scores_of(layers, image), images)
 
 
 def for_each(function: Callable[..., Any], images: Array, *others: Any) -> Any:
-    """`vmap`, a few images at a time, so that what lies between the layers stays small."""
+    """Maps `function` over the first axis of `images` and `others`, in little memory.
+
+    A CPU takes one image at a time, and a GPU a batch.
+    """
     at_once = min(len(images), max(1, 250 * 32 * 32 // (images.shape[1] * images.shape[2])))
     return jax.lax.map(
         lambda arguments: function(*arguments),

@@ -11,17 +11,33 @@ from qes.boundaries import Detection
 
 
 class Quality(NamedTuple):
+    """Scalar measures of a detector, in which an adversarial image is a positive.
+
+    Attributes:
+      roc_auc: the area under the ROC curve of `Detection.score`.
+      tpr_at_5_fpr: the share of adversarial images caught, with the score's threshold moved to
+        flag at most 5% of natural ones.
+      true_positive_rate: the share of adversarial images flagged at the detector's own boundaries.
+      false_positive_rate: the share of natural images flagged at them.
+      balanced_accuracy: the mean of the true positive and true negative rates. RobustEdge appears
+        to report this as AUC.
+      f1: the F1 score of the decisions, which depends on how many images of each kind there are.
+    """
+
     roc_auc: Array
-    tpr_at_5_fpr: Array  # With the score's threshold moved to flag at most 5% of natural images.
-    true_positive_rate: Array  # This and the rest are of the detector's own decisions.
+    tpr_at_5_fpr: Array
+    true_positive_rate: Array
     false_positive_rate: Array
-    balanced_accuracy: Array  # What RobustEdge appears to report as AUC.
+    balanced_accuracy: Array
     f1: Array
 
 
 @jax.jit
 def roc_auc(natural: ArrayLike, adversarial: ArrayLike) -> Array:
-    """The chance that an adversarial score exceeds a natural one, with ties counting half."""
+    """The area under the ROC curve, from natural images' scores [N] and adversarial ones' [M].
+
+    That is the chance that an adversarial score exceeds a natural one, with ties counting half.
+    """
     ordered = jnp.sort(natural)
     below, up_to = (jnp.searchsorted(ordered, adversarial, side) for side in ("left", "right"))
     return jnp.mean((below + up_to) / (2 * len(ordered)))
@@ -29,6 +45,7 @@ def roc_auc(natural: ArrayLike, adversarial: ArrayLike) -> Array:
 
 @jax.jit
 def quality(natural: Detection, adversarial: Detection) -> Quality:
+    """Measures a detector from its detections on natural and on adversarial images."""
     caught, false_alarms = adversarial.adversarial, natural.adversarial
     threshold = jnp.sort(natural.score)[-1 - len(natural.score) // 20]
     return Quality(

@@ -20,7 +20,16 @@ _IMAGES_FOR_CEILING = 200
 
 
 class Published(NamedTuple):
-    """The paper's settings for CIFAR. On Tiny ImageNet its first rate is 0.003."""
+    """The settings of Algorithm 1. The defaults are the paper's for CIFAR.
+
+    A detector with more layers than a sequence has entries repeats its last.
+
+    Attributes:
+      epochs: passes over the images, for each layer.
+      adversarial_targets: by layer, the mean score to which adversarial images are pulled.
+      natural_target: the same for natural images, in every layer.
+      learning_rates: by layer. On Tiny ImageNet the paper's first is 0.003.
+    """
 
     epochs: Array | int = 500
     adversarial_targets: Sequence[Array | float] = PAPER_TARGETS
@@ -37,7 +46,23 @@ def train_as_published(
     settings: Published = Published(),  # noqa: B008
     batch_size: int = 200,
 ) -> tuple[Layer, ...]:
-    """Every layer in turn, from pairs of images [N, H, W, C]. `vmap` it over keys or settings."""
+    """Trains a detector's layers one after another, by RobustEdge's Algorithm 1.
+
+    SGD pulls each mini-batch's mean natural and mean adversarial score toward their targets (the
+    paper's Equation 2). It works under `vmap` over keys or settings.
+
+    Args:
+      key: for the initial weights and the order of the images.
+      architecture: the detector's shape, which may not have a head.
+      bits: the bit width of weights and activations.
+      natural: [N, H, W, C], floats in [0, 1].
+      adversarial: the same images, attacked.
+      settings: epochs, targets and learning rates.
+      batch_size: pairs of images in a step. An epoch drops its incomplete last batch.
+
+    Returns:
+      The trained layers. With boundaries fitted to their scores, they make a `Detector`.
+    """
     chex.assert_equal_shape([natural, adversarial])
     levels(bits)
     for images in (natural, adversarial):
@@ -68,7 +93,7 @@ def train_as_published(
 
 
 def random_layer(key: Array, shape: Architecture, bits: Bits) -> Layer:
-    """As PyTorch, the paper's framework, starts a convolution."""
+    """An untrained layer of the one-layer `shape`, initialised as in PyTorch, like the paper's."""
     inputs, outputs = shape.channels
     bound = (inputs * shape.kernel**2) ** -0.5
     values = jax.random.uniform(
@@ -89,7 +114,10 @@ def descend(
     epochs: Array | int,
     batch_size: int,
 ) -> Layer:
-    """Lines 5 to 12, for the layer after `frozen`. Both pairs are (natural, adversarial)."""
+    """Trains the layer `start`, which follows the `frozen` ones: lines 5 to 12 of Algorithm 1.
+
+    `images` and `targets` are both pairs of (natural, adversarial).
+    """
     sample = jnp.concatenate([kind[:_IMAGES_FOR_CEILING] for kind in images])
     ceiling = input_ceiling(frozen, for_each(lambda x: forward(frozen, x).max(), sample))
     sgd = optax.chain(optax.add_decayed_weights(WEIGHT_DECAY), optax.sgd(learning_rate, MOMENTUM))
@@ -103,7 +131,7 @@ def descend(
         return layer.score(layer.respond(patches(inputs, len(start.kernel), start.padded)))
 
     def gradient(params: tuple[Array, Array], batch: Array, target: Array | float) -> tuple:
-        """Of Equation 2's term for one kind. The chain rule lets images be taken one by one."""
+        """The gradient of Equation 2's term for one kind of image, taken image by image."""
         scores, slopes = for_each(lambda image: jax.value_and_grad(score)(params, image), batch)
         return jax.tree.map(lambda each: 2 * (scores.mean() - target) * each.mean(axis=0), slopes)
 

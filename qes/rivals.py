@@ -26,7 +26,7 @@ _IMAGES_FOR_STATISTICS = 64
 
 
 class Metzen(nn.Module):
-    """Metzen et al. (2017): a binary CNN on a hidden layer."""
+    """The detector of Metzen et al. (2017): a CNN from hidden features to log-odds of an attack."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -41,7 +41,7 @@ class Metzen(nn.Module):
 
 
 class Sterneck(nn.Module):
-    """Sterneck et al. (2021): a small binary head, for the `most_sensitive` layer."""
+    """The detector of Sterneck et al. (2021): two dense layers on the `most_sensitive` layer."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -51,7 +51,10 @@ class Sterneck(nn.Module):
 
 
 def most_sensitive(natural: Sequence[Array], adversarial: Sequence[Array]) -> Array:
-    """The index of the layer whose activations the attack moves most, relative to their size."""
+    """The index of the layer whose activations an attack moves most, relative to their size.
+
+    Each argument lists a classifier's activations by layer, for the same images.
+    """
     moved = [
         jnp.sum((a - n) ** 2) / jnp.sum(n**2) for n, a in zip(natural, adversarial, strict=True)
     ]
@@ -66,7 +69,16 @@ def train_on_features(
     adversarial: Array,
     steps: int,
 ) -> Scorer:
-    """Fits `network` to tell pairs of images apart by their `features`, a hidden layer's output."""
+    """Trains `network` to tell adversarial images from natural ones by a classifier's features.
+
+    Args:
+      key: for the initial weights and the batches.
+      network: from features to log-odds [N], such as `Metzen()` or `Sterneck()`.
+      features: from images to a hidden layer's output [N, H', W', C'].
+      natural: [N, H, W, C], floats in [0, 1].
+      adversarial: the same images, attacked.
+      steps: of Adam, each on 16 pairs.
+    """
     start_key, batch_key = jax.random.split(key)
     params, scale = _start(start_key, network, features, natural[:_IMAGES_FOR_STATISTICS])
     state = optax.scale_by_adam().init(params)
@@ -79,13 +91,20 @@ def train_on_features(
 
 
 def feature_squeezing(model: Partial) -> Scorer:
-    """Xu et al. (2018): the largest L1 gap between predictions on an image and on squeezed ones."""
+    """The detector of Xu et al. (2018), for a `model` from images to logits.
+
+    Its score is the largest L1 distance between the probabilities for an image and for one of
+    three `squeezed` copies.
+    """
     return Partial(_largest_gap, model)
 
 
 def detectx(key: Array, first_layer: Architecture, natural: Array, adversarial: Array) -> Scorer:
-    """Moitra and Panda (2021): a classifier's first convolution, retrained to separate the kinds by
-    its mean magnitude. It gets our whitening, without which it would need far longer."""
+    """Trains the detector of Moitra and Panda (2021) on images [N, H, W, C].
+
+    It is a convolution shaped like the classifier's first, whose mean magnitude is the score. It
+    gets our whitening, without which it would need far longer.
+    """
     layers = train(key, first_layer, 16, natural, adversarial, [Schedule(0.6)], saturate=False)
     return Partial(_only_score, layers)
 

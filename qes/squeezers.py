@@ -10,7 +10,10 @@ _SEARCH_SIDE, _PATCH_SIDE, _STRENGTH = 13, 3, 2 / 255  # Xu et al.'s non-local m
 
 
 def squeezed(images: Array) -> list[Array]:
-    """To 5 bits, by a 2x2 median, and by non-local means. Each has the identity's gradient."""
+    """Three copies of `images` [N, H, W, C]: at 5 bits, after a 2x2 median, after non-local means.
+
+    Each has the identity's gradient.
+    """
     fixed = jax.lax.stop_gradient(images)
     copies = (jnp.round(fixed * 31) / 31, _median_of_four(fixed), _non_local_means(fixed))
     return [copy + (images - fixed) for copy in copies]

@@ -31,7 +31,15 @@ _STEPS, _STEPS_WITH_A_HEAD = (1200, 250), (4000, 250)  # For the first layer, an
 
 
 class Schedule(NamedTuple):
-    """How one layer is trained. Its targets are the paper's lambdas."""
+    """How one layer is trained.
+
+    Attributes:
+      adversarial_target: the score wanted for adversarial images: the paper's lambda.
+      natural_target: the score wanted for natural ones. With a saturating score, only the sum of
+        the two targets matters.
+      steps: of Adam.
+      learning_rate: at the first step. It falls linearly to 0.
+    """
 
     adversarial_target: Array | float
     natural_target: Array | float = NATURAL_TARGET
@@ -47,14 +55,17 @@ class _Parameters(NamedTuple):
 
 
 def for_depth(by_layer: Sequence, depth: int) -> list:
-    """The paper's settings for three layers, cut short or with the last repeated."""
+    """A list of `depth` settings from `by_layer`, which is cut short or has its last repeated."""
     return [by_layer[min(index, len(by_layer) - 1)] for index in range(depth)]
 
 
 def default_schedules(
     architecture: Architecture, first_target: Array | float = PAPER_TARGETS[0]
 ) -> list[Schedule]:
-    """Later layers keep the paper's distance from the first one's target."""
+    """A Schedule for each layer of `architecture`, as `train` uses by default.
+
+    The adversarial targets are the paper's, all shifted so that the first is `first_target`.
+    """
     depth = len(architecture.layers)
     targets = for_depth([first_target + t - PAPER_TARGETS[0] for t in PAPER_TARGETS], depth)
     steps = for_depth(_STEPS_WITH_A_HEAD if architecture.head else _STEPS, depth)
@@ -70,11 +81,23 @@ def train(
     schedules: Sequence[Schedule] | None = None,
     saturate: bool = True,
 ) -> tuple[Layer, ...]:
-    """Every layer in turn, from images [N, H, W, C]. `vmap` it over keys, bits or schedules.
+    """Trains a detector's layers one after another, to score adversarial images above natural ones.
 
-    With `saturate`, a magnitude counts only up to the sum of the layer's two targets, so that a
-    few strong edges cannot outweigh faint noise everywhere, and the loss is logistic. Without it,
-    the score is the paper's, and the loss is each image's squared distance from its target.
+    It works under `vmap` over keys, bits or schedules.
+
+    Args:
+      key: for the initial weights and the batches.
+      architecture: the detector's shape.
+      bits: the bit width of weights and activations.
+      natural: [N, H, W, C], floats in [0, 1].
+      adversarial: attacked images, best the same ones in the same order.
+      schedules: one for each layer. By default `default_schedules`.
+      saturate: if true, a magnitude counts only up to the sum of the layer's two targets, so that
+        a few strong edges cannot outweigh faint noise everywhere, and the loss is logistic. If
+        false, the score is the paper's, and the loss is its squared distance from its target.
+
+    Returns:
+      The trained layers. With boundaries fitted to their scores, they make a `Detector`.
     """
     levels(bits)
     for images in (natural, adversarial):
@@ -101,7 +124,11 @@ def train_layer(
     saturate: bool = True,
     batch_size: int = 16,
 ) -> Layer:
-    """The next layer after `frozen`. `shape` describes it alone."""
+    """Trains one new layer on the outputs of the `frozen` ones.
+
+    `shape` describes the new layer alone, and a step takes `batch_size` images of each kind. The
+    other arguments are as in `train`.
+    """
     chex.assert_rank([natural, adversarial], 4)
     size, outputs = shape.kernel, shape.channels[-1]
     sample_key, start_key, batch_key = jax.random.split(key, 3)
@@ -159,12 +186,18 @@ def train_layer(
 
 
 def input_ceiling(frozen: Sequence[Layer], inputs: Array) -> Array:
-    """The range of the next layer's quantiser, from a sample of its inputs."""
+    """The ceiling for the layer after `frozen`: 1 for images, else the largest of `inputs`.
+
+    It is at most the last frozen layer's `limit`.
+    """
     return jnp.clip(inputs.max(), 0, frozen[-1].limit) if frozen else jnp.ones(())
 
 
 def _with_one_amplified(pairs: Array) -> Array:
-    """A head also subtracts, so it must be shown that a huge perturbation is still one."""
+    """Enlarges the perturbation of the first of `pairs` [2, N, H, W, C].
+
+    A head also subtracts, so it must be shown that a huge perturbation is still adversarial.
+    """
     natural, adversarial = pairs[:, 0]
     return pairs.at[1, 0].set(jnp.clip(natural + _AMPLIFICATION * (adversarial - natural), 0, 1))
 
