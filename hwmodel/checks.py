@@ -1,4 +1,4 @@
-"""Checks on concrete values. Traced ones cannot be seen, and pass."""
+"""Checks of arguments. Under `jit` or `vmap` a traced value cannot be read, and passes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,7 @@ LARGEST_SIZE = 2**31 - 1
 
 
 def concrete(tree: Any) -> bool:
+    """Whether no leaf of `tree` is traced, so that its values can be read."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
@@ -26,6 +27,8 @@ def check(name: str, value: Any, valid: Callable[[np.ndarray], Any], rule: str) 
 
 
 def check_whole(name: str, value: Any, low: int = 1) -> None:
+    """Raises ValueError unless every value is a whole number from `low` to LARGEST_SIZE."""
+
     def valid(values: np.ndarray) -> np.ndarray:
         return (values >= low) & (values <= LARGEST_SIZE) & (values == values.round())
 

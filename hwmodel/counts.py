@@ -18,18 +18,31 @@ from hwmodel.traffic import Transfers, step_of, traffic
 from hwmodel.workload import Convolution, Size, stacked
 
 MEMORIES = ("scratchpad", "cache", "dram")
+"""The levels of memory, nearest first. Each is a field of Counts."""
 
 
 class Counts(NamedTuple):
-    """Each [..., layers]. An access moves one operand; a wider partial sum counts for more."""
+    """What one image takes in each layer. Every field is [..., layers].
+
+    An access moves one operand; a partial sum that is wider counts for more.
+
+    Attributes:
+      macs: multiply-accumulates.
+      accumulates: additions, one for each output: to the layer's score, or of a bias.
+      scratchpad: accesses to the processing elements' own memories.
+      cache: accesses to the shared caches.
+      dram: accesses to DRAM.
+      hops: operands moved from one element to another.
+      cycles: clock cycles of the slowest among the array, the caches and DRAM.
+    """
 
     macs: Array
-    accumulates: Array  # One for each output: to the layer's score, or of a bias.
+    accumulates: Array
     scratchpad: Array
     cache: Array
     dram: Array
-    hops: Array  # Moves from one element to another.
-    cycles: Array  # Of the slowest among the array, the caches and DRAM.
+    hops: Array
+    cycles: Array
 
 
 class _Place(NamedTuple):
@@ -43,14 +56,24 @@ class _Place(NamedTuple):
 def count(
     layers: Sequence[Convolution], bits: ArrayLike, platform: Platform, dataflow: str | Dataflow
 ) -> Counts:
-    """The counts of layers that run one after another, under a named dataflow or your own."""
+    """Counts the operations, memory accesses and cycles of one image on the accelerator.
+
+    Args:
+      layers: the layers, in the order in which they run.
+      bits: the width of an operand, one of BIT_WIDTHS.
+      platform: the accelerator.
+      dataflow: a name in DATAFLOWS, or your own function.
+
+    Returns:
+      Counts [..., layers]. Bits, shapes and platform sizes may be arrays, which broadcast to `...`.
+    """
     return count_stack(*checked(layers, bits, platform, dataflow))
 
 
 def checked(
     layers: Sequence[Convolution], bits: ArrayLike, platform: Platform, dataflow: str | Dataflow
 ) -> tuple[Convolution, ArrayLike, Platform, Dataflow]:
-    """The arguments of `count_stack`."""
+    """Validates the arguments of `count`, and converts them to those of `count_stack`."""
     if not callable(dataflow) and dataflow not in DATAFLOWS:
         raise ValueError(f"unknown dataflow {dataflow!r}; choose from {', '.join(DATAFLOWS)}")
     check_bits(bits)
@@ -62,6 +85,7 @@ def checked(
 def count_stack(
     stack: Convolution, bits: ArrayLike, platform: Platform, dataflow: Dataflow
 ) -> Counts:
+    """`count` without checks, for layers that are `stacked`."""
     stack, width, platform = jax.tree.map(lambda x: jnp.asarray(x, float), (stack, bits, platform))
     weights = jax.vmap(lambda layer: layer.weights)(stack)
     index = jnp.arange(len(weights))
@@ -76,7 +100,7 @@ def count_stack(
 def mapping_for(
     layer: Convolution, bits: ArrayLike, platform: Platform, dataflow: Dataflow
 ) -> Mapping:
-    """How `count` places a layer on the array."""
+    """The Mapping by which `count` places `layer` on the platform's processing elements."""
     elements = jnp.asarray(platform.processing_elements)
     room = _room(platform.scratchpad_bytes, bits)
     return dataflow(layer.completed(), elements, room, _sum_size(platform, bits))
@@ -121,7 +145,7 @@ def _dram(
     bits: Array,
     platform: Platform,
 ) -> Array:
-    """The image, and each transfer of whatever its cache has no room for.
+    """A layer's DRAM accesses: the image, and each transfer of what its cache has no room for.
 
     Weights that fit came before the first image. A layer's input has half of the activation cache.
     The other half has its output and, until they are finished, the sums of a step's filters.
@@ -143,7 +167,7 @@ def _dram(
 
 
 def _room(size_bytes: ArrayLike, bits: ArrayLike) -> Array:
-    """In operands."""
+    """How many operands fit in a memory of `size_bytes`."""
     return quotient(jnp.asarray(size_bytes, float) * 8, bits)
 
 
@@ -152,5 +176,5 @@ def _sum_size(platform: Platform, bits: ArrayLike) -> Array:
 
 
 def _spilled(accesses: ArrayLike, size: Size, room: Size) -> Array:
-    """Those of the accesses to something that fall on the part for which there is no room."""
+    """How many `accesses` to data of `size` fall on the part that does not fit in `room`."""
     return jnp.round(accesses * (jnp.clip(size - room, 0, size) / size))

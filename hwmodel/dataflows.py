@@ -1,4 +1,4 @@
-"""Dataflows: which part of a layer each element works on, and what stays put meanwhile."""
+"""Dataflows: how a layer is divided among the processing elements, and what each one keeps."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,34 +11,56 @@ from hwmodel.workload import Convolution, Size
 
 
 class Tile(NamedTuple):
-    """A size along each of a layer's loops. Kernel columns are never split."""
+    """A block of a layer's work, as a size along each loop. Kernel columns are never split.
+
+    Attributes:
+      groups: groups of a grouped convolution.
+      filters: output channels within a group.
+      channels: input channels within a group.
+      rows: rows of the output.
+      columns: columns of the output.
+      kernel_rows: rows of the kernel.
+    """
 
     groups: Size = 1
-    filters: Size = 1  # This and the next are within a group.
+    filters: Size = 1
     channels: Size = 1
-    rows: Size = 1  # Of the output.
+    rows: Size = 1
     columns: Size = 1
     kernel_rows: Size = 1
 
 
 class Mapping(NamedTuple):
-    """The array takes the layer in steps of `each` times `spread`, which cover whole kernels.
+    """How a layer is placed on the array of processing elements.
 
+    The array takes the layer in steps of `each` times `spread`, which must cover whole kernels.
     The loops over steps are, from the outside, groups, filters, channels and pixels.
+
+    Attributes:
+      each: one element's work in a step. It slides along the columns, holding one window of inputs.
+      spread: how many elements work side by side along each loop.
+      outputs_stay: swaps the last two loops, so that elements keep partial sums and not weights.
     """
 
-    each: Tile  # One element's work in a step. It slides along the columns, holding one window.
-    spread: Tile  # Elements side by side.
-    outputs_stay: bool  # Swaps the last two loops, so that sums stay in place of weights.
+    each: Tile
+    spread: Tile
+    outputs_stay: bool
 
 
 Dataflow = Callable[[Convolution, Array, Array, Array], Mapping]
-"""From a completed layer, the elements, and the sizes of a scratchpad and a sum in operands."""
+"""A function (layer, elements, room, sum_size) that chooses a layer's Mapping.
+
+`layer` is `completed`, and `elements` is the number of processing elements. `room` is the size of
+one scratchpad and `sum_size` that of a partial sum, both in operands.
+"""
 
 
 def row_stationary(layer: Convolution, elements: Array, room: Array, sum_size: Array) -> Mapping:
-    """Eyeriss: an element holds one kernel row of some filters and channels, and slides it along
-    one input row. A column of `kernel` elements makes one output row."""
+    """Eyeriss's dataflow, in which an element slides one kernel row along one input row.
+
+    It holds that row for several filters and channels. A column of `kernel` elements makes one
+    output row.
+    """
     kernel_rows = jnp.where(elements >= layer.kernel, 1, layer.kernel)
     taps = kernel_rows * layer.kernel_width
     # A sum moves twice where an input moves once, so channels get twice the filters' share.
@@ -51,7 +73,7 @@ def row_stationary(layer: Convolution, elements: Array, room: Array, sum_size: A
 
 
 def output_stationary(layer: Convolution, elements: Array, room: Array, sum_size: Array) -> Mapping:
-    """An element owns one output pixel, and holds its sums for some filters until they are done."""
+    """The dataflow in which an element keeps one output pixel's sums, for several filters."""
     filters = _filters_beside(layer.kernel * layer.kernel_width, layer, room, sum_size)
     each = Tile(filters=filters, kernel_rows=layer.kernel)
     order = ("columns", "rows", "filters", "groups")
@@ -59,7 +81,7 @@ def output_stationary(layer: Convolution, elements: Array, room: Array, sum_size
 
 
 def weight_stationary(layer: Convolution, elements: Array, room: Array, sum_size: Array) -> Mapping:
-    """An element holds whole kernels of one filter while every window of the image streams by."""
+    """The dataflow in which an element keeps whole kernels of one filter while inputs stream by."""
     most = quotient(room - sum_size, 2 * layer.kernel * layer.kernel_width)
     each = Tile(1, 1, _even(most, loops(layer).channels), 1, layer.width, layer.kernel)
     order = ("filters", "channels", "rows", "groups")
@@ -74,7 +96,7 @@ DATAFLOWS: dict[str, Dataflow] = {
 
 
 def loops(layer: Convolution) -> Tile:
-    """The whole layer as a tile."""
+    """The full extent of each of `layer`'s loops, as a Tile."""
     filters, channels = (quotient(n, layer.groups) for n in (layer.filters, layer.channels))
     return Tile(layer.groups, filters, channels, layer.height, layer.width, layer.kernel)
 
@@ -85,6 +107,7 @@ def quotient(dividend: ArrayLike, divisor: ArrayLike) -> Array:
 
 
 def pieces(extent: ArrayLike, size: ArrayLike) -> Array:
+    """How many pieces of `size` it takes to cover `extent`: division, rounded up."""
     return quotient(extent - 1, size) + 1
 
 
@@ -94,14 +117,17 @@ def _even(most: ArrayLike, extent: ArrayLike) -> Array:
 
 
 def _filters_beside(window: ArrayLike, layer: Convolution, room: Array, sum_size: Array) -> Array:
-    """Beside a window of inputs, each filter needs as many weights and one sum."""
+    """How many filters a scratchpad holds beside `window` inputs, at as many weights and a sum."""
     return _even(quotient(room - window, window + sum_size), loops(layer).filters)
 
 
 def _share_out(
     layer: Convolution, each: Tile, elements: Array, order: tuple[str, ...]
 ) -> tuple[Tile, Tile]:
-    """Spreads each loop in turn over the elements that are left. Any over share the filters."""
+    """A Mapping's `each` and `spread`, from spreading the loops in `order` over the elements.
+
+    Each loop gets the elements that those before it left. Any still idle share the filters.
+    """
     whole, spread = loops(layer), {}
     for name in order:
         spread[name] = _even(elements, pieces(getattr(whole, name), getattr(each, name)))

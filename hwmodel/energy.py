@@ -18,7 +18,7 @@ PJ_PER_MJ = 1e9
 
 
 class Energy(NamedTuple):
-    """Each [..., layers]."""
+    """One image's energy in picojoules, by what spends it. Every field is [..., layers]."""
 
     mac_pj: Array
     accumulate_pj: Array
@@ -29,24 +29,30 @@ class Energy(NamedTuple):
 
     @property
     def total_pj(self) -> Array:
+        """The sum of all fields, [..., layers]."""
         return sum(self[1:], self[0])
 
 
 class Cost(NamedTuple):
-    """Each [..., layers]."""
+    """One image's energy and time in each layer. Both fields are [..., layers]."""
 
     energy_pj: Array
     latency_ms: Array
 
 
 def price(counts: Counts, bits: ArrayLike, platform: Platform) -> Energy:
-    """Under `jit`, where it cannot be refused, a width that is not in BIT_WIDTHS gives NaN."""
+    """Turns `counts` into energy [..., layers], at the platform's prices for so many `bits`.
+
+    A memory access costs bits/16 of a word's price. A width that is not in BIT_WIDTHS raises
+    ValueError, or gives NaN if it is traced.
+    """
     check_bits(bits)
     check_platform(platform)
     return _price(counts, bits, platform)
 
 
 def latency_ms(counts: Counts, platform: Platform) -> Array:
+    """Each layer's time, [..., layers], from its cycles and the platform's clock."""
     return counts.cycles / (1000 * _for_layers(platform.clock_mhz))
 
 
@@ -56,7 +62,12 @@ def cost(
     platform: Platform | Board = Platform(),  # noqa: B008
     dataflow: str | Dataflow = "row_stationary",
 ) -> Cost:
-    """Counts and prices in one pass. A board's cost depends on neither bits nor dataflow."""
+    """The energy and latency of one image in each of `layers`, on an accelerator or a board.
+
+    On a Platform this is `count`, `price` and `latency_ms` in one pass, and its arguments broadcast
+    as `count`'s do. On a Board it follows from each layer's MACs and the measured times, and
+    depends on neither `bits` nor `dataflow`.
+    """
     if isinstance(platform, Platform):
         return _on_accelerator(*checked(layers, bits, platform, dataflow))
     check_platform(platform)
@@ -64,7 +75,15 @@ def cost(
 
 
 def with_early_exit(by_layer: ArrayLike, exit_fractions: ArrayLike) -> Array:
-    """The mean of an energy or a time, when these shares of the images leave at each layer."""
+    """The mean energy or time of an image that pays for every layer up to its exit.
+
+    Args:
+      by_layer: [..., layers], each layer's own energy or time.
+      exit_fractions: [..., layers], the share of images that leave at each layer.
+
+    Returns:
+      [...], in the unit of `by_layer`.
+    """
     return jnp.sum(jnp.cumsum(by_layer, axis=-1) * exit_fractions, axis=-1)
 
 
@@ -92,7 +111,10 @@ def _on_accelerator(
 
 @jax.jit
 def _on_board(stack: Convolution, board: Board) -> Cost:
-    """Between the timed layers a line; below them the first time; above them the last rate."""
+    """A board's cost, with each layer's time interpolated by MACs between the timed layers.
+
+    A smaller layer takes the first one's time, and a larger one runs at the last one's rate.
+    """
     macs = jax.vmap(lambda layer: layer.macs, out_axes=-1)(stack)
     timed = jnp.asarray(board.layer_macs, float)
     time_ms = jnp.interp(macs, timed, jnp.asarray(board.layer_ms, float))

@@ -1,4 +1,4 @@
-"""The designs that no other beats."""
+"""The Pareto front of designs with two costs."""
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +8,11 @@ from jax.typing import ArrayLike
 
 @jax.jit
 def pareto_front(first: ArrayLike, second: ArrayLike) -> Array:
-    """Marks the points [N] that no other matches in both costs; of equal ones, the earliest.
+    """Marks the points on the Pareto front of two costs [N], both of which are better when lower.
 
-    A point with a NaN is never marked.
+    Returns:
+      Booleans [N], true where no other point is at least as good in both costs. Of equal points
+      the earliest is marked, and a point with a NaN never is.
     """
     second = jnp.where(jnp.isnan(first) | jnp.isnan(second), jnp.inf, second)
     order = jnp.lexsort((second, jnp.asarray(first)))

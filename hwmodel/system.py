@@ -12,43 +12,69 @@ from hwmodel.energy import PJ_PER_MJ, PJ_PER_UJ, with_early_exit
 from hwmodel.platforms import Board, Platform, check_platform
 
 PLACEMENTS = ("none", "cloud", "edge")
+"""Where a detector may run: nowhere, in the cloud, or on the edge device."""
 _BYTES_PER_PIXEL = 3
 _PRICED_SIDE = 32
 
 
 class Flow(NamedTuple):
-    """What the detector does with one kind of image."""
+    """What the detector does with one kind of image, such as natural or adversarial ones.
 
-    exit_fractions: ArrayLike  # [..., layers]
-    pass_rate: ArrayLike  # The share that it lets through.
+    Attributes:
+      exit_fractions: [..., layers], the share of the images that leave at each layer.
+      pass_rate: [...], the share that it lets through to be sent.
+    """
+
+    exit_fractions: ArrayLike
+    pass_rate: ArrayLike
 
 
 class Radio(NamedTuple):
-    """For uncompressed 8-bit images of one size."""
+    """The cost of sending uncompressed 8-bit RGB images of one size.
+
+    Attributes:
+      send_pj: the energy to send one image.
+      send_ms: the time to send one image.
+      places: how many images the radio's queue holds, counting the one being sent.
+    """
 
     send_pj: Array
     send_ms: Array
-    places: Array  # Images that its queue holds, with the one being sent.
+    places: Array
 
 
 class SystemEnergy(NamedTuple):
-    """For the average image of the traffic."""
+    """The energy of the average image in mixed traffic, by where it is spent.
 
-    detection_pj: Array  # On the device.
+    Attributes:
+      detection_pj: detection on the device.
+      natural_transmission_pj: sending natural images, weighted by their share of the traffic.
+      adversarial_transmission_pj: the same for adversarial ones.
+      cloud_detection_pj: detection in the cloud.
+    """
+
+    detection_pj: Array
     natural_transmission_pj: Array
     adversarial_transmission_pj: Array
     cloud_detection_pj: Array
 
     @property
     def device_pj(self) -> Array:
+        """What the device spends: its detection and all sending."""
         return self.detection_pj + self.natural_transmission_pj + self.adversarial_transmission_pj
 
     @property
     def total_pj(self) -> Array:
+        """What the device and the cloud's detector spend together."""
         return self.device_pj + self.cloud_detection_pj
 
 
 def radio(platform: Platform | Board, image_size: ArrayLike) -> Radio:
+    """The platform's Radio for square images with a side of `image_size` pixels.
+
+    It is scaled from the platform's figures for 32x32. A Platform's energy grows with the side, and
+    a Board's with the pixels.
+    """
     check_platform(platform)
     check_whole("image_size", image_size)
     side = jnp.asarray(image_size, float)
@@ -65,7 +91,7 @@ def radio(platform: Platform | Board, image_size: ArrayLike) -> Radio:
 
 
 def mixed(natural: Flow, adversarial: Flow, adversarial_share: ArrayLike) -> Flow:
-    """The two kinds of image as one."""
+    """The Flow of traffic in which `adversarial_share` of the images are adversarial."""
     share = jnp.asarray(adversarial_share)
     return Flow(
         (1 - share[..., None]) * natural.exit_fractions
@@ -82,7 +108,17 @@ def system_energy(
     adversarial_share: ArrayLike,
     placement: str = "edge",
 ) -> SystemEnergy:
-    """A detector on the edge sends only what it passes. Otherwise every image is sent."""
+    """The energy to detect and send the average image of mixed traffic: RobustEdge's Equation 3.
+
+    Args:
+      layer_pj: [..., layers], each detector layer's energy for one image, as from `cost`.
+      send_pj: the energy to send one image, as from `radio`.
+      natural: the detector's exits and pass rate on natural images.
+      adversarial: the same on adversarial ones.
+      adversarial_share: their share of all images, from 0 to 1.
+      placement: one of PLACEMENTS. A detector on the `edge` sends only what it passes. Otherwise
+        every image is sent.
+    """
     if placement not in PLACEMENTS:
         raise ValueError(f"unknown placement {placement!r}; choose from {', '.join(PLACEMENTS)}")
     check("adversarial_share", adversarial_share, lambda x: (x >= 0) & (x <= 1), "must be a share")
@@ -99,9 +135,10 @@ def system_energy(
 def break_even_share(
     layer_pj: ArrayLike, send_pj: ArrayLike, natural: Flow, adversarial: Flow
 ) -> Array:
-    """The adversarial share above which an edge detector pays for itself, or NaN if none does.
+    """The share of adversarial images above which an edge detector saves more than it spends.
 
-    A natural image that it drops is a mistake, and does not count as a saving.
+    It is NaN if there is no such share. A natural image that the detector drops is a mistake, and
+    does not count as a saving. The arguments are as in `system_energy`.
     """
     spent = with_early_exit(layer_pj, natural.exit_fractions)
     blocked_pj = (1 - jnp.asarray(adversarial.pass_rate)) * send_pj
@@ -112,7 +149,7 @@ def break_even_share(
 def battery_hours(
     platform: Platform | Board, frame_pj: ArrayLike, frames_per_s: ArrayLike, battery_wh: ArrayLike
 ) -> Array:
-    """With the platform's idle power drawn all the while."""
+    """How long `battery_wh` lasts at `frame_pj` for each frame, plus the platform's idle power."""
     power_mw = platform.idle_mw + frame_pj / PJ_PER_MJ * frames_per_s
     return 1000 * jnp.asarray(battery_wh) / power_mw
 
@@ -120,10 +157,19 @@ def battery_hours(
 def bearable_frames_per_s(
     radio: Radio, detection_ms: ArrayLike, pass_rate: ArrayLike = 1.0, loss: ArrayLike = 1e-3
 ) -> Array:
-    """The steady frame rate at which a full queue drops at most `loss` of the images that pass.
+    """The steady frame rate that the detector and the radio's queue can keep up with.
 
-    Each passes by chance. The rate follows from Kingman's bound on the backlog, so it errs low. If
-    all pass, none is lost at this rate. It is 0 if the queue cannot hold one image.
+    Frames pass the detector independently of each other. The rate follows from Kingman's bound on
+    the backlog, so it errs low. If all frames pass, none is lost at this rate.
+
+    Args:
+      radio: the time to send an image, and the size of the queue.
+      detection_ms: the detector's time for one frame.
+      pass_rate: the share of frames that pass it and are sent.
+      loss: the largest share of those that a full queue may drop.
+
+    Returns:
+      Frames a second, or 0 if the queue cannot hold one image.
     """
     decay = -jnp.log(loss) / jnp.maximum(radio.places - 1, 1)
     sends_per_frame = jnp.log1p(pass_rate * jnp.expm1(decay)) / decay

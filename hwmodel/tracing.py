@@ -14,10 +14,18 @@ _Reader = Callable[[core.JaxprEqn, bool], list[Convolution]]
 
 
 def trace(function: Callable[[Any], Any], images: Any) -> list[Convolution]:
-    """The convolutions and matrix products between `images` and the result, in order.
+    """Lists the convolutions and matrix products that `function` applies to `images`, in order.
 
-    `images` is an array or a `jax.ShapeDtypeStruct`, usually of one image: a layer that runs on
-    several is listed for each. Pooling, activations and other arithmetic are left out.
+    The function is traced, and not run. Pooling, activations and other arithmetic are left out.
+
+    Args:
+      function: any JAX function of one argument, such as a model.
+      images: an array or a `jax.ShapeDtypeStruct`, usually of one image. A convolution over a batch
+        is listed once for each image.
+
+    Raises:
+      ValueError: for a layer inside a `while` or `cond`, or a convolution that is not 2-D, is
+        dilated or has unequal strides.
     """
     jaxpr = jax.make_jaxpr(function)(images).jaxpr
     needed, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
@@ -25,7 +33,10 @@ def trace(function: Callable[[Any], Any], images: Any) -> list[Convolution]:
 
 
 def _layers(jaxpr: core.Jaxpr, from_images: Sequence[bool]) -> list[Convolution]:
-    """`from_images` marks the arguments that are activations. What touches none is done once."""
+    """The layers of `jaxpr` that depend on the arguments that `from_images` marks.
+
+    Work on weights alone is done once and not for each image, so it is left out.
+    """
     activations = {v for v, marked in zip(jaxpr.invars, from_images, strict=True) if marked}
     layers = []
     for equation in jaxpr.eqns:
@@ -50,9 +61,10 @@ def _inner_layers(equation: core.JaxprEqn, marks: list[bool]) -> list[Convolutio
 
 
 def _carried(scan: core.JaxprEqn, body: core.Jaxpr) -> range:
-    """The arguments that may come to depend on the images: those between constants and slices.
+    """The positions of a scan's carry among its arguments, which may come to depend on the images.
 
-    They are found by shape, since JAX's versions describe them differently.
+    They lie between the constants and the slices, and are found by shape, since JAX's versions
+    describe them differently.
     """
 
     def unsliced(outer: Sequence, inner: Sequence) -> int:
@@ -88,7 +100,7 @@ def _convolution(equation: core.JaxprEqn, _: bool) -> list[Convolution]:
 
 
 def _product(equation: core.JaxprEqn, activations_first: bool) -> list[Convolution]:
-    """A 1x1 convolution over the rows of the activations."""
+    """A matrix product as a 1x1 convolution over the rows of the activations."""
     (summed, _), (batched, _) = equation.params["dimension_numbers"]
     left, right = map(_shape, equation.invars)
     channels, groups = (math.prod(left[axis] for axis in axes) for axes in (summed, batched))

@@ -11,26 +11,42 @@ from hwmodel.workload import Convolution
 
 
 class Transfers(NamedTuple):
-    """Values that cross one side of the array's network. Padding moves like any input."""
+    """How many values of each kind move between the caches and the elements, padding included.
+
+    Attributes:
+      weights: weights sent to the elements.
+      inputs: inputs sent to the elements.
+      sums_out: sums that leave the elements, finished or not.
+      sums_back: unfinished sums that return to them.
+    """
 
     weights: Array
     inputs: Array
-    sums_out: Array  # Finished or not.
+    sums_out: Array
     sums_back: Array
 
     def size(self, sum_size: Array) -> Array:
-        """In operands."""
+        """All transfers in operands, where a sum counts as `sum_size` of them."""
         return self.weights + self.inputs + (self.sums_out + self.sums_back) * sum_size
 
 
 class Traffic(NamedTuple):
-    caches: Transfers  # A value is sent once to all that need it, and sums are added on their way.
-    elements: Transfers  # Every copy and every part counts.
-    cycles: Array  # At one MAC a cycle. A step lasts as long as its busiest element.
+    """One layer's transfers, counted at both ends of the array's network, and its cycles.
+
+    Attributes:
+      caches: at the caches. A value is sent once to all elements that need it, and sums are added
+        on their way back.
+      elements: at the elements, where every copy of a value and every part of a sum counts.
+      cycles: at one MAC a cycle in each element. A step lasts as long as its busiest element.
+    """
+
+    caches: Transfers
+    elements: Transfers
+    cycles: Array
 
 
 def traffic(layer: Convolution, mapping: Mapping) -> Traffic:
-    """`layer` is completed."""
+    """Counts the transfers and cycles of a `completed` layer under `mapping`."""
     whole, step = loops(layer), step_of(mapping)
     steps, parts = Tile(*map(pieces, whole, step)), Tile(*map(pieces, whole, mapping.each))
     active = Tile(*map(jnp.minimum, mapping.spread, parts))
@@ -41,7 +57,7 @@ def traffic(layer: Convolution, mapping: Mapping) -> Traffic:
     inputs_stay = steps.channels * steps.rows * steps.columns * mapping.each.columns == 1
 
     def transfers(tile: Tile, count: Tile, at_once: Tile) -> Transfers:
-        """For a layer cut into `count` tiles, of which `at_once` are held at a time."""
+        """The transfers of a layer cut into `count` tiles, with `at_once` held at a time."""
         loads = jnp.where(weights_move, count.rows * count.columns, at_once.rows * at_once.columns)
         rows = _inputs_along(layer.height, count.rows, tile.kernel_rows, layer) * count.kernel_rows
         columns = _inputs_along(layer.width, count.columns, layer.kernel_width, layer)
@@ -65,10 +81,10 @@ def traffic(layer: Convolution, mapping: Mapping) -> Traffic:
 
 
 def step_of(mapping: Mapping) -> Tile:
-    """What the whole array works on at once."""
+    """The tile that the whole array works on in one step."""
     return Tile(*map(jnp.multiply, mapping.each, mapping.spread))
 
 
 def _inputs_along(outputs: Array, tiles: Array, taps: Array, layer: Convolution) -> Array:
-    """A tile's first output needs all its taps, and each later one those that are new."""
+    """The inputs read along one axis: all taps for a tile's first output, then only new ones."""
     return tiles * taps + (outputs - tiles) * jnp.minimum(layer.stride, taps)
