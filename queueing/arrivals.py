@@ -27,7 +27,19 @@ class _Candidates(NamedTuple):
 def draw_requests(
     key: Array, traffic: Traffic, service_us: Array, count: int, sources: int
 ) -> Requests:
-    """The offloads among the first `count` candidates, filled up with copies of the last one."""
+    """Draws a stream of offloads from `traffic`, starting at time 0.
+
+    Args:
+      key: for the arrivals and the service times.
+      traffic: who sends how much.
+      service_us: a table of equally likely service times.
+      count: how many candidates to draw. Under steady Poisson traffic each is an offload; with
+        periodic arrivals or a duty cycle only some are.
+      sources: a bound on the number of periodic principals. `sizes` gives it, and `count`.
+
+    Returns:
+      Requests [count]: the offloads in order, then copies of the last candidate as padding.
+    """
     process_key, service_key, offload_key = jax.random.split(key, 3)
     rates = candidates_per_s(traffic)
     if traffic.periodic is None:
@@ -53,7 +65,7 @@ def draw_requests(
 
 
 def candidates_per_s(traffic: Traffic) -> Array:
-    """By tier."""
+    """The rate at which each tier's candidates are drawn, [3]: at least that of its offloads."""
     if traffic.periodic is not None:
         return senders(traffic, traffic.periodic) / traffic.periodic.period_s
     highest = traffic.offload_probability
@@ -68,7 +80,7 @@ def senders(traffic: Traffic, periodic: Periodic) -> Array:
 
 
 def _poisson(key: Array, traffic: Traffic, rates: Array, count: int) -> _Candidates:
-    """All sources merged into one process."""
+    """Candidates from all sources, merged into one Poisson process."""
     # A key for each row, so that a larger `count` begins with the same draws.
     bits = jax.vmap(lambda key: jax.random.bits(key, (count,), jnp.uint32))(jax.random.split(key))
     for_gap, for_sender = ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23  # Inside (0, 1).

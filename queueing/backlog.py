@@ -18,25 +18,39 @@ _LOWEST_TIER = 2  # Its line, after the trusted and the untrusted one.
 
 
 class Backlog(NamedTuple):
+    """The waiting requests, and the status of every request. A request is known by its index.
+
+    Attributes:
+      room: the order in which the waiting ones are served.
+      size: how many wait.
+      unexpired: the earliest request that may still expire.
+      status: by request, its outcome and wait, encoded as above.
+    """
+
     room: WaitingRoom
     size: Array
-    unexpired: Array  # No earlier request can still expire.
+    unexpired: Array
     status: Store
 
     @staticmethod
     def empty(requests: int, lowest_tier: bool) -> "Backlog":
+        """An empty backlog for so many `requests`. `lowest_tier` adds a line for flagged ones."""
         status = Store.filled(requests + 1, jnp.float32(_UNSEEN))  # The last one stays unseen.
         room = WaitingRoom.empty(requests, lines=_LOWEST_TIER + lowest_tier)
         return Backlog(room, jnp.int32(0), jnp.int32(0), status)
 
     def waits(self, request: Array) -> Array:
+        """Whether `request` is waiting. NOBODY is not."""
         status = self.status.read(request)
         return (request != NOBODY) & ((status == _WAITING) | (status == _WAITING_TO_A_DEADLINE))
 
     def offer(
         self, policy: Policy, request: Array, arrival: Arrival, previous: Array, admitted: Array
     ) -> "Backlog":
-        """`previous` is the last unflagged request admitted from the same source."""
+        """Puts `request` in its line if it is `admitted`, and otherwise records its refusal.
+
+        `previous` is the last unflagged request admitted from the same source.
+        """
         line = jnp.where(arrival.flagged, _LOWEST_TIER, policy.priority & ~arrival.trusted)
         takes_turns = policy.priority & ~arrival.flagged
         behind = jnp.where(takes_turns & self.waits(previous), previous, NOBODY)
@@ -60,9 +74,11 @@ class Backlog(NamedTuple):
         may_expire: Array | bool = True,
         may_serve: Array | bool = True,
     ) -> tuple["Backlog", Array]:
-        """One move of a free server, and the request that it starts to serve.
+        """Expires one overdue request, or else takes the next one in line for a free server.
 
-        That is NOBODY while overdue requests remain: these go first, one with each move.
+        Returns:
+          The new backlog, and the request whose service starts. That is NOBODY while overdue
+          requests remain, or if the one at the front had already expired, so callers repeat.
         """
         oldest, status = self.unexpired, self.status.read(self.unexpired)
         oldest_wait_us = now.since_us(get(requests.arrival, oldest))
@@ -85,7 +101,7 @@ class Backlog(NamedTuple):
         return backlog, served
 
     def outcomes(self) -> tuple[Array, Array]:
-        """Each request's outcome and wait, once none waits any more."""
+        """Each request's index into OUTCOMES and its wait in microseconds, once none waits."""
         status = self.status.contents()[:-1]
         outcome = jnp.where(status >= 0, SERVED, jnp.where(status == _REFUSED, REFUSED, EXPIRED))
         return outcome, jnp.where(outcome == REFUSED, 0, jnp.abs(status))

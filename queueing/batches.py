@@ -30,31 +30,50 @@ _PADDING_WORTH_A_COMPILATION = 250_000_000  # Arrivals drawn in vain: 5 s of one
 
 
 class Case(NamedTuple):
-    """A run for each of `seeds`. Cases with one key and one scenario face the same requests."""
+    """A policy and a scenario, to be run once for each of several seeds.
+
+    Attributes:
+      key: cases with the same key and scenario face the same requests.
+      policy: the admission policy.
+      scenario: the traffic, the service and the accounting.
+      seeds: the number of independent runs.
+      extra: any pytree, which `run_cases` hands to its `derive`.
+    """
 
     key: Array
     policy: Policy
     scenario: Scenario
     seeds: int = 1
-    extra: Any = None  # A pytree for `derive`.
+    extra: Any = None
 
 
 class Program(NamedTuple):
-    """What cases must have in common to share a compilation."""
+    """What cases must have in common to share a compilation.
+
+    Attributes:
+      shapes: the pytree structure and leaf shapes of the policy, the scenario and `extra`.
+      arrivals: how many arrivals each run draws, as in `run`.
+      sources: how many sources it has room for.
+      runs_in_a_call: how many runs each core takes in one call of the compiled program.
+    """
 
     shapes: Hashable
     arrivals: int
     sources: int
-    runs_in_a_call: int  # On each core.
+    runs_in_a_call: int
 
 
 def cores() -> int:
-    """Those that this process may use."""
+    """The number of CPU cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_seeds(key: Array, policy: Policy, scenario: Scenario, seeds: int) -> Summary:
-    """A Summary with a leading axis of `seeds`."""
+    """Runs `scenario` under `policy` `seeds` times, on all cores. Call it outside `jit`.
+
+    Returns:
+      A Summary whose fields have a leading axis of `seeds`.
+    """
     return run_cases([Case(key, policy, scenario, seeds)])
 
 
@@ -64,11 +83,16 @@ def run_cases(
     chosen: Sequence[Program] | None = None,
     most_cores: int | None = None,
 ) -> Any:
-    """A Summary whose leading axis has each case's seeds in turn.
+    """Runs every seed of every case, in few compilations and on all cores. Call it outside `jit`.
 
     Args:
+      cases: what to run.
       derive: turns a run's summary, scenario and `extra` into other figures, inside the program.
-      chosen: each case's entry in `programs`, if these are a part of a larger set.
+      chosen: each case's entry in `programs`, if these cases are a part of a larger set.
+      most_cores: the most cores to use.
+
+    Returns:
+      A Summary, or what `derive` returns, whose leading axis has each case's seeds in turn.
     """
     runs_by_program: dict[Program, list[int]] = defaultdict(list)
     runs = [(case, seed) for case in cases for seed in range(case.seeds)]
@@ -88,7 +112,11 @@ def run_cases(
 
 
 def programs(cases: Sequence[Case]) -> list[Program]:
-    """For each case. Lighter loads join a heavier one's program, unless their own would pay."""
+    """Chooses the Program in which each case runs.
+
+    A case with fewer arrivals is padded to share a larger one's program, unless the padding would
+    cost more time than another compilation.
+    """
     needs, sized = [], {}
     for case in cases:
         if id(case.scenario) not in sized:
@@ -117,7 +145,7 @@ def programs(cases: Sequence[Case]) -> list[Program]:
 def _spread(
     program: Program, runs: Sequence[tuple[Case, int]], derive: Callable | None, most_cores: int
 ) -> list[Any]:
-    """Each call is sharded over JAX's CPU devices. Threads fill the cores that have none."""
+    """Runs `runs` in batches sharded over JAX's CPU devices. Threads fill any further cores."""
     usable = min(most_cores, max(1, _ARRIVALS_IN_MEMORY // program.arrivals))
     devices = tuple(jax.devices("cpu")[:usable])
     threads, places = usable // len(devices), len(devices) * program.runs_in_a_call
@@ -157,7 +185,7 @@ def _compiled(arrivals: int, sources: int, derive: Callable | None, devices: tup
         return ~jnp.isnan(summary.offloads), derive(summary, scenario, extra) if derive else summary
 
     def unless_idle(place: tuple) -> Any:
-        """An empty place costs nothing, so that every batch can have one shape."""
+        """Runs one place of a batch, or skips it if it is padding, so batches have one shape."""
         busy, *arguments = place
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, *arguments))
         return jax.lax.cond(busy, one, lambda *_: blank, *arguments)

@@ -5,7 +5,7 @@ from jax import Array
 
 
 def compute_ms(offload: Array | float, edge_ms: Array | float, cloud_ms: Array | float) -> Array:
-    """The mean inference time of a request, before any queueing."""
+    """A request's mean inference time without queueing, if the share `offload` is offloaded."""
     return jnp.asarray(edge_ms + offload * cloud_ms)
 
 
@@ -15,11 +15,22 @@ def saturating_fraction(
     benign_offload: Array | float,
     attacker_offload: Array | float,
 ) -> Array:
-    """The knee: the attackers' share of the requests at which one server is fully loaded."""
+    """The attackers' share of all requests at which one server is fully loaded.
+
+    Args:
+      requests_per_s: the requests of all users, offloaded or not.
+      service_ms: the server's mean time for one offload.
+      benign_offload: the chance that a benign request is offloaded.
+      attacker_offload: the same for an attacker's, which should be higher.
+
+    Returns:
+      The share, unclipped: below 0 if benign traffic alone overloads the server, and above 1 if no
+      share does.
+    """
     affordable_offload = 1000 / (service_ms * requests_per_s)
     return jnp.divide(affordable_offload - benign_offload, attacker_offload - benign_offload)
 
 
 def mm1_latency_ms(utilisation: Array | float, service_ms: Array | float) -> Array:
-    """Mean wait and service in an M/M/1 queue without a limit. It is infinite from full load."""
+    """The mean wait plus service in an unbounded M/M/1 queue. Infinite from `utilisation` 1."""
     return jnp.divide(service_ms, jnp.maximum(1 - utilisation, 0))

@@ -15,7 +15,7 @@ NOWHERE = -1
 
 
 def as_one_kernel(loop: Callable[..., Tree], *arguments: Any) -> Tree:
-    """Calls `loop` from inside a jitted function.
+    """Calls `loop(*arguments)`, marked for XLA to compile as one CPU kernel. Use it under `jit`.
 
     XLA's CPU runtime otherwise runs each operation of a loop's body as a call of its own. The
     attributes are undocumented: no result depends on them, and `offgate bench` shows if they lapse.
@@ -41,6 +41,11 @@ class Store(NamedTuple):
     XLA copies a whole array in each iteration unless it can prove that every read precedes the
     write. So the latest write is held back until the next iteration, whose reads then depend on
     it. A body that reads a Store should write it exactly once. Any other use is right, but slow.
+
+    Attributes:
+      stale: a pytree of the arrays without the latest write. Each ends in a scrap entry.
+      position: the index of the latest write.
+      value: its value, a pytree of scalars.
     """
 
     stale: Any
@@ -49,20 +54,25 @@ class Store(NamedTuple):
 
     @staticmethod
     def filled(length: int, value: Any) -> "Store":
-        """`length` copies of a pytree of scalars, and a scrap entry after them."""
+        """A Store of `length` entries, each equal to `value`, a pytree of scalars."""
         value = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), value)
         arrays = jax.tree.map(lambda leaf: jnp.full(length + 1, leaf), value)
         return Store(arrays, jnp.int32(length), value)
 
     def read(self, index: ArrayLike) -> Any:
+        """The entry at `index`. One out of range reads the scrap entry."""
         return get(self._settled(), index)
 
     def write(self, index: ArrayLike, value: Any, when: ArrayLike = True) -> "Store":
-        """At NOWHERE or unless `when`, the write goes to the scrap: cheaper than a branch."""
+        """A Store with `value` at `index`, if `when` is true.
+
+        Otherwise, or at NOWHERE, the value goes to the scrap entry, which is cheaper than a branch.
+        """
         value = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), self.value, value)
         return Store(self._settled(), jnp.where(when, index, NOWHERE).astype(jnp.int32), value)
 
     def contents(self) -> Any:
+        """All entries, as a pytree of arrays [length]."""
         return jax.tree.map(lambda array: array[:-1], self._settled())
 
     def _settled(self) -> Any:
@@ -80,4 +90,5 @@ def _unsigned(index: ArrayLike) -> Array:
 
 
 def select(condition: ArrayLike, when_true: Tree, when_false: Tree) -> Tree:
+    """`jnp.where` over the leaves of two pytrees."""
     return jax.tree.map(partial(jnp.where, condition), when_true, when_false)

@@ -13,48 +13,76 @@ from queueing.records import ATTACKER, EXPIRED, OUTCOMES, SERVED, TIERS, Records
 from queueing.traffic import Traffic
 
 GROUPS = (*TIERS, "benign")
+"""The groups that figures are given for. `benign` is the trusted and the anonymous together."""
 _IGNORED = len(TIERS)  # A tier for the requests that a figure leaves out.
 _MEMBERS = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [1, 1, 0, 0]], np.int32)
 
 
 class Accounting(NamedTuple):
-    """Which requests count, and what their users wait for besides the cloud."""
+    """Which requests a Summary counts, and what is added to their time in the cloud.
+
+    Attributes:
+      warmup_s: offloads that arrive before this are left out.
+      duration_s: so are those that arrive from this on. It includes the warm-up.
+      edge_ms: the edge model's time, which every request takes.
+      network_ms: the round trip to the cloud, which a refused offload makes too.
+      latency_limit_ms: an answer that takes longer counts as missed.
+    """
 
     warmup_s: Array | float = 300.0
     duration_s: Array | float = 3000.0
     edge_ms: Array | float = 1.3
-    network_ms: Array | float = 0.0  # There and back. A refusal has to travel too.
-    latency_limit_ms: Array | float = 100.0  # A later answer is a miss.
+    network_ms: Array | float = 0.0
+    latency_limit_ms: Array | float = 100.0
 
 
 class Summary(NamedTuple):
-    """Of the offloads that arrived after the warm-up. A figure about none is NaN.
+    """The figures of one run, over the offloads that arrived after the warm-up.
 
-    All but the last three fields have an entry for each of GROUPS.
+    The last three fields are scalars, and the others have an entry for each of GROUPS. A mean,
+    share or percentile of no offloads is NaN.
+
+    Attributes:
+      p50_ms: the median latency of served offloads, as `latency_ms` gives it.
+      p95_ms: its 95th percentile.
+      p99_ms: its 99th percentile.
+      mean_ms: its mean.
+      sent: the number of offloads, refused ones included.
+      refused: the share of offloads that got the edge model's answer, expired ones included.
+      expired: the share of offloads that were admitted, and then dropped at the deadline.
+      missed_served: the share of served offloads that took longer than the latency limit.
+      missed_offloads: the share of all offloads whose answer or fallback took longer than it.
+      attacker_share: the attackers' share of the served offloads.
+      servers: the mean number of servers on or starting when an offload was served.
+      offloads: the number of all offloads, those of the warm-up included.
     """
 
-    p50_ms: Array  # Latency is that of served offloads.
+    p50_ms: Array
     p95_ms: Array
     p99_ms: Array
     mean_ms: Array
-    sent: Array  # A count: refused offloads were sent too.
-    refused: Array  # The share that fell back on the edge's answer, expired ones included.
+    sent: Array
+    refused: Array
     expired: Array
-    missed_served: Array  # The share of served offloads that came late.
-    missed_offloads: Array  # The share of all offloads whose answer or fallback came late.
-    attacker_share: Array  # Of served offloads.
-    servers: Array  # On or starting, as the average served offload found them.
-    offloads: Array  # All that were offered, the warm-up's included.
+    missed_served: Array
+    missed_offloads: Array
+    attacker_share: Array
+    servers: Array
+    offloads: Array
 
 
 def latency_ms(records: Records, accounting: Accounting) -> Array:
-    """How long each user waits for an answer, the cloud's or else the edge model's."""
+    """Each offload's time to an answer, [N]: edge, network, wait and, if it is served, service.
+
+    For a refused or expired one, that is when it falls back on the edge model's answer.
+    """
     in_cloud_us = records.wait_us + records.service_us * (records.outcome == SERVED)
     return in_cloud_us / 1000 + (accounting.edge_ms + accounting.network_ms)
 
 
 @jax.jit
 def summarise(requests: Requests, records: Records, accounting: Accounting) -> Summary:
+    """Reduces the `requests` of one run, and their `records` from `simulate`, to a Summary."""
     offered = ~requests.arrival.reached(Time.at(accounting.duration_s))
     counted = offered & requests.arrival.reached(Time.at(accounting.warmup_s))
     latency = latency_ms(records, accounting)
@@ -99,10 +127,19 @@ def modelled_accuracy(
     cloud: Array | float,
     fallback: Array | float,
 ) -> Array:
-    """By group, the expected accuracy. Attackers get NaN, as their images are not clean.
+    """Each group's expected accuracy, from its offload rate q and its refused share r.
 
-    The three accuracies are the edge's on what it keeps, and the cloud's and the edge's on what
-    it offloads.
+    That is (1 - q) local + q (1 - r) cloud + q r fallback.
+
+    Args:
+      traffic: gives q.
+      summary: gives r.
+      local: the edge model's accuracy on the images that it keeps.
+      cloud: the cloud model's accuracy on offloaded images.
+      fallback: the edge model's accuracy on offloaded images.
+
+    Returns:
+      An entry for each of GROUPS. The attackers' is NaN, as their images are not clean.
     """
     offloaded = (1 - summary.refused) * cloud + summary.refused * fallback
     return _over_requests(traffic, local, offloaded).at[..., ATTACKER].set(jnp.nan)

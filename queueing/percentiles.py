@@ -10,13 +10,17 @@ _DIGITS = ((20, 11), (10, 10), (0, 10))  # The shift and width of each, in a flo
 def percentiles(
     values: Array, kind: Array, members: Array, sizes: Array, percents: tuple[int, ...]
 ) -> Array:
-    """[percents, groups], as `numpy.percentile` interpolates them, and NaN for an empty group.
+    """The `percents` of each group of `values`, interpolated as by `numpy.percentile`.
 
     Args:
       values: [N], none negative.
       kind: [N], each value's column in `members`.
       members: [groups, kinds], which kinds belong to each group.
       sizes: [groups], how many values each has.
+      percents: whole numbers from 0 to 100.
+
+    Returns:
+      [percents, groups], with NaN for an empty group.
     """
     hundreds, rest = jnp.divmod(jnp.maximum(sizes - 1, 0), 100)  # Apart, so as not to overflow.
     whole, hundredths = jnp.divmod(rest * jnp.array(percents)[:, None], 100)

@@ -22,17 +22,28 @@ _OVERRUN = 1.01  # Arrivals go on this long, so that the last ones that count ar
 
 
 class Scenario(NamedTuple):
+    """Everything about a run but its policy and its key.
+
+    Attributes:
+      traffic: who sends how much.
+      service_us: a table of service times, from `gamma_service` or `service_from_samples`.
+      accounting: the run's length and warm-up, and the delays outside the cloud.
+      cluster: the servers, or None for one that takes requests one by one.
+    """
+
     traffic: Traffic
-    service_us: Any  # A table from `gamma_service` or `service_from_samples`.
+    service_us: Any
     accounting: Accounting = Accounting()
-    cluster: Cluster | None = None  # None is one server.
+    cluster: Cluster | None = None
 
 
 @jax.jit(static_argnames=("arrivals", "sources"))
 def run(key: Array, policy: Policy, scenario: Scenario, arrivals: int, sources: int) -> Summary:
-    """One run. If `arrivals` or `sources` is too small for the scenario, every figure is NaN.
+    """Draws a scenario's requests, simulates the queue under `policy`, and summarises the run.
 
-    Larger ones draw the same requests, so scenarios can share a compilation.
+    `arrivals` and `sources` are the static sizes of its arrays, which `sizes` gives. If either is
+    too small, every figure is NaN. Larger ones draw the same requests, so scenarios can share a
+    compilation.
     """
     requests = draw_requests(key, scenario.traffic, scenario.service_us, arrivals, sources)
     count = jnp.sum(~requests.arrival.reached(Time.at(_OVERRUN * scenario.accounting.duration_s)))
@@ -43,10 +54,13 @@ def run(key: Array, policy: Policy, scenario: Scenario, arrivals: int, sources: 
 
 
 def sizes(scenario: Scenario) -> tuple[int, int]:
-    """The `arrivals` and `sources` that `run` needs for a concrete scenario.
+    """The `arrivals` and `sources` that `run` needs for a scenario. Call it outside `jit`.
 
     The arrivals run out once in a billion runs. Both are rounded up, so that similar loads share
     a compilation.
+
+    Raises:
+      ValueError: if the scenario has too much traffic, too little, or too many identities.
     """
     rate_per_s, sources = (each.item() for each in _demand(scenario.traffic))
     periodic, duration_s = scenario.traffic.periodic, float(scenario.accounting.duration_s)

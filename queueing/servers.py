@@ -22,6 +22,8 @@ class OneServer(NamedTuple):
     def work_until(
         self, time: Time, policy: Policy, requests: Requests, backlog: Backlog
     ) -> tuple["OneServer", Backlog]:
+        """Serves or expires waiting requests until none is left or it is busy past `time`."""
+
         def move(carry: tuple[Time, Backlog]) -> tuple[Time, Backlog]:
             now, backlog = carry
             backlog, served = backlog.take(policy, requests, now)
@@ -47,7 +49,7 @@ class OneServer(NamedTuple):
 
 
 class Cluster(NamedTuple):
-    """Identical servers behind one queue. Build one with `cluster`."""
+    """Identical servers behind one queue. Build one with `cluster`, which explains the fields."""
 
     numbers: Array  # 0, 1, ...: one for each server that there can be.
     fewest_servers: Array | int
@@ -68,11 +70,18 @@ def cluster(
     scale_interval_s: float = 15.0,
     startup_s: float = 30.0,
 ) -> Cluster:
-    """`batch_cost` has an entry for each batch size, and so sets the largest.
+    """Builds a Cluster of identical servers, which may batch requests and autoscale.
 
-    With `max_servers`, every interval the cluster is resized to the fewest servers that the work
-    begun in it would have kept at `target_utilisation`. An added one works after `startup_s`; a
-    removed one finishes its batch.
+    Args:
+      servers: how many there are or, with `max_servers`, the fewest.
+      batch_cost: entry n - 1 is the time for a batch of n, as a multiple of its first request's
+        service time. Its length is the largest batch.
+      batch_wait_ms: a batch that is not full starts once its oldest request has waited this long.
+      max_servers: turns on autoscaling, up to this many. A removed server finishes its batch.
+      target_utilisation: autoscaling picks the fewest servers that the work begun in the last
+        interval would have kept at most this busy.
+      scale_interval_s: the time between its decisions.
+      startup_s: the time before an added server works.
     """
     most = servers if max_servers is None else max_servers
     if not 1 <= servers <= most:
@@ -86,24 +95,25 @@ def cluster(
 
 
 class Fleet(NamedTuple):
-    """A Cluster at work. It has the methods of OneServer."""
+    """The state of a Cluster during a run. It has the methods of OneServer."""
 
     cluster: Cluster
     clock: Time  # Of the latest event.
     online: Array  # The servers with lower numbers are on, or starting.
-    started_at: Time  # This and the next two are by server.
-    done_at: Time
-    load: Array  # The size of its latest batch.
+    started_at: Time  # By server: when it has started up,
+    done_at: Time  # when its latest batch ends,
+    load: Array  # and that batch's size.
     expiring: Array  # Overdue requests are being cleared, after which readiness is judged anew.
     unfilled: Array  # Requests that the batch being formed has yet to take,
     batch_us: Array  # and how long it will run.
     oldest: Array  # No earlier request still waits.
-    resize_at: Time
+    resize_at: Time  # The next scaling decision.
     work_us: Array  # Begun since the last resizing.
-    log: Store
+    log: Store  # By request: its batch's time, and the servers online.
 
     @staticmethod
     def idle(cluster: Cluster, requests: int) -> "Fleet":
+        """The state at time 0 of a run of so many `requests`, with the fewest servers on."""
         zero, zeros = jnp.int32(0), jnp.zeros_like(cluster.numbers)
         return Fleet(
             cluster,
@@ -124,6 +134,7 @@ class Fleet(NamedTuple):
     def work_until(
         self, time: Time, policy: Policy, requests: Requests, backlog: Backlog
     ) -> tuple["Fleet", Backlog]:
+        """Starts every batch, and makes every scaling decision, that is due by `time`."""
         fleet, backlog, _ = jax.lax.while_loop(
             lambda carry: carry[2],
             lambda carry: carry[0]._move(time, policy, requests, carry[1]),
@@ -132,10 +143,12 @@ class Fleet(NamedTuple):
         return fleet, backlog
 
     def see_arrival(self, now: Time) -> tuple["Fleet", Array]:
+        """The state once a request has arrived, and how many are in service."""
         in_service = jnp.sum(jnp.where(now.reached(self.done_at), 0, self.load), dtype=jnp.int32)
         return self._replace(clock=now), in_service
 
     def services(self, requests: Requests) -> tuple[Array, Array]:
+        """For each served request, how long its batch took and how many servers were on."""
         return self.log.contents()
 
     def _move(

@@ -12,12 +12,13 @@ _QUANTILES = 2**14  # An exponential law is cut off at 10.4 means, and loses 0.0
 
 
 def draw_service_us(key: Array, table_us: ArrayLike, count: int) -> Array:
+    """Draws `count` service times from `table_us`, uniformly and with replacement."""
     table = jnp.asarray(table_us)
     return table[jax.random.bits(key, (count,), jnp.uint32) % jnp.uint32(len(table))]
 
 
 def service_from_samples(samples_ms: ArrayLike) -> np.ndarray:
-    """The table, in microseconds, for measured service times."""
+    """Turns measured service times in milliseconds into a table of whole microseconds."""
     samples_us = np.asarray(samples_ms, np.float64).ravel() * 1000
     if not samples_us.size or not np.all((samples_us > 0) & (samples_us <= MAX_STEP_US)):
         raise ValueError(f"service times must be above 0 and at most {MAX_STEP_US // 1000:,} ms")
@@ -25,7 +26,12 @@ def service_from_samples(samples_ms: ArrayLike) -> np.ndarray:
 
 
 def gamma_service(mean_ms: float, cv: float) -> np.ndarray:
-    """A gamma law by its coefficient of variation: 0 is deterministic, and 1 is exponential."""
+    """A table of service times in microseconds: evenly spaced quantiles of a gamma distribution.
+
+    Args:
+      mean_ms: its mean.
+      cv: its standard deviation over its mean. 0 is deterministic, and 1 is exponential.
+    """
     from scipy.special import gammaincinv
 
     if cv == 0:

@@ -32,11 +32,17 @@ def simulate(
     cluster: Cluster | None = None,
     offered: Array | None = None,
 ) -> Records:
-    """What becomes of each request, on one server or a cluster. Sources are below `sources`.
+    """Runs `requests` through admission control and the servers, and records each one's outcome.
 
     A departure comes before an arrival at the same instant. After the last arrival the queue
-    drains, so every request ends as served, refused or expired. With `offered`, only that many
-    arrive, and the records of the rest mean nothing.
+    drains, so every request ends as served, refused or expired.
+
+    Args:
+      policy: decides admission, the order of service and expiry.
+      requests: N offloads in order of arrival.
+      sources: a static bound, above every `requests.source`.
+      cluster: the servers, or None for one that takes requests one by one.
+      offered: if given, only the first so many arrive, and the records of the rest mean nothing.
     """
     chex.assert_equal_shape(jax.tree.leaves(requests))
     offered = jnp.int32(len(requests.source) if offered is None else offered)

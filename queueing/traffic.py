@@ -11,33 +11,56 @@ from queueing.records import ATTACKER
 
 
 class Periodic(NamedTuple):
-    """Each principal sends `batch` requests at once, every `batch * period_s`."""
+    """Regular arrivals: each principal sends `batch` requests at once, every `batch * period_s`.
+
+    Attributes:
+      period_s: a principal's mean time between requests.
+      batch: the requests that it sends at once.
+      in_phase: whether all principals send at the same instant. Otherwise each has a random phase,
+        kept for the whole run.
+    """
 
     period_s: Array | float = 1.0
     batch: Array | int = 1
-    in_phase: Array | bool = False  # Otherwise each has a random phase, kept for the whole run.
+    in_phase: Array | bool = False
 
 
 class DutyCycle(NamedTuple):
-    """Attackers perturb their images only during the first `share` of each period."""
+    """An attack that pauses: images are perturbed only during the first part of each period.
+
+    Attributes:
+      share: that part of the period, from 0 to 1.
+      idle_offload_probability: the chance of an offload for the clean images sent in the rest.
+      period_s: the period, in whole seconds.
+    """
 
     share: Array | float
-    idle_offload_probability: Array | float  # That of the clean images which they send meanwhile.
-    period_s: Array | int = 5  # Whole seconds.
+    idle_offload_probability: Array | float
+    period_s: Array | int = 5
 
 
 class Traffic(NamedTuple):
-    """Each array has one entry for each of TIERS. Arrivals are Poisson unless `periodic`."""
+    """The requests that each tier makes. Every array is [3], in the order of TIERS.
+
+    Attributes:
+      identities: how many sources the tier sends from.
+      requests_per_s: the whole tier's requests, offloaded or not, shared evenly by its identities.
+      offload_probability: the chance that a request is offloaded.
+      periodic: regular arrivals, or None for Poisson ones.
+      duty: the attackers' pauses, or None for none.
+      flagged_share: the share of offloads that a detector flags, which go to a lowest tier.
+    """
 
     identities: Array
-    requests_per_s: Array  # Of the whole tier, shared evenly among its identities.
+    requests_per_s: Array
     offload_probability: Array
     periodic: Periodic | None = None
     duty: DutyCycle | None = None
-    flagged_share: Array | None = None  # Of the offloads. These go to a lowest tier.
+    flagged_share: Array | None = None
 
     @property
     def mean_offload_probability(self) -> Array:
+        """Each tier's chance of an offload, averaged over the attackers' duty cycle."""
         if self.duty is None:
             return self.offload_probability
         idle_share = (1 - self.duty.share) * (np.arange(3) == ATTACKER)
@@ -46,6 +69,7 @@ class Traffic(NamedTuple):
 
     @property
     def offloads_per_s(self) -> Array:
+        """Each tier's mean rate of offloads."""
         return self.requests_per_s * self.mean_offload_probability
 
 
@@ -60,10 +84,17 @@ def population(
     requests_per_s: Array | float = 1.0,
     attacker_requests_per_s: Array | float | None = None,
 ) -> Traffic:
-    """GateDrain's population, in which every principal sends `requests_per_s`.
+    """Builds the Traffic of GateDrain's population: benign users, and a Sybil flood.
 
-    The benign split evenly between the tiers, and an odd one is anonymous. The attackers spread
-    their volume, or `attacker_requests_per_s` in all, over `attacker_identities`.
+    Args:
+      benign_offload: the chance that a benign request is offloaded.
+      attacker_offload: the same for an attacker's.
+      principals: the number of users, benign or not.
+      attacker_fraction: the share of them who attack. The rest are half trusted and half
+        anonymous, with an odd one anonymous, and have one identity each.
+      attacker_identities: the identities over which all attackers spread their requests.
+      requests_per_s: each principal's rate of requests.
+      attacker_requests_per_s: if given, the rate of all attackers together instead.
     """
     attackers = jnp.round(principals * attacker_fraction).astype(jnp.int32)
     trusted = (principals - attackers) // 2

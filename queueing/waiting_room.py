@@ -17,6 +17,8 @@ NOBODY = NOWHERE  # So that what is written about nobody goes nowhere.
 
 
 class WaitingRoom(NamedTuple):
+    """Lines of waiting requests, the most urgent line first. A request is known by its index."""
+
     lines: Store  # All of them, end to end.
     fronts: tuple[Array, ...]  # By line: the first place in use,
     backs: tuple[Array, ...]  # and the first free one.
@@ -24,6 +26,7 @@ class WaitingRoom(NamedTuple):
 
     @staticmethod
     def empty(requests: int, lines: int) -> "WaitingRoom":
+        """So many empty `lines`, each with room for all `requests`."""
         # No request takes more than one new place.
         starts = tuple(jnp.int32(line * requests) for line in range(lines))
         nobody = jnp.int32(NOBODY)
@@ -45,7 +48,11 @@ class WaitingRoom(NamedTuple):
         )
 
     def remove_next(self, served: Array, expired: Array) -> "WaitingRoom":
-        """If `next_up` is served, its follower goes to the back; if expired, to its place."""
+        """Removes `next_up` if it is `served` or `expired`.
+
+        The request chained behind it then goes to the back of the line, or after an expiry takes
+        its place.
+        """
         line, follower = self._line_up(), self.follower.read(self.next_up())
         followed = follower != NOBODY
         place = jnp.where(served, _of(self.backs, line), _of(self.fronts, line))
