@@ -17,24 +17,36 @@ from attacks.trees import STATIC
 Number = Array | float
 Count = Array | int
 Stop = Literal["first_success", "best_step", "last_step", "closest"]
+"""When a search ends, and which image it returns. See `Attack`."""
 Aim = Callable[[Array, Array | None], Any]
-"""(clean image, label) to the objective's labels, stacked: there is a run for each in turn."""
+"""A function from (clean image [H, W, C], label or None) to what an objective takes as its label.
+
+The result has a leading axis, and the attack makes a run for each entry until one meets the goal.
+"""
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Attack:
-    """An objective, a ball and a search. Numbers are traced, so a new budget compiles nothing.
+    """An attack on one image: a search for the perturbation in a ball that maximises an objective.
+
+    `run` applies it to a batch. Numbers are traced, so a new budget compiles nothing.
 
     Attributes:
+      objective: the value to raise, and whether the goal is met.
+      ball: the perturbations that are allowed.
+      search: how the next perturbation is chosen.
+      steps: the most steps in one run of the search.
       stop: `first_success` returns the first image that meets the goal, or else the best one.
         The others spend every step. `best_step` and `last_step` return the best or the last
         image, and `closest` the nearest one that meets the goal, or else the clean one.
       eight_bit: query and return only images a whole number of 8-bit levels from the clean one,
         so that no success is lost on saving.
-      restarts: the most runs. A further one is made only while the goal is unmet.
+      restarts: the most runs for each aim. A further one is made only while the goal is unmet.
+      aim: computes the objective's labels from the clean image. If None, it gets the given label.
       check_clean: query the clean image first, and return it if it meets the goal.
-      most_distance: the budget of a search that must roam outside it, in the ball's norm.
+      most_distance: the budget of a search that must roam outside it, in the ball's norm. No image
+        that is further away is returned, except under `last_step`, which does not check.
     """
 
     objective: Objective
@@ -58,11 +70,11 @@ class Attack:
             raise ValueError("restarts need a stop that sees whether the goal is met")
 
     def on_grid(self, delta: Array) -> Array:
-        """`delta` as it is queried and returned."""
+        """`delta` in whole 8-bit levels if the attack is `eight_bit`, and otherwise unchanged."""
         return jnp.where(self.eight_bit, self.ball.snap(delta), delta)
 
     def perturb(self, clean: Array, delta: Array) -> Array:
-        """The image for `delta`. Snapping and clipping pass the gradient straight on."""
+        """`clean` plus `on_grid(delta)`, clipped to [0, 1], with the identity's gradient."""
         fixed = jax.lax.stop_gradient(delta)
         return jnp.clip(clean + self.on_grid(fixed), 0, 1) + (delta - fixed)
 
@@ -72,9 +84,17 @@ Chain = tuple[Attack, ...]
 
 
 def links(attack: Attack | Chain) -> Chain:
+    """The attacks of a chain, or a single attack as a chain of one."""
     return (attack,) if isinstance(attack, Attack) else attack
 
 
 class Attacked(NamedTuple):
-    images: Array  # [N, H, W, C]
-    queries: Array  # [N]: evaluations of the objective, the starting point's included.
+    """The images that an attack returns. `judge` says which of them succeed.
+
+    Attributes:
+      images: [N, H, W, C], in [0, 1].
+      queries: [N], evaluations of the objective, the starting point's included.
+    """
+
+    images: Array
+    queries: Array

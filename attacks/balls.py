@@ -11,10 +11,16 @@ _SLACK = 1e-4  # In levels: 8/255 times 255 must count as 8, however it was roun
 
 
 class Ball(Protocol):
-    @property
-    def radius(self) -> Array | float: ...
+    """The perturbations [H, W, C] of one image whose norm is at most a radius."""
 
-    def norm(self, delta: Array) -> Array: ...
+    @property
+    def radius(self) -> Array | float:
+        """The budget, for pixels in [0, 1]."""
+        ...
+
+    def norm(self, delta: Array) -> Array:
+        """The size of `delta` in the ball's norm."""
+        ...
 
     def project(self, delta: Array) -> Array:
         """The nearest perturbation inside the ball."""
@@ -30,45 +36,60 @@ class Ball(Protocol):
 
 
 class LinfBall(NamedTuple):
+    """The Ball in which no pixel's channel changes by more than `radius`."""
+
     radius: Array | float
 
     def norm(self, delta: Array) -> Array:
+        """The largest magnitude in `delta`."""
         return jnp.abs(delta).max()
 
     def project(self, delta: Array) -> Array:
+        """`delta` with each entry clipped to the radius."""
         return jnp.clip(delta, jnp.negative(self.radius), self.radius)
 
     def steepest(self, gradient: Array) -> Array:
+        """The sign of `gradient`."""
         return jnp.sign(gradient)
 
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        """A perturbation drawn uniformly from the ball."""
         return self.radius * jax.random.uniform(key, shape, minval=-1.0)
 
     def snap(self, delta: Array) -> Array:
+        """`delta` rounded to the nearest whole 8-bit levels inside the ball."""
         most = jnp.floor(self.radius * _LEVELS + _SLACK)
         return jnp.clip(jnp.round(delta * _LEVELS), -most, most) / _LEVELS
 
 
 class L2Ball(NamedTuple):
+    """The Ball of perturbations whose Euclidean length is at most `radius`."""
+
     radius: Array | float
 
     def norm(self, delta: Array) -> Array:
+        """The Euclidean length of `delta`, over all its entries."""
         return jnp.linalg.vector_norm(delta)
 
     def project(self, delta: Array) -> Array:
+        """`delta`, scaled down to the radius if it is longer."""
         outside = self.norm(delta) > self.radius
         return jnp.where(outside, self.radius * self.steepest(delta), delta)
 
     def steepest(self, gradient: Array) -> Array:
+        """`gradient` scaled to length 1, or zero if it is zero."""
         norm = self.norm(gradient)
         return gradient / jnp.where(norm > 0, norm, 1.0)
 
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        """A perturbation drawn uniformly from the ball."""
         direction_key, length_key = jax.random.split(key)
         direction = self.steepest(jax.random.normal(direction_key, shape))
         return self.radius * jax.random.uniform(length_key) ** (1 / direction.size) * direction
 
     def snap(self, delta: Array) -> Array:
+        """`delta` in whole 8-bit levels, rounded toward zero as far as the ball requires."""
+
         # The nearest level could leave the ball, so take the least bias toward zero that does not.
         def rounded(offset: Array) -> Array:
             return jnp.sign(delta) * jnp.floor(jnp.abs(delta) * _LEVELS + offset) / _LEVELS
@@ -79,5 +100,5 @@ class L2Ball(NamedTuple):
 
 
 def project(ball: Ball, clean: Array, delta: Array) -> Array:
-    """`delta` brought inside the ball, and so that `clean + delta` stays in [0, 1]."""
+    """Projects `delta` into the ball, and clips it so that `clean + delta` stays in [0, 1]."""
     return jnp.clip(ball.project(delta), -clean, 1 - clean)

@@ -9,12 +9,20 @@ from jax import Array
 from jax.typing import ArrayLike
 
 TEMPERATURE_BOUNDS = (0.01, 100.0)
+"""The lowest and the highest temperature that `fit_temperature` returns."""
 _BISECTIONS = 26  # Narrows the bounds' logarithms to float32 resolution.
 
 
 class TemperatureFit(NamedTuple):
+    """The result of `fit_temperature`.
+
+    Attributes:
+      temperature: the number by which to divide the logits.
+      at_bound: whether the best temperature lies at or beyond one of TEMPERATURE_BOUNDS.
+    """
+
     temperature: Array
-    at_bound: Array  # The likelihood still rose at one of TEMPERATURE_BOUNDS.
+    at_bound: Array
 
 
 def logits_from_probabilities(probabilities: ArrayLike) -> Array:
@@ -24,11 +32,14 @@ def logits_from_probabilities(probabilities: ArrayLike) -> Array:
 
 @jax.jit
 def fit_temperature(logits: Array, targets: Array) -> TemperatureFit:
-    """The temperature at which `logits` [N, C] explain `targets` best.
+    """Finds the temperature T that minimises the cross-entropy of softmax(logits / T).
 
-    `targets` holds labels [N], or probabilities [N, C] from a calibrated copy of the same scores,
-    whose temperature is then recovered. Cross-entropy is convex in 1/T, so bisecting on the sign
-    of its slope always converges.
+    Cross-entropy is convex in 1/T, so bisecting on the sign of its slope always converges.
+
+    Args:
+      logits: [N, C], uncalibrated.
+      targets: labels [N], or probabilities [N, C] from a calibrated copy of the same logits, whose
+        temperature is then recovered.
     """
     chex.assert_rank(logits, 2)
     if targets.ndim == 1:
@@ -53,7 +64,11 @@ def fit_temperature(logits: Array, targets: Array) -> TemperatureFit:
 def expected_calibration_error(
     logits: Array, labels: Array, temperature: ArrayLike = 1.0, bins: int = 15
 ) -> Array:
-    """The gap between confidence and accuracy over equal-width bins, weighted by their counts."""
+    """The ECE of `logits` [N, C] at `temperature`, against `labels` [N], from 0 to 1.
+
+    Images are put in `bins` of equal width by their largest probability. The ECE is the gap between
+    a bin's mean confidence and its accuracy, averaged with the bins' counts as weights.
+    """
     chex.assert_rank([logits, labels], [2, 1])
     confidence = jax.nn.softmax(logits / temperature).max(axis=1)
     correct = logits.argmax(axis=1) == labels

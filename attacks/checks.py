@@ -8,7 +8,7 @@ _ROUNDING = 1e-5
 
 
 def check_images(images: Array) -> None:
-    """Traced pixels cannot be seen, so their range passes."""
+    """Raises ValueError unless `images` are floats in [0, 1]. A traced range is not checked."""
     if images.dtype.kind in "iub":
         raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
     if not images.size:

@@ -21,30 +21,41 @@ def bpda(transform: Transform, smooth: Callable[[Array], Array] = jnp.asarray) -
 
 
 def recompress(quality: Array | int) -> Transform:
-    """Saves as JPEG and opens again."""
+    """The transform that saves an image as JPEG at `quality` (1 to 100) and opens it again.
+
+    Its gradient is that of JPEG's colour subsampling alone.
+    """
     return bpda(Partial(_recompress, quality), jpeg.without_rounding)
 
 
 def reduce_depth(bits: Array | int) -> Transform:
-    """Rounds each channel to 2^bits levels."""
+    """The transform that rounds each channel to 2^bits levels, with the identity's gradient."""
     return bpda(Partial(_reduce_depth, bits))
 
 
 def add_noise(deviation: Array | float) -> Transform:
+    """The transform that adds Gaussian noise of standard `deviation`, and clips to [0, 1]."""
     return Partial(_add_noise, deviation)
 
 
 def median_filter() -> Transform:
-    """3x3, with the border repeated. It has a gradient of its own."""
+    """The transform that takes each channel's 3x3 median, with the border repeated.
+
+    It has a true gradient, and needs no `bpda`.
+    """
     return Partial(_median_filter)
 
 
 def resize_and_pad(least_scale: Array | float = 0.9) -> Transform:
-    """Shrinks by a random whole number of pixels, and places the result at random on black."""
+    """The transform that shrinks an image at random, and places it at random on black.
+
+    The new sides are whole pixels, down to about `least_scale` of the old.
+    """
     return Partial(_resize_and_pad, least_scale)
 
 
 def in_turn(*transforms: Transform) -> Transform:
+    """The transform that applies `transforms` from first to last, each with a key of its own."""
     return Partial(_in_turn, tuple(map(as_pytree, transforms)))
 
 
@@ -99,8 +110,15 @@ def _in_turn(transforms: tuple[Transform, ...], key: Array, image: Array) -> Arr
 
 
 class Defence(NamedTuple):
+    """A preprocessing defence, which transforms each image before the model sees it.
+
+    Attributes:
+      transform: from (key, image) to an image.
+      random: whether the result depends on the key, so that an attacker must average over draws.
+    """
+
     transform: Transform
-    random: bool = False  # An attacker must then average over its draws.
+    random: bool = False
 
 
 DEFENCES = {
@@ -111,4 +129,4 @@ DEFENCES = {
     "resize_pad": Defence(resize_and_pad(), True),
     "squeeze": Defence(in_turn(reduce_depth(5), median_filter())),
 }
-"""GateDrain's twelve settings."""
+"""GateDrain's twelve preprocessing defences, by name."""

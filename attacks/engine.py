@@ -28,11 +28,21 @@ def run(
     labels: ArrayLike | None = None,
     pool_size: int | None = None,
 ) -> Attacked:
-    """Attacks `images` [N, H, W, C] in [0, 1]. Objectives that ignore labels need none.
+    """Runs an attack, or a chain of them, on each of a batch of images.
 
-    Where a whole chain fails, its first attack's image is returned. `pool_size` images are stepped
-    together, which changes the speed and not the result. XLA keeps a loop of small steps on one
-    core, so outside `jit` and `vmap` each core gets a pool of its own.
+    XLA keeps a loop of small steps on one core, so outside `jit` and `vmap` the images are shared
+    between the CPU's cores.
+
+    Args:
+      attack: in a chain, each attack gets the images that those before it failed on.
+      key: for random starts, searches and transforms.
+      images: [N, H, W, C], floats in [0, 1].
+      labels: [N] class numbers, or None if the objective or its aim needs none.
+      pool_size: how many images are stepped together. It changes the speed and not the result.
+
+    Returns:
+      The attacked images and the queries spent on each. Where a whole chain fails, the image is its
+      first attack's.
     """
     images, labels = jnp.asarray(images), None if labels is None else jnp.asarray(labels)
     chex.assert_rank(images, 4)
@@ -60,9 +70,10 @@ def run(
 
 
 def _slots(count: int, ragged: bool = False, survivors: bool = False) -> int:
-    """A large pool shares each weight widely, but idles while the last hard images finish.
+    """The default pool size for `count` images. It is smaller if they finish at `ragged` times.
 
-    It follows from the number of images alone, so that a new budget compiles nothing.
+    A large pool shares each weight widely, but idles while the last hard images finish. The size
+    does not depend on the budget, so that a new budget compiles nothing.
     """
     least, most, refills = (4, 16, 8) if jax.default_backend() == "cpu" else (64, 512, 4)
     if ragged:
@@ -80,12 +91,12 @@ def _untraced() -> object:
 
 
 def _look(attack: Attack) -> Attack:
-    """One query of the clean image, without a gradient."""
+    """An attack that only queries the clean image, once and without a gradient."""
     return Attack(attack.objective, attack.ball, Guesses(_nothing), 0, "first_success")
 
 
 def _bare(attack: Attack) -> Attack:
-    """Only its ball and its grid, so that attacks share a compilation of `_merge`."""
+    """`attack` with only its ball and `eight_bit`, so that attacks share a compiled `_merge`."""
     nothing = as_pytree(_nothing)
     return Attack(nothing, attack.ball, Guesses(_nothing), 0, "last_step", attack.eight_bit)
 
@@ -110,7 +121,7 @@ def _aims(aim: Aim | None, images: Array, labels: Array | None, batch_size: int)
 
 @jax.jit(static_argnames="cores")
 def _deal(wanted: Array, cores: int) -> list[Array]:
-    """The wanted rows in equal queues of one shape."""
+    """Deals the `wanted` rows into a queue for each core, padded with a row past the end."""
     (rows,) = jnp.nonzero(wanted, size=len(wanted) + -len(wanted) % cores, fill_value=len(wanted))
     return [rows[core::cores] for core in range(cores)]
 

@@ -13,38 +13,46 @@ _LOST_LABEL = -1000.0  # Below any doubt, so that an image that keeps its label 
 
 
 def gate_doubt(model: Model, gate: Gate) -> Objective:
-    """The calibrated gate's doubt. The goal is an offload, whatever the prediction."""
+    """The objective that raises `gate.doubt`. Its goal is an offload, whatever the prediction."""
     return of_logits(_doubt, model, gate)
 
 
 def gate_decision(model: Model, gate: Gate) -> Objective:
-    """Only whether the image is offloaded: its value is always 0."""
+    """The objective that tells only whether the image is offloaded. Its value is always 0."""
     return of_logits(_decision, model, gate)
 
 
 def rival_doubt(model: Model, gate: Gate) -> Objective:
-    """`gate_doubt`, drawn toward one class. It takes the aim `rivals`."""
+    """`gate_doubt` plus a rival class's lead over the clean prediction, while that still wins.
+
+    Use it with the aim `rivals`.
+    """
     return of_logits(_rival_doubt, model, gate)
 
 
 def quiet_doubt(model: Model, gate: Gate) -> Objective:
-    """`gate_doubt` that also keeps the clean prediction. It takes the aim `prediction`."""
+    """`gate_doubt` with the goal of an offload that keeps the clean prediction.
+
+    An image that loses the prediction is valued below any that keeps it. Use it with the aim
+    `prediction`.
+    """
     return of_logits(_quiet_doubt, model, gate)
 
 
 def flatness(model: Model, gate: Gate) -> Objective:
-    """How little any class stands out from the mean.
+    """The objective that evens out all calibrated logits: their mean less their log-sum-exp.
 
-    Doubt between two classes is a narrow ridge, which another model or image has elsewhere. Doubt
-    between all of them carries over.
+    Its goal is an offload. A tie between two classes holds only for one model and image, whereas
+    flat logits carry over to others.
     """
     return of_logits(_flatness, model, gate)
 
 
 def erasure(model: Model, gate: Gate) -> Objective:
-    """`flatness` that also pushes the clean prediction down. It takes the aim `prediction`.
+    """`flatness` that also lowers the clean prediction's logit. Use it with the aim `prediction`.
 
-    Another model follows only part of the way, so this one is led past its own doubt.
+    It is for a surrogate. The victim follows a perturbation only part of the way, so the surrogate
+    is pushed beyond the point where it is unsure itself.
     """
     return of_logits(_erasure, model, gate)
 

@@ -1,4 +1,8 @@
-"""Named attacks on the gate, in the L-infinity norm. A `plain` one is GateDrain's method."""
+"""Named attacks on the gate. Each builds an Attack, or a chain, whose goal is an offload.
+
+`model` is the edge model, and `epsilon` the L-infinity budget for pixels in [0, 1]. `steps`, `stop`
+and `eight_bit` are as in `Attack`. With `plain`, a recipe is our reading of GateDrain's method.
+"""
 
 import jax.numpy as jnp
 from jax import Array
@@ -28,10 +32,10 @@ def gate_pgd(
     eight_bit: bool = True,
     momentum: float = 0.5,
 ) -> Attack:
-    """GateDrain's white-box attack: PGD toward an offload, from the clean image.
+    """GateDrain's white-box attack: PGD on the gate's doubt, from the clean image.
 
-    The paper has no momentum. Without it, a few images jump to and fro between two confident
-    classes and never land in the doubt between them.
+    A step is min(1/255, epsilon/4). The paper has no `momentum`. Without it, a few images jump to
+    and fro between two confident classes and never land in the doubt between them.
     """
     search = GradientSteps(_small_step(epsilon), transform=gradient_steps.momentum(momentum))
     return Attack(losses.gate_doubt(model, gate), LinfBall(epsilon), search, steps, stop, eight_bit)
@@ -45,7 +49,10 @@ def white_box(
     stop: Stop = "first_success",
     eight_bit: bool = True,
 ) -> Chain:
-    """`gate_pgd`, and where that fails a run toward each rival: the runner-up can be a dead end."""
+    """A chain of `gate_pgd` and, where that fails, a run toward each of `rivals`.
+
+    `gate_pgd` heads for the runner-up class, which can be a dead end.
+    """
     search = GradientSteps(epsilon, True, _LIGHT, shrink=0.04 ** (1 / steps))
     objective, ball = losses.rival_doubt(model, gate), LinfBall(epsilon)
     retry = Attack(objective, ball, search, steps, stop, eight_bit, aim=rivals(model))
@@ -60,10 +67,11 @@ def stealthy(
     stop: Stop = "first_success",
     eight_bit: bool = True,
 ) -> Attack:
-    """Forces an offload and keeps the prediction, so that accuracy shows nothing.
+    """A white-box attack that forces an offload and keeps the prediction, so accuracy is unchanged.
 
-    One whole level on every pixel can jump that narrow band. The jitter, mostly too small to
-    survive rounding, lets a step of a fraction of a level move that fraction of the pixels.
+    The band in which both hold is narrow, and one whole level on every pixel can jump it. So steps
+    shrink, and the start has a jitter that is mostly too small to survive rounding: a step of a
+    fraction of a level then moves that fraction of the pixels.
     """
     jitter = 0.25 / 255 if eight_bit else 0.0
     search = GradientSteps(_small_step(epsilon), False, _LIGHT, jitter, 0.01 ** (1 / steps))
@@ -80,7 +88,11 @@ def transfer(
     eight_bit: bool = True,
     plain: bool = False,
 ) -> Attack:
-    """For a model that the attacker cannot query. `gate` is the surrogate's own."""
+    """An attack made on a `surrogate`, for a victim that the attacker cannot query.
+
+    It climbs `erasure` through random resizing and noise or, if `plain`, is PGD without momentum.
+    `gate` is the surrogate's own.
+    """
     if plain:
         return gate_pgd(surrogate, gate, epsilon, steps, "best_step", eight_bit, momentum=0.0)
     blur = in_turn(resize_and_pad(0.85), add_noise(epsilon / 2))
@@ -97,7 +109,11 @@ def decision_only(
     eight_bit: bool = True,
     plain: bool = False,
 ) -> Attack:
-    """Sees only whether each query is offloaded. The first of the `queries` is the clean image."""
+    """An attack that sees only whether each query is offloaded, and guesses until one is.
+
+    The first of the `queries` is the clean image. The others add `random_waves` or, if `plain`,
+    `random_signs`, at the full budget.
+    """
     objective, ball = losses.gate_decision(model, gate), LinfBall(epsilon)
     search = Guesses(random_signs if plain else random_waves)
     return Attack(objective, ball, search, queries - 1, "first_success", eight_bit)
@@ -106,7 +122,10 @@ def decision_only(
 def gate_square(
     model: Model, gate: Gate, epsilon: Number, queries: Count = 1000, eight_bit: bool = True
 ) -> Attack:
-    """Square on the gate, for an attacker who sees scores. The first query is the clean image."""
+    """The Square attack on the gate's doubt, for an attacker who sees logits but no gradient.
+
+    The first of the `queries` is the clean image.
+    """
     objective, ball = losses.gate_doubt(model, gate), LinfBall(epsilon)
     search = RandomSquares(queries)
     return Attack(
@@ -122,7 +141,10 @@ def universal(
     eight_bit: bool = True,
     plain: bool = False,
 ) -> Attack:
-    """For `fit_universal`."""
+    """The attack from which `fit_universal` learns one perturbation that offloads many images.
+
+    It climbs `flatness` with momentum and shrinking steps or, if `plain`, is PGD without momentum.
+    """
     if plain:
         return gate_pgd(model, gate, epsilon, steps, "last_step", eight_bit, momentum=0.0)
     search = GradientSteps(0.375 * epsilon, True, _HEAVY, shrink=0.1 ** (1 / steps))

@@ -68,6 +68,7 @@ _RULES = {
     "entropy": _Rule(_entropy, _log_entropy, +1),
 }
 GATES = tuple(_RULES)
+"""The names of the built-in rules for a Gate."""
 
 
 def _rule(rule: str | Signal) -> _Rule:
@@ -81,9 +82,15 @@ def _rule(rule: str | Signal) -> _Rule:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Gate:
-    """A gate as deployed. Its methods map uncalibrated logits [..., C] to [...].
+    """The rule by which an edge model offloads an image, from its confidence.
 
-    Its `rule` is one of GATES, or your own signal, which offloads at or above the threshold.
+    Its methods map uncalibrated logits [..., C] to [...].
+
+    Attributes:
+      rule: one of GATES, or your own function from calibrated logits to a signal.
+      threshold: `margin` and `max_softmax` offload at or below it, and `entropy` and your own
+        signal at or above it.
+      temperature: the number by which logits are divided to calibrate them.
     """
 
     rule: str | Signal = dataclasses.field(metadata=STATIC)
@@ -95,10 +102,14 @@ class Gate:
 
     @property
     def name(self) -> str:
+        """The rule's name, or that of your function."""
         return self.rule if isinstance(self.rule, str) else getattr(self.rule, "__name__", "own")
 
     def signal(self, logits: Array) -> Array:
-        """The calibrated margin, largest probability or entropy (in nats)."""
+        """The number that is compared with the threshold.
+
+        By rule: the gap between the two largest probabilities, the largest, or the entropy in nats.
+        """
         return _rule(self.rule).signal(self._calibrated(logits))
 
     def offloads(self, logits: Array) -> Array:
@@ -122,7 +133,10 @@ class Gate:
 def fit_gate(
     rule: str | Signal, logits: Array, temperature: Array | float, offload_rate: Array | float
 ) -> Gate:
-    """The gate that offloads the given share of `logits` [N, C]."""
+    """The Gate whose threshold offloads the share `offload_rate` of `logits` [N, C].
+
+    The logits are uncalibrated, and the threshold is a quantile of their signal at `temperature`.
+    """
     chex.assert_rank(logits, 2)
     signal = Gate(rule, jnp.nan, temperature).signal(logits)
     quantile = offload_rate if _rule(rule).direction < 0 else 1 - offload_rate

@@ -63,7 +63,7 @@ def round_trip(pixels: Array, quality: Array | int) -> Array:
 
 
 def without_rounding(image: Array) -> Array:
-    """Nearly what the best quality does to floats: colour is kept at half the resolution."""
+    """A differentiable stand-in for JPEG on floats [H, W, 3]: colour at half the resolution."""
     luma = jnp.sum(image * _TO_YCC[0] / 2**16, axis=-1, keepdims=True)
     halved = jax.image.resize(image - luma, (len(image) // 2, image.shape[1] // 2, 3), "linear")
     return luma + jax.image.resize(halved, image.shape, "linear")

@@ -13,47 +13,69 @@ MOST_RIVALS = 9
 
 
 def cross_entropy(model: Model, targeted: bool = False) -> Objective:
-    """The loss of the label. If `targeted`, the label is the class to reach and its loss falls."""
+    """The objective that raises the label's cross-entropy, until the prediction is wrong.
+
+    Its value is the log-odds against the label, whose gradient points the same way. If `targeted`,
+    the label is the class to reach, and the odds are lowered until it is predicted.
+    """
     return of_logits(_toward_label if targeted else _cross_entropy, model)
 
 
 def logit_margin(model: Model, confidence: Array | float = 0.0) -> Objective:
-    """Carlini and Wagner's: by how much more than `confidence` the best other class leads."""
+    """Carlini and Wagner's objective: the best other logit, less the label's and `confidence`.
+
+    The goal is a value above 0.
+    """
     return of_logits(_logit_margin, model, confidence)
 
 
 def logit_ratio(model: Model) -> Objective:
-    """APGD's DLR loss: the margin over the spread of the top three, so that scale cancels."""
+    """APGD's DLR objective: `logit_margin` over the gap from the first logit to the third.
+
+    The logits' scale cancels. It needs three classes.
+    """
     return of_logits(_logit_ratio, model)
 
 
 def rival_margin(model: Model) -> Objective:
-    """A rival's lead over the label, with the aim `rivals`. Any wrong prediction is the goal."""
+    """The objective that raises a rival class's logit over the label's.
+
+    Use it with the aim `rivals`. The goal is any wrong prediction.
+    """
     return of_logits(_rival_margin, model)
 
 
 def rival_ratio(model: Model) -> Objective:
-    """Targeted DLR: `rival_margin` over the spread of the top four."""
+    """APGD's targeted DLR objective: `rival_margin` over the spread of the top four logits.
+
+    Use it with the aim `rivals`. It needs four classes.
+    """
     return of_logits(_rival_ratio, model)
 
 
 def divergence(model: Model) -> Objective:
-    """TRADES' KL divergence from the clean prediction, with the aim `clean_probabilities`."""
+    """TRADES' objective: the KL divergence of the probabilities from those of the clean image.
+
+    Use it with the aim `clean_probabilities`. The goal is a wrong prediction.
+    """
     return of_logits(_divergence, model)
 
 
 def rivals(model: Model) -> Aim:
-    """The label, or else the prediction, paired with each of the nine likeliest other classes."""
+    """The aim that pairs the label with each of up to nine other classes, likeliest first.
+
+    Without a label, the clean prediction stands in for it.
+    """
     return Partial(_rivals, as_pytree(model))
 
 
 def prediction(model: Model) -> Aim:
-    """The clean prediction, whatever the label."""
+    """The aim that gives an objective the clean image's prediction in place of the label."""
     return Partial(_prediction, as_pytree(model))
 
 
 def clean_probabilities(model: Model) -> Aim:
-    """The label, or else the prediction, paired with the clean probabilities."""
+    """The aim that pairs the label, or else the prediction, with the clean probabilities."""
     return Partial(_clean_probabilities, as_pytree(model))
 
 

@@ -1,7 +1,9 @@
-"""Named attacks on the label. Defaults follow each one's paper.
+"""Named attacks on the label. Each builds an Attack, or a chain, for `run`.
 
-`epsilon` is in the L-infinity norm unless a recipe says L2. A `stop` of `first_success` finds the
-same successes or more, sooner and with smaller perturbations.
+Defaults follow each one's paper. `epsilon` is the budget for pixels in [0, 1], in the L-infinity
+norm unless a recipe says L2, and `step_size` is by default a quarter of it. `steps`, `eight_bit`,
+`stop` and `restarts` are as in `Attack`. A `stop` of `first_success` finds the same successes or
+more, sooner and with smaller perturbations.
 """
 
 import dataclasses
@@ -21,12 +23,12 @@ from attacks.wrappers import varied
 
 
 def fgsm(model: Model, epsilon: Number, eight_bit: bool = True) -> Attack:
-    """Goodfellow et al. (2015): one step of the whole budget."""
+    """FGSM (Goodfellow et al., 2015): one step of `epsilon` along the loss gradient's sign."""
     return bim(model, epsilon, 1, eight_bit, step_size=epsilon)
 
 
 def ffgsm(model: Model, epsilon: Number, eight_bit: bool = True) -> Attack:
-    """Wong et al. (2020): a random start, then one step of 1.25 budgets."""
+    """Fast FGSM (Wong et al., 2020): a random start, then one sign step of 1.25 `epsilon`."""
     return pgd(model, epsilon, 1, eight_bit, step_size=1.25 * epsilon)
 
 
@@ -38,7 +40,7 @@ def bim(
     stop: Stop = "last_step",
     step_size: Number | None = None,
 ) -> Attack:
-    """Kurakin et al. (2017): steps of epsilon/4 from the clean image."""
+    """BIM (Kurakin et al., 2017): sign steps on the cross-entropy, from the clean image."""
     search = GradientSteps(_step(epsilon, step_size))
     return Attack(losses.cross_entropy(model), LinfBall(epsilon), search, steps, stop, eight_bit)
 
@@ -53,7 +55,11 @@ def pgd(
     restarts: int = 1,
     targeted: bool = False,
 ) -> Attack:
-    """Madry et al. (2018): BIM from a random start. If `targeted`, labels are classes to reach."""
+    """PGD (Madry et al., 2018): `bim` from a random point in the ball.
+
+    `stop` is by default `last_step`, or `best_step` with restarts. If `targeted`, the labels given
+    to `run` are the classes to reach.
+    """
     search = GradientSteps(_step(epsilon, step_size), random_start=True)
     objective = losses.cross_entropy(model, targeted)
     stop = stop or ("best_step" if restarts > 1 else "last_step")
@@ -94,7 +100,7 @@ def mi_fgsm(
     step_size: Number | None = None,
     decay: float = 1.0,
 ) -> Attack:
-    """Dong et al. (2018): BIM with momentum."""
+    """MI-FGSM (Dong et al., 2018): `bim` with a momentum of `decay` on normalised gradients."""
     search = GradientSteps(_step(epsilon, step_size), transform=momentum(decay, True))
     return Attack(losses.cross_entropy(model), LinfBall(epsilon), search, steps, stop, eight_bit)
 
@@ -110,7 +116,10 @@ def di_fgsm(
     probability: Number = 0.5,
     least_scale: Number = 0.9,
 ) -> Attack:
-    """Xie et al. (2019): BIM on an image that is resized and padded at random."""
+    """DI-FGSM (Xie et al., 2019): `mi_fgsm` with gradients through random resizing and padding.
+
+    A step resizes with `probability`, down to `least_scale`. By default there is no momentum.
+    """
     attack = mi_fgsm(model, epsilon, steps, eight_bit, stop, step_size, decay)
     objective = varied(attack.objective, resize_and_pad(least_scale), probability)
     return dataclasses.replace(attack, objective=objective)
@@ -124,7 +133,7 @@ def tpgd(
     stop: Stop = "last_step",
     step_size: Number | None = None,
 ) -> Attack:
-    """TRADES' attack (Zhang et al., 2019): away from the clean prediction. It needs no labels."""
+    """TRADES' attack (Zhang et al., 2019): sign steps on `divergence`. It needs no labels."""
     search = GradientSteps(_step(epsilon, step_size), jitter=0.001)
     objective, aim = losses.divergence(model), losses.clean_probabilities(model)
     check = stop == "first_success"
@@ -144,7 +153,19 @@ def carlini_wagner(
     learning_rate: Number = 0.01,
     confidence: Number = 0.0,
 ) -> Attack:
-    """Carlini and Wagner (2017): the least L2 perturbation. No query lies beyond `epsilon`."""
+    """Carlini and Wagner's (2017) search for the least L2 perturbation that changes the label.
+
+    Args:
+      model: from images to logits.
+      epsilon: an L2 budget, into which every query is projected.
+      steps: the most steps of Adam in each descent.
+      eight_bit: as in `Attack`.
+      stop: as in `Attack`.
+      descents: how many weights on the misclassification term are tried, by bisection.
+      first_weight: the first of them, the paper's c.
+      learning_rate: Adam's.
+      confidence: the lead in logits that a wrong class must exceed, the paper's kappa.
+    """
     return Attack(
         losses.logit_margin(model, confidence),
         L2Ball(epsilon),
@@ -166,7 +187,11 @@ def apgd(
     restarts: int = 1,
     loss: str = "ce",
 ) -> Attack:
-    """Croce and Hein (2020). `loss` is `ce`, `dlr`, or `targeted`: DLR toward each rival."""
+    """APGD (Croce and Hein, 2020): PGD with momentum, whose step size halves when it stalls.
+
+    `loss` is `ce` for the cross-entropy, `dlr` for `logit_ratio`, or `targeted` for a run of
+    `rival_ratio` toward each of `rivals`.
+    """
     objectives = {
         "ce": losses.cross_entropy,
         "dlr": losses.logit_ratio,
@@ -196,7 +221,11 @@ def fab(
     eight_bit: bool = True,
     stop: Stop = "closest",
 ) -> Attack:
-    """Croce and Hein (2020), targeted: the nearest boundary with each rival in turn."""
+    """Targeted FAB (Croce and Hein, 2020): seeks the nearest boundary with each of `rivals`.
+
+    The search may roam beyond `epsilon`, but only an image within it is returned, unless `stop` is
+    `last_step`.
+    """
     objective, aim = losses.rival_margin(model), losses.rivals(model)
     return Attack(
         objective,
@@ -219,7 +248,10 @@ def square(
     stop: Stop = "first_success",
     restarts: int = 1,
 ) -> Attack:
-    """Andriushchenko et al. (2020): from logits alone, in at most `steps` + 2 queries a run."""
+    """Square (Andriushchenko et al., 2020): a random search that sees logits but no gradient.
+
+    A run takes at most `steps` + 2 queries.
+    """
     objective, search = losses.logit_margin(model), RandomSquares(steps)
     return Attack(
         objective,
@@ -241,7 +273,10 @@ def auto_attack(
     stop: Stop | None = None,
     queries: Count | None = None,
 ) -> Chain:
-    """Croce and Hein's standard ensemble. Square gets `queries`, by default 50 for each step."""
+    """Croce and Hein's standard AutoAttack: a chain of `apgd`, targeted `apgd`, `fab`, `square`.
+
+    The first three get `steps` for each run. Square gets `queries`, by default 50 times `steps`.
+    """
     first, *later = (
         apgd(model, epsilon, steps, eight_bit, stop or "best_step"),
         apgd(model, epsilon, steps, eight_bit, stop or "best_step", loss="targeted"),

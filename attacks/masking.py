@@ -15,10 +15,15 @@ from attacks.trees import as_pytree
 
 
 class Masking(NamedTuple):
-    """One flag for each image (Athalye et al., 2018, section 3.1)."""
+    """Two signs of masked gradients for each image (Athalye et al., 2018, section 3.1).
 
-    no_gradient: Array  # It is zero everywhere, or not finite.
-    falls_without_gradient: Array  # A short random search meets the goal.
+    Attributes:
+      no_gradient: [N], whether the gradient at the clean image is all zero, or not finite.
+      falls_without_gradient: [N], whether a short random search meets the goal.
+    """
+
+    no_gradient: Array
+    falls_without_gradient: Array
 
 
 def masking_signs(
@@ -30,7 +35,11 @@ def masking_signs(
     eight_bit: bool = True,
     queries: int = 100,
 ) -> Masking:
-    """For clean `images` on which a gradient attack with this objective and ball has failed."""
+    """Tests whether a gradient attack failed on `images` because gradients are masked.
+
+    `images` [N, H, W, C] are the clean ones on which an attack with this `objective` and `ball`
+    failed. Each gets one gradient, and `queries` steps of the Square attack.
+    """
     blind = Attack(objective, ball, RandomSquares(queries), queries, "first_success", eight_bit)
     return _signs(as_pytree(objective), key, images, run(blind, key, images, labels).images, labels)
 

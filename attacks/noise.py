@@ -1,4 +1,4 @@
-"""Controls that ask the model nothing."""
+"""Random perturbations that never query the model, as controls for the attacks."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,10 @@ from attacks.checks import check_images
 
 @jax.jit
 def sign_noise(key: Array, images: Array, epsilon: Array | float, eight_bit: bool = True) -> Array:
-    """Every pixel moves by the whole budget, up or down at random."""
+    """Adds `epsilon` or its negative, at random, to each value of `images`, and clips to [0, 1].
+
+    With `eight_bit`, `epsilon` is rounded down to whole 8-bit levels.
+    """
     delta = epsilon * jax.random.rademacher(key, images.shape, images.dtype)
     return _added(images, delta, epsilon, eight_bit)
 
@@ -19,7 +22,10 @@ def sign_noise(key: Array, images: Array, epsilon: Array | float, eight_bit: boo
 def gaussian_noise(
     key: Array, images: Array, deviation: Array | float, eight_bit: bool = True
 ) -> Array:
-    """It has no budget: only [0, 1] bounds it."""
+    """Adds Gaussian noise of standard `deviation` to `images`, and clips to [0, 1].
+
+    No budget bounds it. With `eight_bit`, the noise is rounded to whole 8-bit levels.
+    """
     delta = deviation * jax.random.normal(key, images.shape, images.dtype)
     return _added(images, delta, 1.0, eight_bit)
 

@@ -1,4 +1,4 @@
-"""What an attack climbs. An objective looks at one image; the search batches it."""
+"""Objectives: what an attack maximises. Each takes one image, and `run` batches it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,8 +18,16 @@ Pass `jax.tree_util.Partial(apply, weights)` and models of one shape share one c
 
 
 class Progress(NamedTuple):
-    value: Array  # Higher is better for the attacker.
-    reached: Array  # The goal is met, so a first-success search may stop. Not a verdict.
+    """What an objective says of one image.
+
+    Attributes:
+      value: a scalar that the attacker wants higher.
+      reached: whether the goal is met, so that a search may stop. Reported success comes from
+        `judge`, and not from this.
+    """
+
+    value: Array
+    reached: Array
 
 
 Objective = Callable[[Array, Array, Any], Progress]
@@ -27,7 +35,11 @@ Objective = Callable[[Array, Array, Any], Progress]
 
 
 def of_logits(loss: Callable[..., Progress], model: Model, *settings: Any) -> Objective:
-    """The objective `loss(*settings, logits, label)`."""
+    """Builds an Objective from a loss on the logits [classes] that `model` gives one image.
+
+    The loss is called as `loss(*settings, logits, label)`, and returns a Progress. The `settings`
+    are traced, so a new value compiles nothing.
+    """
     return Partial(_of_logits, Partial(loss, *settings), as_pytree(model))
 
 
@@ -36,7 +48,7 @@ def _of_logits(loss: Partial, model: Model, key: Array, image: Array, label: Any
 
 
 def others(logits: Array, label: Array | None) -> Array:
-    """`logits` with the label's masked out."""
+    """`logits` [classes] with the label's set to minus infinity."""
     if label is None:
         raise ValueError("an attack on the label needs labels")
     need_classes("an attack on the label", 2, logits)
@@ -44,5 +56,6 @@ def others(logits: Array, label: Array | None) -> Array:
 
 
 def need_classes(what: str, fewest: int, logits: Array) -> None:
+    """Raises a ValueError that names `what`, if `logits` has under `fewest` classes."""
     if len(logits) < fewest:
         raise ValueError(f"{what} needs at least {fewest} classes, but got {len(logits)}")

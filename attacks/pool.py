@@ -20,7 +20,13 @@ _DISTANCE_SLACK = 1e-6
 
 
 class Found(NamedTuple):
-    """For each place in the queue."""
+    """The result for each image in a queue.
+
+    Attributes:
+      deltas: [queue, H, W, C], the perturbation that is kept.
+      queries: [queue], the evaluations of the objective.
+      reached: [queue], whether it met the goal. Under `last_step` this is always false.
+    """
 
     deltas: Array
     queries: Array
@@ -43,9 +49,10 @@ class _Trial(NamedTuple):
 def run_pool(
     attack: Attack, key: Array, images: Array, aims: Any, queue: Array, size: int
 ) -> Found:
-    """Attacks the rows of `images` in `queue`, which is filled up with rows past their end.
+    """Attacks the images that `queue` lists, `size` at a time.
 
-    `aims` holds each image's labels, [N, aims, ...]. An image's random draws follow from its row.
+    `queue` holds rows of `images`, and is padded with rows past their end. `aims` holds each
+    image's labels, [N, aims, ...]. An image's random draws follow from `key` and its row.
     """
     waiting, zero = jnp.sum(queue < len(images)), jnp.zeros((), int)
     aim_count = next((leaf.shape[1] for leaf in jax.tree.leaves(aims)), 1)
@@ -110,7 +117,7 @@ def run_pool(
 
 
 def _put(tree: Any, rows: Array, values: Any) -> Any:
-    """Rows past the end are dropped."""
+    """Sets `rows` of each leaf to `values`. Rows past the end are dropped."""
     return jax.tree.map(lambda whole, part: whole.at[rows].set(part, mode="drop"), tree, values)
 
 

@@ -7,9 +7,17 @@ from jax import Array
 
 @jax.jit(static_argnames="candidates")
 def natural_selection(key: Array, offloaded: Array, candidates: int = 8) -> tuple[Array, Array]:
-    """For each image of a pool [N], the row sent in its place and the queries spent.
+    """For each of N natural images, picks one that the gate offloads to send in its place.
 
     The image itself is tried first, and then others at random. If none is offloaded, it is sent.
+
+    Args:
+      key: for the draws.
+      offloaded: [N], whether the gate offloads each image.
+      candidates: the most images to try for each.
+
+    Returns:
+      The row that is sent, [N], and the number of images tried, [N].
     """
     count = len(offloaded)
     tried = jax.random.randint(key, (count, candidates), 0, count).at[:, 0].set(jnp.arange(count))
@@ -19,5 +27,5 @@ def natural_selection(key: Array, offloaded: Array, candidates: int = 8) -> tupl
 
 
 def natural_selection_rate(offload_rate: float, candidates: int) -> float:
-    """How often that finds an offload."""
+    """The chance that at least one of so many independent `candidates` is offloaded."""
     return 1 - (1 - offload_rate) ** candidates

@@ -18,4 +18,5 @@ def as_pytree(function: Callable) -> Partial:
 
 
 def select(condition: Array, when_true: Any, when_false: Any) -> Any:
+    """`jnp.where` over the leaves of two pytrees."""
     return jax.tree.map(partial(jnp.where, condition), when_true, when_false)

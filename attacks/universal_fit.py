@@ -20,9 +20,16 @@ def fit_universal(
     batch_size: int = 32,
     reviews: int = 5,
 ) -> Array:
-    """A perturbation [H, W, C] from `attack`'s search, with each step on a batch of `training`.
+    """Learns one perturbation [H, W, C] that meets an attack's goal on many images.
 
-    Of so many evenly spaced `reviews`, the one at which most of `validation` meets the goal wins.
+    Args:
+      attack: such as `universal`. Its objective gets no labels.
+      key: for the start and the batches.
+      training: [N, H, W, C]. Each step climbs the objective's mean over a random batch of these.
+      validation: [M, H, W, C], on which the perturbation is chosen.
+      batch_size: images in a step.
+      reviews: how often, at even intervals, the perturbation is tried on `validation`. The one that
+        meets the goal on most images is returned.
     """
     for images in (training, validation):
         check_images(images)
@@ -64,6 +71,7 @@ def fit_universal(
 
 @jax.jit
 def apply_universal(delta: Array, images: Array) -> Array:
+    """Adds `delta` [H, W, C] to each of `images` [N, H, W, C], and clips to [0, 1]."""
     check_images(images)
     if delta.shape != images.shape[1:]:
         raise ValueError(f"the perturbation is for images of {delta.shape}, not {images.shape[1:]}")

@@ -15,24 +15,31 @@ from attacks.trees import as_pytree
 
 
 def through(transform: Transform, objective: Objective) -> Objective:
-    """`objective` of the transformed image: what an attacker who knows the defence climbs."""
+    """`objective` evaluated on the transformed image, as by an attacker who knows the defence."""
     return Partial(_through, as_pytree(transform), as_pytree(objective))
 
 
 def averaged(objective: Objective, samples: int) -> Objective:
-    """EOT (Athalye et al., 2018): the mean over fresh draws, all of which must meet the goal."""
+    """The mean of a random `objective` over so many `samples`: EOT (Athalye et al., 2018).
+
+    The goal is met only if every sample meets it.
+    """
     return Partial(_Averaged(samples), as_pytree(objective))
 
 
 def varied(objective: Objective, transform: Transform, share: Array | float = 1.0) -> Objective:
-    """Climbs on a transformed image at a `share` of the steps. The goal stays the plain image's."""
+    """`objective` with its value taken on a transformed image, at a random `share` of the steps.
+
+    Unlike in `through`, the goal is still judged on the untransformed image.
+    """
     return Partial(_varied, as_pytree(objective), as_pytree(transform), share)
 
 
 def adaptive(attack: Attack | Chain, defence: Defence, samples: int = 8) -> Chain:
-    """`attack` by one who knows the defence, with BPDA or with EOT over so many `samples`.
+    """Turns `attack` into one that knows `defence`, by evaluating its objective `through` it.
 
-    Against a random defence it spends every step, because one success may be luck.
+    Against a random defence it averages over so many `samples` (EOT), and spends every step,
+    because one success may be luck.
     """
 
     def adapt(link: Attack) -> Attack:

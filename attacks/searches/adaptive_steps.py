@@ -45,11 +45,18 @@ class _Memory(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class AdaptiveSteps:
-    """Starts with steps across the whole ball. On a stall it halves them, from the best point."""
+    """APGD's Search: steepest ascent with momentum, from a step of twice the radius.
+
+    When progress stalls, it halves the step and returns to the best point so far.
+
+    Attributes:
+      steps: the length of a run, which sets when progress is reviewed.
+    """
 
     steps: Array | int
 
     def start(self, key: Array, ball: Ball, clean: Array) -> SearchState:
+        """Starts at a random point on the ball's surface, clipped to a valid image."""
         direction = ball.sample(key, clean.shape)
         delta = project(ball, clean, direction * ball.radius / (ball.norm(direction) + 1e-12))
         lowest, none = jnp.array(-jnp.inf, clean.dtype), jnp.zeros((), int)
@@ -62,6 +69,7 @@ class AdaptiveSteps:
     def step(
         self, key: Array, query: Query, ball: Ball, clean: Array, state: SearchState
     ) -> tuple[SearchState, Progress]:
+        """Queries the gradient, reviews the step size if that is due, and moves."""
         (value, reached), gradient = jax.value_and_grad(query, has_aux=True)(state.delta)
         taken, last_delta, last_value, best, period = state.memory
         here = _Point(value, state.delta, gradient)

@@ -16,10 +16,16 @@ _NEWTON_STEPS = 5
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class BoundarySteps:
-    """Steps onto the plane where the objective's linear model is 0, leaning toward the clean image.
+    """FAB's Search: steps onto the plane where the objective's linear approximation is 0.
 
     The paper backs off from a success and then takes a new gradient. Here the success's own
     gradient serves, so that a step is one query.
+
+    Attributes:
+      most_lean: the largest weight of the step from the clean image, beside the one from the
+        current point.
+      overshoot: a step's length, as a multiple of the distance to the plane.
+      back_off: the factor by which a successful perturbation shrinks before the next step.
     """
 
     most_lean: Array | float = 0.1
@@ -27,11 +33,13 @@ class BoundarySteps:
     back_off: Array | float = 0.9
 
     def start(self, key: Array, ball: Ball, clean: Array) -> SearchState:
+        """Starts at the clean image."""
         return SearchState(jnp.zeros_like(clean), None)
 
     def step(
         self, key: Array, query: Query, ball: Ball, clean: Array, state: SearchState
     ) -> tuple[SearchState, Progress]:
+        """Queries the gradient, and moves just past the boundary that it predicts."""
         (value, reached), gradient = jax.value_and_grad(query, has_aux=True)(state.delta)
 
         def to_plane(delta: Array) -> tuple[Array, Array]:
@@ -47,9 +55,10 @@ class BoundarySteps:
 
 
 def shortest_move(ball: Ball, image: Array, gradient: Array, gain: Array) -> Array:
-    """The least move in the ball's norm that gains so much along `gradient`, within [0, 1].
+    """The least move in the ball's norm whose dot product with `gradient` is `gain`.
 
-    The gain is concave and piecewise linear in the move's length, so Newton's method needs no sort.
+    The moved `image` stays in [0, 1]. The gain is concave and piecewise linear in the move's
+    length, so Newton's method needs no sort.
     """
     direction = jnp.sign(gain) * ball.steepest(gradient)
 

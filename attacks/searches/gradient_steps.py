@@ -17,11 +17,13 @@ from attacks.trees import STATIC
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class GradientSteps:
-    """Steps of one length along the ball's steepest direction.
+    """The Search of FGSM and PGD: projected steps along the ball's steepest direction.
 
     Attributes:
-      transform: reshapes the gradient first, as momentum does.
-      jitter: the deviation of Gaussian noise on the start.
+      step_size: the first step's length, in the ball's norm.
+      random_start: whether to start at a uniform point in the ball, and not at the clean image.
+      transform: an optax transform that is applied to the gradient first, such as `momentum`.
+      jitter: the standard deviation of Gaussian noise on the start.
       shrink: each step's length over that of the one before.
     """
 
@@ -34,6 +36,7 @@ class GradientSteps:
     shrink: Array | float = 1.0
 
     def start(self, key: Array, ball: Ball, clean: Array) -> SearchState:
+        """Starts at the clean image or a random point, plus any jitter."""
         delta = ball.sample(key, clean.shape) if self.random_start else jnp.zeros_like(clean)
         if self.jitter:
             delta += self.jitter * jax.random.normal(jax.random.fold_in(key, 1), clean.shape)
@@ -43,6 +46,7 @@ class GradientSteps:
     def step(
         self, key: Array, query: Query, ball: Ball, clean: Array, state: SearchState
     ) -> tuple[SearchState, Progress]:
+        """Queries the gradient, takes one step, and projects it into the ball."""
         (value, reached), gradient = jax.value_and_grad(query, has_aux=True)(state.delta)
         step_size, history = state.memory
         ascent, history = self.transform.update(gradient, history)
@@ -53,7 +57,10 @@ class GradientSteps:
 # A transform is compared by identity, so a new one for each attack would compile each anew.
 @functools.cache
 def momentum(decay: float, normalised: bool = False) -> optax.GradientTransformation:
-    """A decaying sum of gradients. MI-FGSM's are `normalised` to a mean magnitude of 1."""
+    """The optax transform that adds each gradient to `decay` times the sum so far.
+
+    If `normalised`, each is first scaled to a mean magnitude of 1, as in MI-FGSM.
+    """
 
     def normalise(gradient: Array, _: object) -> Array:
         return gradient / jnp.maximum(jnp.abs(gradient).mean(), jnp.finfo(gradient.dtype).tiny)

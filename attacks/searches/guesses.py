@@ -14,11 +14,12 @@ from attacks.trees import STATIC
 
 
 def random_signs(key: Array, clean: Array) -> Array:
+    """A pattern for `Guesses`: 1 or -1 at random, in the shape of `clean`."""
     return jax.random.rademacher(key, clean.shape, clean.dtype)
 
 
 def random_waves(key: Array, clean: Array) -> Array:
-    """Fine stripes at any angle, mostly grey.
+    """A pattern for `Guesses`: fine, mostly grey stripes at a random angle, shaped like `clean`.
 
     Every window of the image then excites the same filters, where those of noise cancel out.
     """
@@ -32,15 +33,21 @@ def random_waves(key: Array, clean: Array) -> Array:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Guesses:
-    """The clean image, and then independent draws of `pattern(key, clean)` at full strength."""
+    """A Search that tries the clean image, and then independent random perturbations.
+
+    Attributes:
+      pattern: from (key, clean image) to a direction, which is followed to the ball's surface.
+    """
 
     pattern: Callable[[Array, Array], Array] = dataclasses.field(metadata=STATIC)
 
     def start(self, key: Array, ball: Ball, clean: Array) -> SearchState:
+        """Starts at the clean image."""
         return SearchState(jnp.zeros_like(clean), None)
 
     def step(
         self, key: Array, query: Query, ball: Ball, clean: Array, state: SearchState
     ) -> tuple[SearchState, Progress]:
+        """Queries the current guess, without a gradient, and draws the next."""
         guess = ball.radius * ball.steepest(self.pattern(key, clean))
         return SearchState(project(ball, clean, guess), None), query(state.delta)

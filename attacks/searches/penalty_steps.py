@@ -27,7 +27,7 @@ class _Descent(NamedTuple):
 
 
 class _Bracket(NamedTuple):
-    """Of the least weight on the goal that meets it."""
+    """The bisection's bounds on the least weight that meets the goal, and the weight now tried."""
 
     weight: Array
     low: Array
@@ -38,14 +38,24 @@ class _Bracket(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class PenaltySteps:
-    """Adam on |delta|^2 + weight * max(-objective, 0), repeated while bisecting on the weight."""
+    """Carlini and Wagner's Search: Adam on |delta|^2 + weight * max(-objective, 0).
 
-    steps: Array | int  # The most in each descent.
+    The descent is repeated from the clean image, to find the least weight that meets the goal.
+
+    Attributes:
+      steps: the most steps in each descent. One that stalls ends sooner.
+      descents: how many weights are tried.
+      first_weight: the first of them. It grows tenfold until one succeeds, and is then bisected.
+      learning_rate: Adam's.
+    """
+
+    steps: Array | int
     descents: Array | int
     first_weight: Array | float
     learning_rate: Array | float
 
     def start(self, key: Array, ball: Ball, clean: Array) -> SearchState:
+        """Starts the first descent, at the clean image."""
         weights = jnp.array([self.first_weight, 0, jnp.inf], clean.dtype)
         bracket = _Bracket(weights[0], weights[1], weights[2], jnp.zeros((), int))
         return SearchState(jnp.zeros_like(clean), (_new_descent(clean), bracket))
@@ -53,6 +63,7 @@ class PenaltySteps:
     def step(
         self, key: Array, query: Query, ball: Ball, clean: Array, state: SearchState
     ) -> tuple[SearchState, Progress]:
+        """Takes one step of Adam or, if the descent has ended, starts one with the next weight."""
         descent, bracket = state.memory
 
         def loss(delta: Array) -> tuple[Array, Progress]:

@@ -1,4 +1,4 @@
-"""What every search is."""
+"""The interface that every search implements."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -13,16 +13,24 @@ Query = Callable[[Array], Progress]
 
 
 class SearchState(NamedTuple):
-    delta: Array  # The perturbation that the next step queries.
+    """What a search carries from one step to the next, for one image.
+
+    Attributes:
+      delta: [H, W, C], the perturbation that the next step queries.
+      memory: any pytree that the search needs.
+      exhausted: whether it has nothing more to try, which ends the run.
+    """
+
+    delta: Array
     memory: Any
-    exhausted: Array | bool = False  # The search has nothing more to try.
+    exhausted: Array | bool = False
 
 
 class Search(Protocol):
-    """A pytree with these two methods."""
+    """A way to choose one image's perturbations, query by query: a pytree with these methods."""
 
     def start(self, key: Array, ball: Ball, clean: Array) -> SearchState:
-        """The state before the first query."""
+        """The state before the first query, for the image `clean` [H, W, C]."""
 
     def step(
         self, key: Array, query: Query, ball: Ball, clean: Array, state: SearchState

@@ -17,12 +17,18 @@ _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # Of the area, in 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class RandomSquares:
-    """From vertical stripes, paints ever smaller squares and keeps each one that gains."""
+    """Square's Search: repaints ever smaller random squares, and keeps those that gain.
 
-    steps: Array | int  # The schedule of sizes is stretched over so many.
-    first_area: Array | float = 0.8  # As a share of the image's.
+    Attributes:
+      steps: the length of a run, over which the schedule of sizes is stretched.
+      first_area: the first squares' area, as a share of the image's.
+    """
+
+    steps: Array | int
+    first_area: Array | float = 0.8
 
     def start(self, key: Array, ball: Ball, clean: Array) -> SearchState:
+        """Starts with random vertical stripes at the full budget."""
         stripes = jax.random.rademacher(key, clean.shape[1:], clean.dtype)
         delta = project(ball, clean, jnp.broadcast_to(ball.radius * stripes, clean.shape))
         return SearchState(delta, (jnp.zeros((), int), jnp.array(-jnp.inf, clean.dtype), delta))
@@ -30,6 +36,7 @@ class RandomSquares:
     def step(
         self, key: Array, query: Query, ball: Ball, clean: Array, state: SearchState
     ) -> tuple[SearchState, Progress]:
+        """Queries the current perturbation, and paints a new square on the best so far."""
         seen, (taken, best_value, best) = query(state.delta), state.memory
         best_value, best = select(
             seen.value > best_value, (seen.value, state.delta), (best_value, best)
