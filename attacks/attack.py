@@ -46,7 +46,7 @@ class Attack:
       aim: computes the objective's labels from the clean image. If None, it gets the given label.
       check_clean: query the clean image first, and return it if it meets the goal.
       most_distance: the budget of a search that must roam outside it, in the ball's norm. No image
-        that is further away is returned, except under `last_step`, which does not check.
+        that is further away is returned.
     """
 
     objective: Objective

@@ -223,8 +223,7 @@ def fab(
 ) -> Attack:
     """Targeted FAB (Croce and Hein, 2020): seeks the nearest boundary with each of `rivals`.
 
-    The search may roam beyond `epsilon`, but only an image within it is returned, unless `stop` is
-    `last_step`.
+    The search may roam beyond `epsilon`, but only an image within it is returned.
     """
     objective, aim = losses.rival_margin(model), losses.rivals(model)
     return Attack(

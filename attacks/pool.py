@@ -129,12 +129,13 @@ def _record(
     trial = before._replace(queries=before.queries + 1, taken=before.taken + 1, state=state)
     if attack.stop == "last_step":
         kept_delta = jnp.where(trial.taken <= attack.steps, state.delta, queried)
+        if attack.most_distance is not None:
+            kept_delta = jnp.where(_distance(attack, kept_delta)[1], kept_delta, trial.kept_delta)
         ended = (trial.taken >= attack.steps) | state.exhausted
         return trial._replace(kept_delta=kept_delta), ended
     ended, allowed = (trial.taken > attack.steps) | state.exhausted, jnp.array(True)
     if attack.most_distance is not None:
-        distance = attack.ball.norm(attack.on_grid(queried))
-        allowed = distance <= attack.most_distance + _DISTANCE_SLACK
+        distance, allowed = _distance(attack, queried)
         if attack.stop == "closest":
             allowed, seen = allowed & seen.reached, seen._replace(value=-distance)
     # Meeting the goal outranks any value: a sign step can overshoot it.
@@ -145,3 +146,10 @@ def _record(
     if attack.stop == "first_success":
         ended |= kept.reached
     return trial._replace(kept_delta=kept_delta, kept=kept), ended
+
+
+def _distance(attack: Attack, delta: Array) -> tuple[Array, Array]:
+    """The norm of `delta` as it would be returned, and whether that is within `most_distance`."""
+    distance = attack.ball.norm(attack.on_grid(delta))
+    assert attack.most_distance is not None
+    return distance, distance <= attack.most_distance + _DISTANCE_SLACK

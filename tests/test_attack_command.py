@@ -2,6 +2,7 @@ import dataclasses
 import inspect
 import re
 import shutil
+import threading
 
 import numpy as np
 import pandas as pd
@@ -124,6 +125,17 @@ def test_an_interrupted_run_resumes_but_not_on_changed_images(config, monkeypatc
     Image.new("RGB", (6, 6)).save(next(config.images.rglob("*.png")))
     run(config, overwrite=True)
     assert written[7:] == [0, 8, 16]
+
+
+def test_a_model_that_cannot_be_hashed_runs_but_says_that_it_cannot_resume(config, capsys):
+    lock = threading.Lock()
+
+    def model(images):
+        with lock:
+            return MODEL(images)
+
+    assert run(config, model=model, out=None).rows == run(config, out=None).rows
+    assert "cannot be resumed: cannot fingerprint a _thread.lock" in capsys.readouterr().err
 
 
 def test_pictures_keep_their_own_size_and_names_without_labels(tmp_path):

@@ -1,23 +1,30 @@
+import shutil
 from functools import partial
 
 import pytest
+from PIL import Image
 
 import attacks
 from experiments import attackers, bench, classifiers, datasets, train_classifier
 from experiments.benchmarks import attack_strength
-from experiments.papers import victims
 from experiments.papers.flags import Config
 from experiments.papers.gatedrain import attacks_part, budgets, setting
 
 
-def test_a_victim_is_trained_once_for_each_recipe(monkeypatch, photo_folder):
-    data = datasets.DataConfig(images=photo_folder)
-    dataset, flags = datasets.load(data), {"model": "convnet-s", "epochs": 1}
-    first = victims.trained_once(data, dataset, **flags)
-    monkeypatch.setattr(train_classifier, "run", lambda config: pytest.fail("trained"))
-    assert victims.trained_once(data, dataset, **flags).thresholds == first.thresholds
+def test_a_victim_is_trained_once_for_each_recipe_and_set_of_images(
+    monkeypatch, photo_folder, tmp_path
+):
+    shutil.copytree(photo_folder, tmp_path / "photos")
+    data = datasets.DataConfig(images=tmp_path / "photos")
+    trained = partial(train_classifier.trained_once, data, model="convnet-s", epochs=1)
+    first = trained()
+    monkeypatch.setattr(classifiers, "train", lambda *_: pytest.fail("trained"))
+    assert trained().thresholds == first.thresholds
     with pytest.raises(pytest.fail.Exception, match="trained"):
-        victims.trained_once(data, dataset, **flags, seed=1)
+        trained(seed=1)
+    Image.new("RGB", (32, 32)).save(next(data.images.rglob("*.png")))
+    with pytest.raises(pytest.fail.Exception, match="trained"):
+        trained()
 
 
 def test_gatedrains_attack_tables_on_a_few_images(data_dir, monkeypatch):

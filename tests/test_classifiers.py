@@ -6,7 +6,8 @@ import pytest
 import safetensors.numpy
 
 from experiments import classifiers, datasets, train_classifier
-from experiments.classifiers import checkpoints
+from experiments.classifiers import training
+from experiments.storage.cache import Cache
 
 
 @pytest.mark.parametrize(("name", "least"), [("cifar100-edge", 0.55), ("cifar100-cloud", 0.68)])
@@ -51,15 +52,15 @@ def test_an_interrupted_run_resumes_to_the_same_weights(photo_folder, monkeypatc
     config = train_classifier.Config(
         model="convnet-s", images=photo_folder, epochs=3, batch_size=32
     )
-    whole, save = train_classifier.run(config), checkpoints.Checkpoint.save_if_due
+    whole, write = train_classifier.run(config), Cache.write
 
-    def save_and_stop(self, steps, state):
-        save(self, steps, state)
-        if steps == 6:
+    def write_and_stop(self, entry, checkpoint):
+        write(self, entry, checkpoint)
+        if checkpoint[0] == 6:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(checkpoints.Checkpoint, "save_if_due", save_and_stop)
+    monkeypatch.setattr(training, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(Cache, "write", write_and_stop)
     with pytest.raises(KeyboardInterrupt):
         train_classifier.run(config)
     resumed = train_classifier.run(config)

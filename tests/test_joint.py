@@ -1,4 +1,4 @@
-"""The joint study's queue, with outcomes that are given rather than measured."""
+"""The joint study's queue, with device rates that are given rather than measured."""
 
 import dataclasses
 import itertools
@@ -18,13 +18,14 @@ def trials(**flags):
     return joint.QueueTrials(dataclasses.replace(SERVICE, **flags), seed=0, send_mj=2.0)
 
 
-def outcomes(benign=BENIGN, **hostile):
+def rates(benign=BENIGN, **hostile):
     by_attack = {"none": benign} | (hostile or {"aware_selection": DeviceRates(1.0)})
     return {attack: dict.fromkeys(SCREENS, each) for attack, each in by_attack.items()}
 
 
 def contest(cloud_side, seen, defence):
-    return {row["attack"]: row for row in joint.contest(cloud_side, seen, {"only": defence})}
+    standings = joint.contest(cloud_side, seen, {"only": defence})
+    return {row["attack"]: row for row in joint.standing_rows(standings)}
 
 
 def test_a_lowest_tier_waits_as_in_cobhams_formula():
@@ -46,23 +47,23 @@ def test_the_aware_attacker_is_as_strong_as_a_search_on_the_reported_seeds():
         trials(attacker_identities=1),
         DefenceStack("none", Candidate("per_source", {})),
     )
-    seen = outcomes(weak=DeviceRates(0.6), natural_selection=DeviceRates(0.99))
+    seen = rates(weak=DeviceRates(0.6), natural_selection=DeviceRates(0.99))
     rows = contest(queue, seen, defence)
     grid = itertools.product((0.6, 0.99), (1, 10, 100, 1000), (10.0, 25.0), (0.5, 1.0))
-    tried = queue.play(
+    tried = queue.run(
         [
             Matchup(defence, BENIGN, DeviceRates(sent), queue.nominal._make(rest))
             for sent, *rest in grid
         ]
     )
     assert rows["natural_selection"]["p99_benign_ms"] < 150
-    assert rows["aware"]["p99_benign_ms"] >= 0.97 * max(map(joint.slowness, tried)) > 1000
-    assert rows["aware"]["accuracy_benign"] <= min(r["accuracy_benign"] for r in tried) + 1e-3
+    assert rows["aware"]["p99_benign_ms"] >= 0.97 * max(r.benign_p99_ms for r in tried) > 1000
+    assert rows["aware"]["accuracy_benign"] <= min(r.row["accuracy_benign"] for r in tried) + 1e-3
 
 
 def test_energy_and_accuracy_follow_from_the_traffic():
     queue = trials(attacker_fraction=0.2, attacker_requests_per_s=10.0, capacity=2)
-    seen = outcomes(BENIGN._replace(detection_mj=0.1), flood=DeviceRates(1.0, detection_mj=0.3))
+    seen = rates(BENIGN._replace(detection_mj=0.1), flood=DeviceRates(1.0, detection_mj=0.3))
     row = contest(queue, seen, DefenceStack())["flood"]
     assert queue.hostile_share == row["hostile_share"] == pytest.approx(10 / 50)
     assert row["energy_mj"] == pytest.approx(0.8 * (0.1 + 0.46 * 2) + 0.2 * (0.3 + 2))
@@ -72,10 +73,10 @@ def test_energy_and_accuracy_follow_from_the_traffic():
 
 @pytest.mark.parametrize(("service_ms", "share"), [(27.4, 0.49987), (5.0, None), (50.0, 0.0)])
 def test_the_saturating_share_fills_the_cloud(service_ms, share):
-    found = joint.saturation(trials(service_ms=service_ms), outcomes())
-    assert found["saturating_share"] == pytest.approx(share, abs=1e-3)
+    found = joint.saturation(trials(service_ms=service_ms), rates())
+    assert found.saturating_share == pytest.approx(share, abs=1e-3)
     if share != 0:
-        offloads_per_s = 50 * 0.46 + found["saturating_requests_per_s"]
+        offloads_per_s = 50 * 0.46 + found.saturating_requests_per_s
         assert offloads_per_s * service_ms / 1000 == pytest.approx(1)
 
 
@@ -87,19 +88,19 @@ def test_the_chosen_settings_fit_the_service_and_hold_on_other_seeds():
         each.simulate(calm)[0][1]["mean_benign_ms"] for each in (slow, slow.rehearsal)
     )
     assert rehearsed[0] not in reported
-    choice = joint.choose(slow, outcomes(), target_p99_ms=1000.0)
+    choice = joint.choose(slow, rates(), target_p99_ms=1000.0)
     assert choice.recommended == "admission"
-    aware = contest(slow, outcomes(), choice.defences["admission"])["aware"]
+    aware = contest(slow, rates(), choice.defences["admission"])["aware"]
     assert 850 < aware["p99_benign_ms"] <= 1000 and aware["refused_benign"] < 0.15
 
 
 def test_a_fast_cloud_needs_no_defence():
-    choice = joint.choose(trials(service_ms=5.0), outcomes(), target_p99_ms=None)
+    choice = joint.choose(trials(service_ms=5.0), rates(), target_p99_ms=None)
     assert (choice.recommended, choice.target_p99_ms) == ("none", 100)
     assert choice.defences["admission"] == DefenceStack()
 
 
 def test_a_detector_that_flags_everything_leaves_nothing_to_simulate():
     nothing = DeviceRates(0.0, 0.0, 1.0, 0.0, 0.7, 0.0, 0.0)
-    rows = contest(trials(), outcomes(nothing, pgd=nothing), DefenceStack("detector_local"))
+    rows = contest(trials(), rates(nothing, pgd=nothing), DefenceStack("detector_local"))
     assert {(r["p99_benign_ms"], r["accuracy_benign"]) for r in rows.values()} == {(None, 0.7)}

@@ -1,5 +1,5 @@
 import csv
-import dataclasses
+import functools
 import importlib
 import os
 import sqlite3
@@ -18,9 +18,10 @@ from hypothesis import strategies as st
 from sweeping import assert_same_rows
 
 import queueing
-from experiments import attack, classifiers, energy, simulate, sweep, sweeps
+from experiments import attack, audit, classifiers, detect, energy, simulate, sweep, sweeps
+from experiments.command import Command
 from experiments.common import checks
-from experiments.sweeps import grids, grouping, tasks
+from experiments.sweeps import grids, tasks
 
 SHORT = {"duration_s": 60, "policy": "deadline"}
 
@@ -102,12 +103,6 @@ def test_prices_are_flags_of_energy():
         run("energy", dram_pj=100, platform="raspberry_pi_4")
 
 
-@pytest.mark.parametrize("command", grouping.TRACED)
-def test_every_traced_flag_exists(command):
-    fields = dataclasses.fields(grouping.module_of(command).Config)
-    assert set(grouping.TRACED[command]) <= {field.name for field in fields}
-
-
 def test_a_wider_grid_reuses_and_another_grid_is_refused(tmp_path):
     run(out=tmp_path, capacity=[4, 8], seeds=2)
     wider = {"capacity": [4, 8, 16], "edge_ms": [1.3, 2], "seeds": 3}  # 1.3 is the default.
@@ -142,7 +137,7 @@ def test_a_changed_file_gives_new_rows_and_the_old_tables_are_kept(tmp_path):
 
 def test_a_changed_image_model_or_policy_changes_the_key(tmp_path, monkeypatch):
     def key(command, **settings):
-        return sweeps.Sweep(command, [settings], [0]).points[0].key
+        return sweeps.Sweep(Command.of(command), [settings], [0]).points[0].key
 
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -154,10 +149,13 @@ def test_a_changed_image_model_or_policy_changes_the_key(tmp_path, monkeypatch):
         (tmp_path / "images" / "cat" / "a.png").write_text(content)
         (tmp_path / "mine.py").write_text(f"# {content}")
         importlib.invalidate_caches()
-        keys |= {key("detect", images=str(tmp_path / "images")), key("simulate", policy="mine:P")}
+        keys |= {key(detect, images=str(tmp_path / "images")), key(simulate, policy="mine:P")}
         (tmp_path / "resnet18").write_text(content)  # An architecture's name, and a model's.
-        keys.add(key("attack", model="resnet18"))
-    assert len(keys) == 6 and key("simulate", policy="mine:P") in keys
+        keys.add(key(attack, model="resnet18"))
+        keys.add(key(audit, deployed_policy="mine:P"))
+        keys.add(key(energy, grid="bits=4:8:4 dataflow=row_stationary,mine:f"))
+        keys.add(key(energy, grid="detector=d1,resnet18"))
+    assert len(keys) == 12 and key(simulate, policy="mine:P") in keys
 
 
 def test_new_weights_beside_an_onnx_file_are_noticed(tmp_path):
@@ -168,7 +166,7 @@ def test_new_weights_beside_an_onnx_file_are_noticed(tmp_path):
 
     def seen():
         logits = classifiers.load(path).logits(np.full((1, 32, 32, 3), 255, np.uint8))
-        return sweeps.Sweep("attack", [{"model": str(path)}], [0]).points[0].key, logits
+        return sweeps.Sweep(Command.of(attack), [{"model": str(path)}], [0]).points[0].key, logits
 
     key, logits = seen()
     (2 * np.fromfile(tmp_path / "w.bin", "f")).tofile(tmp_path / "w.bin")
@@ -206,7 +204,7 @@ def test_a_policy_may_be_in_the_script_that_sweeps(monkeypatch):
 def test_an_input_that_changes_in_mid_sweep_stores_nothing(tmp_path):
     times = tmp_path / "times.csv"
     times.write_text("service_ms\n10\n")
-    started = sweeps.Sweep("simulate", [SHORT | {"service_times": str(times)}], [0])
+    started = sweeps.Sweep(Command.of(simulate), [SHORT | {"service_times": str(times)}], [0])
     times.write_text("service_ms\n200\n")
     with sweeps.PointStore(None) as store:
         with pytest.raises(ValueError, match="changed during the sweep"):
@@ -296,22 +294,57 @@ def test_a_damaged_or_newer_store_is_named(tmp_path):
         run(out=tmp_path)
 
 
-def test_a_function_is_called_once_for_each_point_and_input():
-    calls, broken = [], {2}
+def test_a_function_is_called_once_for_each_point_and_input(monkeypatch):
+    calls = []
 
     def square(x):
         calls.append(x)
-        return {"y": np.float32(x * x / (x not in broken))}
+        return {"y": np.float32(x * x / (str(x) != os.environ["BROKEN_POINT"]))}
 
+    monkeypatch.setenv("BROKEN_POINT", "2")
     with pytest.raises(ValueError, match=r'ZeroDivisionError.*in square, at {"x": 2}'):
         sweeps.over(square, sweeps.grid(x=[1, 2, 3]), inputs=0)
-    broken.clear()
+    monkeypatch.setenv("BROKEN_POINT", "none")
     rows = sweeps.over(square, sweeps.grid(x=[1, 2, 3, 4]), inputs=0)
     assert rows == [{"x": x, "y": x * x} for x in (1, 2, 3, 4)] and calls == [1, 2, 3, 2, 4]
     sweeps.over(square, sweeps.grid(x=[1]), inputs=np.arange(3))
     assert calls[5:] == [1]
     twins = lambda: {"y": 1}, lambda: {"y": 2}
     assert [sweeps.over(each, [{}], inputs=0) for each in twins] == [[{"y": 1}], [{"y": 2}]]
+
+
+class Cloud:
+    def __init__(self, service_ms):
+        self.service_ms = service_ms
+
+
+def time_of(cloud):
+    return {"ms": cloud.service_ms}
+
+
+def through_inputs(ms):
+    os.environ["SERVICE_MS"] = str(ms)  # The function hides what it reads, and `inputs` says it.
+    return sweeps.over(lambda: {"ms": int(os.environ["SERVICE_MS"])}, [{}], inputs=Cloud(ms))
+
+
+@pytest.mark.parametrize(
+    "rows_for",
+    [
+        through_inputs,
+        lambda ms: sweeps.over(functools.partial(time_of, Cloud(ms)), [{}]),
+        lambda ms: sweeps.over(lambda: {"ms": ms}, [{}]),
+        lambda ms: sweeps.over(time_of, [{"cloud": Cloud(ms)}]),
+        lambda ms: sweeps.over(lambda x: {"ms": len(x)}, [{"x": np.zeros((ms, 120 // ms))}]),
+    ],
+)
+def test_another_service_time_never_gets_an_earlier_ones_rows(rows_for, monkeypatch):
+    monkeypatch.setenv("SERVICE_MS", "")
+    assert [rows_for(ms)[0]["ms"] for ms in (10, 20, 30, 40, 10)] == [10, 20, 30, 40, 10]
+
+
+def test_a_function_of_what_cannot_be_hashed_is_not_called():
+    with pytest.raises(ValueError, match=r"cannot fingerprint a _thread\.lock"):
+        sweeps.over(lambda: pytest.fail("called"), [{}], inputs=threading.Lock())
 
 
 def test_rows_are_matched_over_seeds_by_their_text_and_order():

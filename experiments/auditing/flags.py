@@ -17,13 +17,13 @@ _SHORTEST_S, _SHORTEST_WITH_AUTOSCALING_S, _LONGEST_S = 60, 600, 30_000
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DefenceConfig(cloud.FloodConfig):
-    """What you deploy today, and the limits that it must meet."""
+    """Defences, and the limits that the deployed one must meet."""
 
     duration_s: float | None = flag(None, 0.001, 1e9)  # type: ignore[assignment]
     """Simulated length of a run. By default that of 25,000 requests, and at least a minute."""
     preprocessing: str = "jpeg_75"
-    """The one to try: jpeg_90, _75 or _50, bits_7, _6 or _5, noise_0.5, _1 or _2, median,
-    resize_pad or squeeze."""
+    """The preprocessing to try: jpeg_90, _75 or _50, bits_7, _6 or _5, noise_0.5, _1 or _2,
+    median, resize_pad or squeeze."""
     deployed_policy: str = flag("none", plugin=True, traced=True)
     """The admission policy that you run today, named as in --policy and set by the same flags."""
     max_p99_ms: float | None = flag(None, 0.001, 1e9)

@@ -68,8 +68,8 @@ def race(config: Config) -> Result:
             Column(f"Scoring {len(natural):,} natural images", "racer"),
             Column("Layers run", "layers_run", ".2f"),
             Column("Seconds", "wall_s", ".4f"),
-            Column("Times the first row", "speedup", ".1f"),
             Column("Times PyTorch's same work", "same_work_speedup", ".1f"),
+            Column("Times the first row", "speedup", ".1f"),
             first,
         ),
         table(

@@ -10,6 +10,7 @@ import queueing
 from experiments.common.flags import flag
 
 _POLICY = queueing.Policy._field_defaults
+_PAPERS_POLICIES = "none,per_source,protected,priority,be,be_g,global_only"
 ARRIVALS = ("poisson", "in_phase", "random_phase", "batched")
 
 
@@ -83,9 +84,7 @@ class ServiceConfig(UsersConfig, RunsConfig):
 class PolicyConfig:
     """Admission policies."""
 
-    policy: str = flag(
-        "none,per_source,protected,priority,be,be_g,global_only", plugin=True, traced=True
-    )
+    policy: str = flag(_PAPERS_POLICIES, plugin=True, traced=True)
     """Policies to compare, between commas. Also deadline, a+b to combine, or your module:name."""
     protected_occupancy: int = flag(_POLICY["protected_occupancy"], 0, 10**9)
     """With protected capacity, untrusted requests are admitted only below this occupancy."""

@@ -10,7 +10,7 @@ import functools
 import hashlib
 import itertools
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,15 +48,27 @@ def of(value: Any) -> str:
     Raises:
       Unhashable: if some part of it has no such state.
     """
-    walk = _Walk()
-    try:
-        digest = walk.digest(value)
-    except RecursionError:
-        raise Unhashable("cannot fingerprint a value that is nested so deeply") from None
-    if walk.modules:  # The same code gives other results in 64 bits.
-        code = source_code.digests(walk.modules), jax.config.values["jax_enable_x64"]
-        digest += repr(code).encode()
-    return hashlib.sha256(digest).hexdigest()[:32]
+    return of_each([value])[0]
+
+
+def of_each(values: Iterable[Any]) -> list[str]:
+    """`of` for many values. It reads the source code behind them only once."""
+
+    @functools.cache
+    def code_of(modules: frozenset[str]) -> bytes:
+        # The same code gives other results in 64 bits.
+        return repr((source_code.digests(modules), jax.config.values["jax_enable_x64"])).encode()
+
+    def of_one(value: Any) -> str:
+        walk = _Walk()
+        try:
+            digest = walk.digest(value)
+        except RecursionError:
+            raise Unhashable("cannot fingerprint a value that is nested so deeply") from None
+        code = code_of(frozenset(walk.modules)) if walk.modules else b""
+        return hashlib.sha256(digest + code).hexdigest()[:32]
+
+    return list(map(of_one, values))
 
 
 class _Walk:
@@ -139,11 +151,7 @@ class _Walk:
         module = self._module(kind.__module__)
         if not source_code.is_users(module):
             return module, kind.__qualname__
-        members = {
-            name: member
-            for name, member in vars(kind).items()
-            if callable(member) or not (name.startswith("__") or name == "_abc_impl")
-        }
+        members = {name: x for name, x in vars(kind).items() if not _is_bookkeeping(name, x)}
         return module, kind.__qualname__, kind.__bases__, members
 
 
@@ -179,6 +187,12 @@ def _state(value: Any) -> list:
     if type(state) is dict:
         state = {n: x for n, x in state.items() if not _is_cached_property(kind, n)} or None
     return [maker, arguments, state, list(items or ()), list(entries or ())]
+
+
+def _is_bookkeeping(name: str, member: Any) -> bool:
+    """Whether Python, and not the class's author, put this member in a class."""
+    internal = name.startswith("__") or name == "_abc_impl"
+    return isinstance(member, types.GetSetDescriptorType) or (internal and not callable(member))
 
 
 def _is_cached_property(kind: type, name: object) -> bool:

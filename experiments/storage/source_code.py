@@ -26,18 +26,22 @@ def digests(modules: Iterable[str]) -> dict[str, list[str]]:
     """By name, digests of the source that `modules` can reach, and the libraries' versions.
 
     Source is taken in units. Each of offgate's modules is one, so that an edit leaves alone what
-    the layers below it made. Any other top-level module or package is one as a whole.
+    the layers below it made. Any other top-level module or package is one as a whole. Imports
+    are followed from offgate's modules to each other, and from the user's to anything.
     """
     found, waiting = {"": _versions()}, [unit for name in modules for unit in _units(name)]
     while waiting:
         if (unit := waiting.pop()) in found:
             continue
+        if not (_is_ours(unit) or is_users(unit)):  # An installed package may be vast.
+            known = unit in sys.modules and _running.get(unit)
+            found[unit] = known or _as_running(unit, _files(unit))
+            continue
         files = _files(unit)
         found[unit] = _as_running(unit, files)
-        if _is_ours(unit) or is_users(unit):
-            sources = [path.read_bytes() for path in files if path.suffix == ".py"]
-            reached = {u for source in sources for name in _imports(source) for u in _units(name)}
-            waiting += [each for each in reached if _is_ours(each) or not _is_ours(unit)]
+        sources = [path.read_bytes() for path in files if path.suffix == ".py"]
+        reached = {each for source in sources for name in _imports(source) for each in _units(name)}
+        waiting += [each for each in reached if _is_ours(each) or not _is_ours(unit)]
     return {unit: found[unit] for unit in sorted(found) if found[unit]}
 
 

@@ -31,9 +31,10 @@ def over(
         them, naming the first point that failed.
     """
     cache, rows, errors = Cache(function, inputs), [], []
+    points = list(points)
     # Taken first, since a call may change the objects that it is given.
-    keyed = [(fingerprints.of(sorted(point.items())), point) for point in points]
-    for key, point in keyed:
+    keys = fingerprints.of_each(sorted(point.items()) for point in points)
+    for key, point in zip(keys, points, strict=True):
         try:
             kept = cache.keep(key, functools.partial(_rows_as_json, function, point))
         except Exception as error:
