@@ -4,6 +4,7 @@ import contextlib
 import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 # It would otherwise look up its maker's hosts at every start.
 _QUIET = [
@@ -20,8 +21,7 @@ _QUIET = [
 def opened(path, width, height):
     """The page, and a list of all that it requested or complained of."""
     chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
-    playwright = pytest.importorskip("playwright.sync_api")
-    with playwright.sync_playwright() as driver:
+    with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=_QUIET)
         page = browser.new_page(viewport={"width": width, "height": height}, offline=True)
         events = []

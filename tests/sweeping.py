@@ -2,10 +2,9 @@
 
 import contextlib
 import sqlite3
-import subprocess
 import sys
-import time
 
+import processes
 import pytest
 
 SWEEP = [sys.executable, "-m", "experiments.sweep"]
@@ -33,21 +32,9 @@ def stored(folder):
         return database.execute("SELECT count(*) FROM points").fetchone()[0] if made else 0
 
 
-def wait_for(condition, process):
-    while not condition():
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.01)
-
-
-def start(command, **options):
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
-    )
-
-
 def needs_namespaces():
     with contextlib.suppress(FileNotFoundError):
         probe = ["unshare", "--map-root-user", "--net", "--mount", "ip", "link", "set", "lo", "up"]
-        if subprocess.run(probe, capture_output=True).returncode == 0:
+        if processes.run(probe).returncode == 0:
             return
     pytest.skip("needs Linux's unprivileged namespaces, with unshare and ip")

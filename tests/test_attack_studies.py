@@ -50,9 +50,8 @@ def test_gatedrains_attack_tables_on_a_few_images(data_dir, monkeypatch):
     assert sections["budget_replay"].rows[1]["attacker_offload"] == small["plain_float"]
 
 
+@pytest.mark.slow
 def test_label_attacks_are_as_strong_as_torchattacks(data_dir, monkeypatch):
-    pytest.importorskip("torchattacks")
-    pytest.importorskip("pyautoattack")
     cases = {name: attack_strength._CASES[name] for name in ("fgsm", "bim", "mi_fgsm", "apgd_ce")}
     monkeypatch.setattr(attack_strength, "_CASES", cases)
     config = bench.Config(suite="strength", dataset="cifar100", data_dir=data_dir, test_images=100)

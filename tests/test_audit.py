@@ -134,8 +134,8 @@ def test_both_sides_of_the_queues_race_compute_the_same():
         assert ours["p99_benign_ms"] == pytest.approx(peer["p99_benign_ms"], rel=0.05)
 
 
+@pytest.mark.slow
 def test_both_sides_of_the_attacks_race_compute_the_same(data_dir):
-    pytest.importorskip("torch")
     config = bench.Config(
         suite="attack", dataset="cifar100", data_dir=data_dir, test_images=50, repeats=1
     )

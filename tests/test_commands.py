@@ -1,10 +1,9 @@
 import csv
 import json
 import os
-import subprocess
-import sys
 
 import numpy as np
+import processes
 import pytest
 from scipy import stats
 
@@ -14,12 +13,12 @@ from experiments.storage import results
 
 
 def offgate(folder, *arguments):
-    command = [sys.executable, "-c", "from experiments.cli import main; main()", *arguments]
     environment = os.environ | {"XDG_CACHE_HOME": str(folder / ".cache"), "JAX_PLATFORMS": "cpu"}
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    return processes.run([*processes.OFFGATE, *arguments], cwd=folder, env=environment)
 
 
 def test_calibrate_gives_edgeboosts_published_figures(data_dir):
+    """Computed apart from this code from ds-kiel/EdgeBoost's records, which GateDrain also uses."""
     files = {
         "scores": "mobnetv3smalluncal_cifar100_predictions",
         "reference": "mobnetv3cal_cifar100_predictions",

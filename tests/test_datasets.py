@@ -151,7 +151,8 @@ def test_cifar10_and_tiny_imagenet_agree_with_their_files(data_dir):
     tiny = datasets.load(datasets.DataConfig(dataset="tiny_imagenet", data_dir=data_dir))
     first = Image.open(data_dir / "tiny-imagenet-200/val/images/val_0.JPEG").convert("RGB")
     (label,) = tiny.test.labels[(tiny.test.images == np.asarray(first)).all((1, 2, 3))]
-    assert (tiny.class_names[label], len(tiny.class_names)) == ("n03444034", 200)
+    _, name, *_ = (data_dir / "tiny-imagenet-200/val/val_annotations.txt").read_text().split()
+    assert (tiny.class_names[label], len(tiny.class_names)) == (name, 200)
 
 
 def test_a_streamed_folder_is_the_same_and_splits_follow_their_seed(

@@ -7,6 +7,8 @@ import shutil
 
 import jax
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import safetensors
 import safetensors.numpy
@@ -111,7 +113,6 @@ def test_each_picture_is_scored_on_its_own_pixels_whatever_lies_beside_it(tmp_pa
     ("name", "bits"), [("cifar100-d1", 16), ("cifar100-d1", 6), ("cifar100-lite", 8)]
 )
 def test_the_export_has_integer_weights_and_decides_as_jax_does(name, bits, crops, tmp_path):
-    onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
     stored = detectors.load(name)
     layers = [qes.Layer(**vars(layer) | {"bits": bits}) for layer in stored.detector.layers]
     detector = detection.with_boundaries(layers, crops)

@@ -11,6 +11,7 @@ import qes
 from experiments import energy
 from experiments.hardware import workloads
 
+D1_MACS_A_PIXEL = 3 * 3 * (3 * 8 + 8 * 16 + 16 * 32)
 TRAFFIC = {
     "natural_exits": "0.5,0.25,0.25",
     "natural_pass_rate": 0.9,
@@ -28,17 +29,18 @@ def lines(content):
 
 
 def test_d1_has_the_published_arithmetic():
+    """RobustEdge's Table I prices a 16-bit MAC at 0.92 pJ."""
     result = run()
     (row,) = result.rows
-    assert row["macs"] == 6_119_424
-    assert row["mac_energy_pj"] == pytest.approx(6_119_424 * 0.92)
+    assert row["macs"] == D1_MACS_A_PIXEL * 32**2
+    assert row["mac_energy_pj"] == pytest.approx(row["macs"] * 0.92)
     by_layer = [float(line["detection_energy_pj"]) for line in lines(result.files["layers.csv"])]
     assert sum(by_layer) == pytest.approx(row["detection_energy_pj"])
 
 
 def test_large_counts_are_exact():
     (row,) = run(image_size=4099).rows
-    assert row["macs"] == 5976 * 4099**2 > 2**31
+    assert row["macs"] == D1_MACS_A_PIXEL * 4099**2 > 2**31
 
 
 @pytest.mark.parametrize("name", qes.ARCHITECTURES)
@@ -54,12 +56,14 @@ def test_a_detectors_workload_follows_from_its_shape(name):
     [("resnet18", 11_166_912 + 512 * 100, 1.81), ("mobilenetv2", 2_189_760 + 1280 * 100, 0.30)],
 )
 def test_a_classifiers_workload_has_torchvisions_published_size(model, weights, giga_macs):
+    """Its `_ops` in the weights' metadata, and its kernels' sizes with a head for 100 classes."""
     layers, _ = workloads.of_classifier(model, 224)
     assert sum(layer.weights for layer in layers) == weights
     assert round(sum(layer.macs for layer in layers) / 1e9, 2) == giga_macs
 
 
 def test_the_system_is_priced_for_each_placement():
+    """RobustEdge's Table I has 6.8 mJ to send an image. Its 30 KB queue holds ten."""
     (row,) = run(**TRAFFIC, battery_wh=2, frames_per_s=10).rows
     layers = np.cumsum([row[f"layer_{n}_energy_pj"] for n in (1, 2, 3)])
     detection_pj = layers @ [0.75, 0.125, 0.125]
@@ -112,11 +116,12 @@ def test_a_platform_file_sets_prices_and_its_name_stays_text(tmp_path):
     path.write_text("dram_pj = 0\nmac_pj = [1, 1, 1, 1, 2]")
     result = run(platform=str(path), out=tmp_path / "out")
     (row,) = result.rows
-    assert (row["dram_energy_pj"], row["mac_energy_pj"]) == (0, 2 * 6_119_424)
+    assert (row["dram_energy_pj"], row["mac_energy_pj"]) == (0, 2 * D1_MACS_A_PIXEL * 32**2)
     assert b"&lt;b&gt;chip" in result.files["report.html"]
     path.write_text('format = 1\nbase = "raspberry_pi_4"\nsupply_v = 5')
     (row,) = run(platform=str(path)).rows
-    assert (row["detection_energy_pj"], row["mac_energy_pj"]) == (pytest.approx(0.78e9), None)
+    by_hand_pj = 5 * 0.120 * 1.3e9  # The current and the time are in RobustEdge's Table V.
+    assert (row["detection_energy_pj"], row["mac_energy_pj"]) == (pytest.approx(by_hand_pj), None)
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from experiments.datasets import Framing
     ],
 )
 def test_families_have_their_published_sizes(architecture, parameters):
+    """Each is `num_params` in the metadata of torchvision's ImageNet weights."""
     network = Network(architecture, 1000)
     assert Weights(network, network.shapes()).size == parameters
 
@@ -33,7 +34,8 @@ def test_small_stems_and_widths():
     def size(*fields):
         return Weights(Network(*fields), Network(*fields).shapes()).size
 
-    assert size("resnet18", 10, 1.0, True) == 11_173_962  # The usual ResNet18 for CIFAR-10.
+    # From torchvision's ResNet18 above: a 3x3 stem for its 7x7 one, and 10 classes for 1,000.
+    assert size("resnet18", 10, 1.0, True) == 11_689_512 - (49 - 9) * 3 * 64 - 990 * 513
     assert size("vgg19_bn", 10, 0.25, True) == pytest.approx(
         size("vgg19_bn", 10, 1.0, True) / 16, rel=0.01
     )
@@ -52,10 +54,11 @@ def test_a_hub_checkpoint_gives_pytorchs_logits():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", [*models.FAMILIES[2:], "vgg19", "vgg16_bn"])
 def test_imports_match_timm(architecture):
-    pytest.importorskip("timm")
-    torch = pytest.importorskip("torch")
+    import torch
+
     peer, ours = models.twins(architecture, 224 if "vgg" in architecture else 75)
     cat = np.asarray(ours.preprocessing.framing.picture(Image.fromarray(data.chelsea())))[None]
     expected = peer(torch.tensor(cat / np.float32(255)).permute(0, 3, 1, 2))

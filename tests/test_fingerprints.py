@@ -6,7 +6,6 @@ import functools
 import importlib
 import logging
 import os
-import subprocess
 import sys
 import threading
 import types
@@ -18,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
+import processes
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -245,10 +245,9 @@ def test_a_key_is_the_same_in_another_process():
         "model = classifiers.load('cifar100-edge').model;"
         "print(of((attacks.gate_pgd(model, attacks.Gate('margin', 0.5), 0.1), set('abcdef'))))"
     )
+    command = [sys.executable, "-c", code]
     printed = {
-        subprocess.check_output(
-            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed}, timeout=120
-        )
+        processes.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": seed}).stdout
         for seed in "12"
     }
     assert len(printed) == 1

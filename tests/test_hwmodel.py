@@ -121,13 +121,17 @@ def test_shapes_that_do_not_divide_the_array_still_make_sense(dataflow):
 def test_large_counts_are_exact_in_64_bits_and_close_in_32():
     with jax.enable_x64():
         exact = jax.device_get(hwmodel.count(d1(16001), 16, PLATFORM, "row_stationary"))
-    assert exact.macs.sum() == 5976 * 16001**2 > 2**31
+    assert exact.macs.sum() == 3 * 3 * (3 * 8 + 8 * 16 + 16 * 32) * 16001**2 > 2**31
     close = hwmodel.count(d1(jnp.int32(16001)), 16, PLATFORM, "row_stationary")
     np.testing.assert_allclose(close, exact, rtol=2e-6)
 
 
 @pytest.mark.parametrize(("bits", "microjoules"), [(4, 11), (6, 17), (8, 23), (12, 37), (16, 54)])
 def test_the_scale_matches_an_independent_derivation(bits, microjoules):
+    """Worked out apart from this code from RobustEdge's Table I and Equation 5.
+
+    It is for row-stationary d1 at 32 pixels, with four scratchpad accesses for each MAC.
+    """
     assert total_pj(bits) / 1e6 == pytest.approx(microjoules, rel=0.05)
 
 
@@ -215,6 +219,7 @@ def test_what_cannot_exist_is_refused(arguments, cause):
 
 
 def test_the_raspberry_pi_gives_the_papers_table():
+    """RobustEdge's Table V: 12 V, 120 mA to compute, and 160 mA for 3.5 ms to send."""
     board = hwmodel.PLATFORMS["raspberry_pi_4"]
     assert list(board.layer_macs) == qes.ARCHITECTURES["d1"].macs(32)
     energy_pj, latency_ms = hwmodel.cost(d1(), platform=board)
@@ -236,7 +241,9 @@ NATURAL, ADVERSARIAL = Flow(np.array([0.5, 0.25, 0.25]), 0.9), Flow(np.array([1.
 def test_system_energy_by_hand(placement, expected):
     system = hwmodel.system_energy(LAYER_PJ, 1000, NATURAL, ADVERSARIAL, 0.2, placement)
     np.testing.assert_allclose(system, expected, rtol=1e-6)
-    assert hwmodel.radio(PLATFORM, 64) == pytest.approx((13.6e9, 0.98304, 2))
+    # RobustEdge's Table I has 13.6 mJ at this size, and its text 100 Mbit/s and a 30 KB queue.
+    send_ms = 64 * 64 * 3 * 8 / 100e3
+    assert hwmodel.radio(PLATFORM, 64) == pytest.approx((13.6e9, send_ms, 2))
 
 
 def test_at_the_break_even_share_a_detector_without_false_alarms_changes_nothing():
@@ -314,7 +321,6 @@ def test_tracing_finds_the_layers_that_the_result_needs():
 @pytest.mark.parametrize("dataflow", hwmodel.DATAFLOWS)
 @pytest.mark.parametrize("spilled", [False, True])
 def test_counts_agree_with_zigzag_on_pinned_mappings(dataflow, spilled):
-    pytest.importorskip("zigzag")
     from experiments.benchmarks.accelerator import LAYERS, count_gaps
 
     gaps = count_gaps(dataflow, spilled, d1())

@@ -2,10 +2,10 @@
 
 import os
 import signal
-import subprocess
-import sys
+import time
 
 import numpy as np
+import processes
 import pytest
 
 ENDLESS_IMPORT = "import time\nprint('running', flush=True)\ntime.sleep(600)"
@@ -25,32 +25,25 @@ def calibrate(folder, gate):
     np.save(folder / "scores.npy", np.eye(3))
     (folder / "gates.py").write_text(GATES)
     flags = ["--scores=scores.npy", "--temperature=1", "--threshold=0", f"--gate=gates:{gate}"]
-    return subprocess.Popen(
-        [sys.executable, "-c", "from experiments.cli import main; main()", "calibrate", *flags],
-        cwd=folder,
-        env=os.environ | {"JAX_PLATFORMS": "cpu"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
+    command = [*processes.OFFGATE, "calibrate", *flags]
+    return processes.started(command, cwd=folder, env=os.environ | {"JAX_PLATFORMS": "cpu"})
 
 
 @pytest.mark.parametrize("during", ["an import", "a compiled loop"])
 def test_ctrl_c_ends_a_command(during, tmp_path):
     if during == "an import":
         (tmp_path / "jax.py").write_text(ENDLESS_IMPORT)
-    process = calibrate(tmp_path, "endless")
-    try:
-        assert process.stdout.readline() == "running\n"
-        with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(0.5)
-        process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60) == ("", "offgate calibrate: interrupted\n")
-    finally:
-        process.kill()
-    assert process.returncode == 130 and not (tmp_path / "results").exists()
+    with calibrate(tmp_path, "endless") as child:
+        child.wait_until(lambda: child.stdout == "running\n")
+        time.sleep(0.5)  # For the loop to compile and begin.
+        assert child.running
+        child.send_signal(signal.SIGINT)
+        done = child.finish()
+    assert (done.stdout, done.stderr) == ("running\n", "offgate calibrate: interrupted\n")
+    assert done.returncode == 128 + signal.SIGINT and not (tmp_path / "results").exists()
 
 
 def test_running_out_of_memory_gets_one_line(tmp_path):
-    (line,) = calibrate(tmp_path, "greedy").communicate()[1].splitlines()
+    with calibrate(tmp_path, "greedy") as child:
+        (line,) = child.finish().stderr.splitlines()
     assert line.startswith("offgate calibrate: out of memory")

@@ -23,12 +23,13 @@ def rates(benign=BENIGN, **hostile):
     return {attack: dict.fromkeys(SCREENS, each) for attack, each in by_attack.items()}
 
 
-def contest(cloud_side, seen, defence):
-    standings = joint.contest(cloud_side, seen, {"only": defence})
+def contest(queue, seen, defence):
+    standings = joint.contest(queue, seen, {"only": defence})
     return {row["attack"]: row for row in joint.standing_rows(standings)}
 
 
 def test_a_lowest_tier_waits_as_in_cobhams_formula():
+    """By default 25 benign and 25 hostile users send once a second, and a service takes 27.4 ms."""
     queue = trials(service_cv=0.0, capacity=10_000, edge_ms=0.0, seeds=40)
     match = Matchup(
         DefenceStack(), DeviceRates(0.4), DeviceRates(0.6, sent_flagged=0.6), queue.nominal

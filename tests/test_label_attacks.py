@@ -118,6 +118,7 @@ def test_fabs_projection_solves_its_linear_program(seed, gain):
 
 
 def test_apgd_halves_its_step_at_the_papers_checkpoints():
+    """Croce and Hein (2020): of 100 steps, periods start at 22 and shrink by 3, down to 6."""
     search, ball, clean = attacks.AdaptiveSteps(100), attacks.LinfBall(0.5), IMAGES[0]
 
     def step(state, _):

@@ -5,11 +5,11 @@ import dataclasses
 import importlib
 import re
 import shutil
-import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
 
+import processes
 import pytest
 from simple_parsing.docstring import get_attribute_docstring
 
@@ -22,7 +22,7 @@ LIBRARIES = sorted(set(PACKAGES) - {"experiments"})
 
 
 def run(*command, cwd=ROOT):
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=120)
+    return processes.run(command, cwd=cwd)
 
 
 def lint_imports(folder):

@@ -15,6 +15,8 @@ from experiments.common.batching import to_float
 from experiments.datasets.demo import load_demo
 from qes import boundaries, convolution, published, quantisation, squeezers
 
+D1_WEIGHTS, D1_BIASES = 3 * 3 * (3 * 8 + 8 * 16 + 16 * 32), 8 + 16 + 32
+
 
 @pytest.fixture(scope="module")
 def images():
@@ -32,7 +34,9 @@ def detector(images):
 
 
 def test_d1_has_the_papers_size(detector):
-    assert sum(layer.kernel.size + layer.bias.size for layer in detector.layers) == 6032
+    """RobustEdge gives it as 12 KB at 16 bits."""
+    size = sum(layer.kernel.size + layer.bias.size for layer in detector.layers)
+    assert size == D1_WEIGHTS + D1_BIASES and round(2 * size / 1000) == 12
 
 
 def test_training_separates_unseen_images(detector, images):
@@ -157,8 +161,8 @@ def test_metrics_agree_with_scikit_learn(seed):
 
 def test_sizes_follow_from_the_shapes():
     d1, lite = (qes.ARCHITECTURES[name] for name in ("d1", "lite"))
-    assert (d1.parameters, sum(d1.macs(32))) == (6032, 6_119_424)
-    assert sum(lite.macs(32)) == 30 * 30 * 27 * 4 + 4 <= 6_119_424 / 25
+    assert (d1.parameters, sum(d1.macs(32))) == (D1_WEIGHTS + D1_BIASES, D1_WEIGHTS * 32**2)
+    assert sum(lite.macs(32)) == 30 * 30 * 27 * 4 + 4 <= D1_WEIGHTS * 32**2 / 25
 
 
 @pytest.mark.parametrize(
@@ -251,8 +255,10 @@ def test_training_many_at_once_is_training_each(images):
     assert np.sort(gaps[1])[-2] < 0.02 and gaps[0].min() > 0.2
 
 
+@pytest.mark.slow
 def test_algorithm_1_takes_the_steps_that_pytorch_takes(images):
-    torch = pytest.importorskip("torch")
+    import torch
+
     pair = tuple(np.asarray(kind[:20]) for kind in images[0])
     start = published.random_layer(jax.random.key(0), qes.Architecture((3, 8)), 16)
     ours = published.descend(jax.random.key(1), (), start, pair, (0.1, 0.9), 0.05, 8, 20)

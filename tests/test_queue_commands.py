@@ -26,6 +26,7 @@ def replayed(tmp_path, text, **flags):
 
 
 def test_a_log_is_replayed_in_its_own_order(tmp_path):
+    """The expected times are worked out from LOG's lines."""
     result, requests = replayed(tmp_path, LOG, capacity=5, edge_ms=1, policy="deadline,none")
     assert requests.outcome.tolist() == [
         "expired",

@@ -11,6 +11,7 @@ from experiments import simulate
 from queueing.percentiles import percentiles
 
 KEY = jax.random.key(0)
+# GateDrain's setting: EdgeBoost's offload rate, the attack's, and the cloud model's service time.
 FLOOD = queueing.Scenario(queueing.population(0.4599, 0.999), queueing.gamma_service(27.4, 0.02))
 RATE_PER_S = 25 * (0.4599 + 0.999)
 
@@ -29,6 +30,10 @@ RATE_PER_S = 25 * (0.4599 + 0.999)
     ],
 )
 def test_the_flood_matches_an_independent_simulator(flags, p99_ms, refused, attacker_share):
+    """Recorded from a separate program for the rules in docs/queue.md, at the default flags.
+
+    GateDrain's own figures, which docs/queue.md lists, are within a few percent of these.
+    """
     (row,) = simulate.run(simulate.Config(**flags)).rows
     groups = ("trusted", "anonymous", "benign")
     assert [row[f"p99_{group}_ms"] for group in groups] == pytest.approx(p99_ms, rel=0.08)
@@ -44,6 +49,7 @@ def figures(**flags):
 
 
 def test_the_deadline_policy_beats_the_papers():
+    """The bounds are be_g's p99 and this policy's refusals, rounded up, from the table above."""
     row = figures(policy="deadline")
     assert row["p99_benign_ms"] <= 87 and row["refused_anonymous"] <= 0.22
     assert row["expired_anonymous"] == row["refused_anonymous"]
@@ -56,6 +62,7 @@ def test_the_deadline_policy_beats_the_papers():
 
 @pytest.mark.parametrize(("policy", "published"), [("none", 0.897), ("be", 0.895), ("be_g", 0.855)])
 def test_modelled_accuracy_matches_the_paper(policy, published):
+    """GateDrain gives these in its text, as the modelled accuracy with fallback."""
     assert figures(policy=policy)["accuracy_benign"] == pytest.approx(published, abs=0.001)
 
 
@@ -138,7 +145,8 @@ def test_a_duty_cycle_alternates_the_attackers_offload_rate():
 
 def test_shaped_attackers_and_the_energy_of_sending():
     row = figures(attacker_identities=40, rate_shaping=0.9, transmit_mj=2.0)
-    assert row["sent_attacker"] == pytest.approx(40 * 0.9 * 0.69 * 2700, rel=0.005)
+    refill_per_s, measured_s = queueing.Policy().source_rate_per_s, 3000 - 300
+    assert row["sent_attacker"] == pytest.approx(40 * 0.9 * refill_per_s * measured_s, rel=0.005)
     assert row["transport_attacker_mj"] == pytest.approx(2 * row["sent_attacker"])
 
 

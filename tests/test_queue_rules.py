@@ -170,7 +170,7 @@ def test_ciw_agrees_request_for_request(servers, priority):
 def test_a_buckets_rate_is_exact_however_often_it_is_asked():
     requests = requests_of(np.arange(200_001) * 5000, 0, 1, 1)
     outcome = queueing.simulate(queueing.policy("per_source"), requests, 1).outcome
-    assert (outcome == SERVED).sum() == 5 + 690
+    assert (outcome == SERVED).sum() == 5 + 690  # The default depth, and 1,000 s at 0.69 a second.
 
 
 @pytest.mark.parametrize("idle_us", [2**31, 2**32, 86_400 * 10**6, 400 * 86_400 * 10**6])

@@ -6,14 +6,14 @@ import os
 import secrets
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import processes
 import pytest
-from sweeping import SWEEP, assert_same_rows, needs_namespaces, start, stored, wait_for
+from sweeping import SWEEP, assert_same_rows, needs_namespaces, stored
 
 from experiments import detect, sweep
 
@@ -33,13 +33,14 @@ class OnlyTrusted(queueing.Policy):
 
 class Cluster(NamedTuple):
     folder: Path  # The nodes see an empty one in its place.
-    second_node: subprocess.Popen
+    second_node: processes.Child
     enter: list[str]
     environment: dict[str, str]
 
     def sweep(self, *arguments):
         environment = self.environment | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        return start([*self.enter, *SWEEP, *arguments], cwd=self.folder, env=environment)
+        command = [*self.enter, *SWEEP, *arguments]
+        return processes.started(command, cwd=self.folder, env=environment)
 
     def rows(self, name):
         return json.loads((self.folder / name / "results.json").read_text())["rows"]
@@ -47,7 +48,6 @@ class Cluster(NamedTuple):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    pytest.importorskip("ray")
     needs_namespaces()
     folder, home = tmp_path_factory.mktemp("private"), Path(tempfile.mkdtemp())  # Sockets: short.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
@@ -61,19 +61,16 @@ def cluster(tmp_path_factory):
         "RAY_health_check_initial_delay_ms": "0",
         "JAX_PLATFORMS": "cpu",
     }
-    ray, processes = Path(sys.executable).with_name("ray"), []
+    ray = Path(sys.executable).with_name("ray")
+    with contextlib.ExitStack() as stack:
+        stack.callback(shutil.rmtree, home, ignore_errors=True)
 
-    def launch(command, ready):
-        process = start(command, env=environment | {"PYTHONUNBUFFERED": "1"}, process_group=0)
-        processes.append(process)
-        printed = ""
-        while ready not in printed:
-            line = process.stdout.readline()
-            assert line, printed
-            printed += line
-        return process
+        def launch(command, ready):
+            unbuffered = environment | {"PYTHONUNBUFFERED": "1"}
+            child = stack.enter_context(processes.started(command, env=unbuffered))
+            child.wait_until(lambda: ready in child.stdout + child.stderr)
+            return child
 
-    try:
         script = "ip link set lo up && echo up && sleep infinity"
         network = launch(["unshare", "--map-root-user", "--net", "sh", "-c", script], "up")
         enter = ["nsenter", f"--target={network.pid}", "--user", "--net", "--preserve-credentials"]
@@ -87,21 +84,15 @@ def cluster(tmp_path_factory):
             )
             node = launch([*enter, "unshare", "--mount", "sh", "-c", script], "block forever")
         yield Cluster(folder, node, enter, environment)
-    finally:
-        for process in processes:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-        shutil.rmtree(home, ignore_errors=True)
 
 
 def test_workers_are_sent_the_inputs_and_send_back_their_files(cluster, photo_folder):
     images = shutil.copytree(photo_folder / "rocket", cluster.folder / "images")
     (cluster.folder / "cifar100-lite").write_text("The shipped detector of this name wins.")
     flags = ("detect", "--images=images,./images,gone", "--detector=cifar100-lite", "--out=scored")
-    process = cluster.sweep(*flags, "--address=ray://127.0.0.1:10001")
-    output, _ = process.communicate()
-    assert process.returncode == 3 and "1 of 3 points failed" in output, output
+    with cluster.sweep(*flags, "--address=ray://127.0.0.1:10001") as child:
+        done = child.finish()
+    assert done.returncode == 3 and "1 of 3 points failed" in done.stderr, done.stderr
     alone = detect.run(detect.Config(images=images, detector="cifar100-lite"))
     scores = [path.read_bytes() for path in cluster.folder.glob("scored/points/*/scores.csv")]
     assert scores == [alone.files["scores.csv"]] * 2
@@ -121,20 +112,22 @@ def test_no_row_is_lost_or_doubled_when_a_node_dies(cluster, monkeypatch):
         "duration_s": "300",
     }
     arguments = [f"--{name}={value}" for name, value in flags.items()]
-    process = cluster.sweep("simulate", *arguments, "--seeds=8", "--out=q", f"--address={ADDRESS}")
-    hanging = Path(cluster.environment["HOME"], "hanging")
-    wait_for(lambda: hanging.exists() and stored(cluster.folder / "q") > 0, process)
-    os.killpg(cluster.second_node.pid, signal.SIGKILL)
-    assert stored(cluster.folder / "q") < 640
-    output, _ = process.communicate()
-    assert process.returncode == 0, output
-    assert stored(cluster.folder / "q") == 640
+    arguments += ["--seeds=8", "--out=q", f"--address={ADDRESS}"]
+    hanging, points = Path(cluster.environment["HOME"], "hanging"), 80 * 8  # Identities and seeds.
+    with cluster.sweep("simulate", *arguments) as child:
+        child.wait_until(lambda: hanging.exists() and stored(cluster.folder / "q") > 0)
+        cluster.second_node.send_signal(signal.SIGKILL)
+        assert stored(cluster.folder / "q") < points
+        done = child.finish()
+    assert done.returncode == 0, done.stderr
+    assert stored(cluster.folder / "q") == points
     here = sweep.run(sweep.Config(command="simulate", flags=flags, seeds=8))
     assert_same_rows(cluster.rows("q"), here.rows)
 
 
 def test_an_address_without_a_cluster_is_refused_at_once(cluster):
     for address, cause in (("127.0.0.1:9", "refused"), ("localhost", "HOST:PORT")):
-        process = cluster.sweep("energy", f"--address={address}")
-        last_line = process.communicate()[0].splitlines()[-1]
-        assert process.returncode == 1 and "no Ray cluster" in last_line and cause in last_line
+        with cluster.sweep("energy", f"--address={address}") as child:
+            done = child.finish()
+        last_line = done.stderr.splitlines()[-1]
+        assert done.returncode == 1 and "no Ray cluster" in last_line and cause in last_line

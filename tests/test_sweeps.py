@@ -15,6 +15,7 @@ import scipy.stats
 import test_onnx
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from sweeping import assert_same_rows
 
 import queueing
@@ -360,7 +361,7 @@ def test_rows_are_matched_over_seeds_by_their_text_and_order():
         ("b", 3, 4),
     ]
     assert merged[0].keys() == {"name", "n", "y", "y_ci95", "seeds"}
-    assert merged[0]["y_ci95"] == pytest.approx(12.706, abs=0.001)  # Student's t, one degree.
+    assert merged[0]["y_ci95"] == pytest.approx(stats.t.ppf(0.975, df=1))
 
 
 def test_each_accelerator_takes_points_of_its_own(monkeypatch):
@@ -374,6 +375,6 @@ def test_each_accelerator_takes_points_of_its_own(monkeypatch):
         return [jax.config.jax_default_device]
 
     finished = tasks.run_here([tasks.Task([str(n)], work) for n in range(4)], tasks.Site())
-    assert sorted((part.keys[0], used) for part, (used,) in finished) == [
+    assert sorted((task.keys[0], used) for task, (used,) in finished) == [
         (str(n), cpu) for n in range(4)
     ]
