@@ -1,3 +1,3 @@
 """The offgate commands, and the data sets, classifiers, storage and reports they share."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

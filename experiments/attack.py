@@ -25,6 +25,10 @@ from experiments.storage.results import Result
 
 @command.command
 def run(config: Config) -> Result:
+    """Attacks a model's label or gate on every image, and returns a row for each precision.
+
+    The files hold images.csv. With `out`, the attacked 8-bit images are saved under images/.
+    """
     if config.perturbation is not None:
         config = _for_a_stored_perturbation(config)
     name, entry = attackers.find(config.attack, on_gate=config.gate is not None)
@@ -50,7 +54,7 @@ def run(config: Config) -> Result:
 
 
 def _for_a_stored_perturbation(config: Config) -> Config:
-    """It names the attack and, unless a smaller one is given, the budget."""
+    """The config for applying --perturbation. Its size is the budget, unless one is given."""
     if config.attack not in ("pgd", "universal", "universal_plain") or config.steps:
         raise ValueError("--perturbation is applied as it is: leave out --attack and --steps")
     size = float(np.abs(perturbations.read(Path(str(config.perturbation)))).max())

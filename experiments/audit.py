@@ -21,6 +21,11 @@ from experiments.storage.results import Result
 
 @command.command
 def run(config: Config) -> Result:
+    """Attacks the pipeline that `config` describes, tries each defence, and gives a verdict.
+
+    Each row names its `stage`. The files hold report.html, and `broken_limits` has a sentence for
+    each of --max_p99_ms and --max_offload that the deployed policy fails.
+    """
     setup = set_up(dataclasses.replace(config, duration_s=config.run_s))
     # The worst case is mostly compilation, which leaves cores idle.
     with in_background(worst_cases(setup)) as background:

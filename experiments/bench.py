@@ -40,6 +40,7 @@ _SUITES: dict[str, Any] = {
 
 @command.command
 def run(config: Config) -> Result:
+    """Runs the chosen suites, and returns their rows, each with its suite and its peers."""
     suites = {name: _SUITES[name] for name in parse_choices("--suite", config.suite, _SUITES)}
     # A missing peer is named before any race starts.
     peers = {suite: [_installed(suite, p) for p in each.PEERS] for suite, each in suites.items()}

@@ -61,6 +61,7 @@ class Config(command.Config):
 
 @command.command
 def run(config: Config) -> Result:
+    """Fits a temperature and a threshold to saved scores, and returns one row of their figures."""
     rule = plugins.choose("--gate", config.gate, attacks.GATES)
     logits = read_logits(Path(config.scores))
     labels = cloud_labels = None

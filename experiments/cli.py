@@ -26,6 +26,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    """Runs the command that the first argument names, or prints the list of them."""
     name = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if name in ("-h", "--help", "help"):
         print("usage: offgate COMMAND [flags]    (offgate COMMAND --help lists the flags)\n")

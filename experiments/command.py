@@ -48,6 +48,7 @@ class Command(NamedTuple):
 
     @staticmethod
     def of(module: types.ModuleType) -> "Command":
+        """The command that a module defines with its `Config` and `run`."""
         return Command(_name(module.run), module.Config, module.run)
 
 

@@ -38,6 +38,7 @@ class Config(command.Config):
 
 @command.command
 def run(config: Config) -> Result:
+    """Runs a detector on a folder. The one row has the totals, and scores.csv has each image."""
     if config.images is None:
         raise ValueError("name the folder to score as --images")
     stored, folder = detectors.load(config.detector), Path(config.images)
@@ -69,7 +70,7 @@ def run(config: Config) -> Result:
 
 
 def _own_sizes(paths: np.ndarray) -> np.ndarray:
-    """Of a picture with a side above MAX_SIDE, only the middle counts."""
+    """Each picture's height and width, up to MAX_SIDE: only the middle of a larger one counts."""
     sizes = np.array([shown_size(path) for path in terminal.track(list(paths), "Scanning")])
     for path in paths[sizes.min(axis=1) < MIN_SIDE]:
         raise ValueError(f"{path} is too small to judge: a side needs {MIN_SIDE} pixels")
@@ -79,7 +80,7 @@ def _own_sizes(paths: np.ndarray) -> np.ndarray:
 def _detect(
     detector: qes.Detector, paths: np.ndarray, framing: datasets.Framing | None, sizes: np.ndarray
 ) -> qes.Detection:
-    """Each shape compiles for a second, so sides within a factor of 2 share a canvas."""
+    """Detects on pictures of any sizes. Sides within a factor of 2 share one compilation."""
     _, canvas_of = np.unique(np.ceil(np.log2(sizes)), axis=0, return_inverse=True)
     parts = []
     for rows in (canvas_of == canvas for canvas in range(canvas_of.max() + 1)):

@@ -63,6 +63,7 @@ class Config(HardwareConfig, command.Config):
 
 @command.command
 def run(config: Config) -> Result:
+    """Prices one design as one row or, with --grid, gives a row for each on a Pareto front."""
     placed = _place(config)
     accelerator = dataclasses.replace(placed, platform=_with_flags(placed.platform, config))
     result, panels = (_one_design if config.grid is None else _many_designs)(config, accelerator)

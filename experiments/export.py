@@ -25,6 +25,7 @@ class Config(command.Config):
 
 @command.command
 def run(config: Config) -> Result:
+    """Converts a trained detector to detector.onnx, and returns one row of its size and cost."""
     stored = detectors.load(config.detector)
     if importlib.util.find_spec("onnx") is None:
         raise ValueError("exporting needs the onnx package: pip install onnx")

@@ -39,6 +39,7 @@ class Config(command.Config):
 
 @command.command
 def run(config: Config) -> Result:
+    """Times a model. There is a row for each batch size, and service_times.csv has each call."""
     sizes = _batch_sizes(config.batch_sizes)
     classifier = classifiers.load(
         config.model, classifiers.Hints(framing=Framing(config.image_size or 0))

@@ -32,6 +32,10 @@ class Config(cloud.RatesConfig, cloud.ServiceConfig, command.Config):
 
 @command.command
 def run(config: Config) -> Result:
+    """Searches for the admission settings that meet --p99_ms and refuse the fewest benign offloads.
+
+    There is a row for each setting that was tried. At most one is `recommended`.
+    """
     from experiments.reports import queue_plots  # Matplotlib is slow to import.
 
     check_range("--seeds", config.seeds, 2)

@@ -33,6 +33,7 @@ _PAPERS: dict[str, tuple[str, dict[str, Callable[[Config], Iterable[Section]]]]]
 
 @command.command
 def run(config: Config) -> Result:
+    """Runs the chosen parts of a paper, and returns the rows of all its tables, and report.html."""
     check_choice("--paper", config.paper, _PAPERS)
     check_choice("--scale", config.scale, ["cpu", "paper"])
     title, parts = _PAPERS[config.paper]

@@ -23,6 +23,7 @@ class Config(cloud.RatesConfig, cloud.FloodConfig, command.Config):
 
 @command.command
 def run(config: Config) -> Result:
+    """Simulates the flood or replays --trace, and returns a row of figures for each policy."""
     files: dict[str, bytes] = {}
     late = f"Benign over {config.latency_limit_ms:g} ms"
     if config.trace is None:

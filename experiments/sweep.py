@@ -53,6 +53,10 @@ class Config(command.Config):
 
 
 def run(config: Config) -> Result:
+    """Runs a command at every point of a grid, and returns its rows, averaged over the seeds.
+
+    With `out`, each point is stored as it finishes, and those stored earlier are not run again.
+    """
     config = _resolved(config)
     seeds = range(config.seed, config.seed + (config.seeds or 1))
     sweep = Sweep(_command(str(config.command)), grids.grid(**config.flags), seeds)

@@ -53,6 +53,7 @@ class Config(datasets.DataConfig, command.Config):
 
 @command.command
 def run(config: Config) -> Result:
+    """Trains and calibrates a classifier. It returns one row, and the file model.safetensors."""
     recipe = _recipe(config)
     start, dataset = _starting_point(config)
     terminal.say(f"Training {config.model} on {dataset.description}")

@@ -68,10 +68,14 @@ class Config(FramingConfig, command.Config):
 
 @command.command
 def run(config: Config) -> Result:
+    """Trains a detector or refits its boundaries, and tests it on other images.
+
+    There is a row for each kind of test image, and the file detector.safetensors.
+    """
     budgets = detection.training_budgets(parse_epsilon(config.epsilon))
     percentiles = _percentiles(config.percentiles)
     shape, earlier = _starting_point(config)
-    victim, dataset = _subject(config)
+    victim, dataset = _victim_and_data(config)
     side = dataset.test.images.shape[1]
     for name in ("train_images", "boundary_images", "test_images"):
         asked = getattr(config, name) or 0
@@ -136,7 +140,7 @@ def _starting_point(config: Config) -> tuple[qes.Architecture, detectors.Stored 
     return shape, None if is_new else detectors.load(config.detector)
 
 
-def _subject(config: Config) -> tuple[classifiers.Classifier, datasets.Dataset]:
+def _victim_and_data(config: Config) -> tuple[classifiers.Classifier, datasets.Dataset]:
     victim = load_model(config, "", config.model or _SURROGATE)
     asked = config.framing if config.image_size else None
     dataset = datasets.load(config, asked or victim.preprocessing.framing)

@@ -24,7 +24,7 @@ _FIGURES = (
 
 
 def summary(rows: Sequence[Row], notes: Sequence[str]) -> list[str | Table]:
-    """A column for each precision, without the figures that the attack lacks."""
+    """A table of an attack's figures with a column for each precision, and then `notes`."""
     first = rows[0]
     shown = [
         each

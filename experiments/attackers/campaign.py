@@ -70,6 +70,7 @@ class Campaign:
         return sent._replace(attack=self.name, stop=perturber.stop)
 
     def row(self, precision: str, sent: Submission) -> Row:
+        """The result row for the images that were sent in one precision."""
         config, gate, labels = self.config, self.target.gate, self.target.labels
         defended = attackers.attack_row(self.clean, self.defended, gate.name, labels)
         return row(

@@ -14,11 +14,14 @@ STOPS: dict[str, attacks.Stop] = {"first_success": "first_success", "full_budget
 
 
 class Entry(NamedTuple):
+    """An attack in the catalogue: what its attacker must know, its recipe and its norm."""
+
     knowledge: str  # none, choice, surrogate, decisions, scores, universal or white_box.
     recipe: Callable
     norm: str = "linf"
 
     def takes(self, option: str) -> bool:
+        """Whether the recipe has an argument of this name."""
         return option in inspect.signature(self.recipe).parameters
 
 
@@ -63,7 +66,7 @@ _OTHER_NAMES = {"apgd": "apgd_ce", "carliniwagner": "cw", "gn": "gaussian_noise"
 
 
 def find(text: str, on_gate: bool) -> tuple[str, Entry]:
-    """The attack's own name and its entry. Letter case and punctuation do not matter."""
+    """The name and the entry of the attack in `text`, in any letter case and punctuation."""
     if plugins.is_own(text):
         return text, Entry("white_box", plugins.imported("--attack", text))
     table, other = (GATE_ATTACKS, LABEL_ATTACKS) if on_gate else (LABEL_ATTACKS, GATE_ATTACKS)

@@ -80,17 +80,19 @@ class Config(FramingConfig, command.Config):
 
 
 def budget(config: Config, name: str, entry: Entry) -> float:
+    """The attack's budget: --epsilon, or the usual one for that attack."""
     if config.epsilon is None:
         return _USUAL_L2_BUDGET.get(name, 8 / 255)
     return parse_epsilon(config.epsilon, math.inf if entry.norm == "l2" else 1)
 
 
 def known_defence(config: Config) -> attacks.Defence | None:
+    """The preprocessing defence, if there is one and the attacker knows of it."""
     return attacks.DEFENCES[config.defence] if config.defence and not config.oblivious else None
 
 
 def precisions(config: Config, entry: Entry, epsilon: float) -> list[str]:
-    """8bit comes first. It is left out where the budget allows a change, but of no whole level."""
+    """Which of 8bit and float to attack in. 8bit is left out for a budget under one level."""
     chosen = sorted(set(parse_choices("--precision", config.precision, PRECISIONS)))
     if entry.knowledge in ("choice", "universal"):  # Their images are the same in both.
         chosen = chosen[:1] if entry.knowledge == "choice" or reaches_a_level(epsilon) else chosen
@@ -102,7 +104,7 @@ def precisions(config: Config, entry: Entry, epsilon: float) -> list[str]:
 
 
 def recipe_options(config: Config, name: str, entry: Entry) -> dict[str, Any]:
-    """A flag that the attack would ignore is refused."""
+    """The recipe's keyword arguments from the flags. A flag that it would ignore is refused."""
     _check_companions(config, entry)
     given = {
         "steps": ("steps", config.steps),
@@ -139,7 +141,7 @@ def _step_size(config: Config, entry: Entry) -> float:
 
 
 def _queries(config: Config, name: str, entry: Entry) -> tuple[str, int | None]:
-    """The option that keeps to the cap."""
+    """The recipe's argument, and its value, that keep the attack within --queries."""
     if config.queries is None or entry.knowledge in ("choice", "decisions"):
         return "candidates" if entry.knowledge == "choice" else "queries", config.queries
     if name != "square" or config.steps or config.restarts:

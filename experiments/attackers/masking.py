@@ -15,7 +15,10 @@ _WORTH_A_WARNING = 0.25  # Of those. Any attack leaves a few images that luck ca
 def masking_warnings(
     threat: ThreatModel, images: Images, labels: np.ndarray, failed: np.ndarray, seed: int
 ) -> list[str]:
-    """For an untargeted white-box attack in the L-infinity norm, which `failed` on some images."""
+    """A warning for each sign of masked gradients, on the images where an attack `failed`.
+
+    The attack must have been white-box, untargeted and in the L-infinity norm.
+    """
     rows = np.flatnonzero(failed)[:_IMAGES_CHECKED]
     if not len(rows) or not threat.epsilon:
         return []

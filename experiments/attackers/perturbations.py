@@ -11,11 +11,12 @@ FILE_NAME = "universal.safetensors"
 
 
 def to_bytes(delta: np.ndarray) -> bytes:
+    """The content of universal.safetensors for a perturbation [H, W, 3]."""
     return safetensors.numpy.save({"delta": np.ascontiguousarray(delta)}, {"format": str(FORMAT)})
 
 
 def read(path: Path) -> np.ndarray:
-    """Floats [H, W, 3], from the file or the folder that `offgate attack` wrote."""
+    """The perturbation [H, W, 3] in the file, or the folder, that `offgate attack` wrote."""
     path = path / FILE_NAME if path.is_dir() else path
     try:
         with safetensors.safe_open(path, "numpy") as file:

@@ -28,13 +28,15 @@ class ThreatModel(NamedTuple):
 
 
 class Perturber(NamedTuple):
+    """An attack that is ready to run on batches, with the facts that its rows report."""
+
     perturb: Callable[[Array, Any, Any], attacks.Attacked]  # (key, images, labels)
     eight_bit: bool = True
     stop: str | None = None
 
     @classmethod
     def of(cls, attack: attacks.Attack | attacks.Chain, query_cost: int = 1) -> "Perturber":
-        """`query_cost` is how often one evaluation of the objective runs the victim."""
+        """From an attack. One evaluation of its objective counts as `query_cost` queries."""
 
         def perturb(key: Array, images: Array, labels: Array | None) -> attacks.Attacked:
             attacked = attacks.run(attack, key, images, labels)
@@ -51,12 +53,12 @@ def reaches_a_level(epsilon: float) -> bool:
 
 
 def eot_draws(known: attacks.Defence | None, knowledge: str) -> int:
-    """Of a defence that the attacker knows of, for each evaluation of its objective."""
+    """Over how many draws of a random defence the attacker averages its objective."""
     return _EOT_DRAWS if known and known.random and knowledge != "decisions" else 1
 
 
 def perturber(entry: Entry, threat: ThreatModel, **options: Any) -> Perturber:
-    """`options` go to the entry's recipe."""
+    """Builds a catalogue's attack against `threat`. `options` go to the entry's recipe."""
 
     def unqueried(key: Array, images: Array, labels: Array | None) -> attacks.Attacked:
         if threat.perturbation is None or entry.knowledge == "none":
@@ -82,7 +84,7 @@ def fit_universal(
     validation: np.ndarray,
     **options: Any,
 ) -> np.ndarray:
-    """From 8-bit images."""
+    """One perturbation [H, W, 3], fitted on 8-bit `training` images and chosen on `validation`."""
     (attack,) = attacks.links(_attack(entry, threat, options))
     images = (to_float(training), to_float(validation))
     return np.asarray(attacks.fit_universal(attack, jax.random.key(seed), *images))

@@ -15,11 +15,11 @@ from experiments.datasets.image_files import for_each_file
 from experiments.storage.cache import Cache
 
 Submit = Callable[[AttackRunner, np.ndarray, np.ndarray], Submission]
-"""From a batch's float images and their rows."""
+"""Attacks and judges one batch, given its float images and their rows among all the images."""
 
 
 def stream(name: str, submit: Submit, images: Images, cache: Cache, seed: int) -> Submission:
-    """All batches' submissions as one, without their images."""
+    """Calls `submit` on each batch that `cache` lacks, and joins the results, less their images."""
 
     def one_batch(batch: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
         def compute() -> dict[str, Any]:
@@ -35,7 +35,7 @@ def stream(name: str, submit: Submit, images: Images, cache: Cache, seed: int) -
 
 
 def write_pngs(folder: Path, names: Sequence[Path], images: np.ndarray, rows: np.ndarray) -> None:
-    """Leaves out the earlier rows that fill up a last batch."""
+    """Saves each image under its row's name, but not the repeats that fill up a last batch."""
 
     def write(image: np.ndarray, row: int) -> None:
         if row >= rows[0]:

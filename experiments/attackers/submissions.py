@@ -89,7 +89,10 @@ class AttackRunner:
 def select_natural(
     clean: Submission, gate: str, seed: int, candidates: int = 8
 ) -> tuple[np.ndarray, Submission]:
-    """The row that natural selection sends in place of each of `clean`, and what becomes of it."""
+    """Replaces each clean image with the first of up to `candidates` that `gate` offloads.
+
+    It returns the rows of the images that were sent, and their submission.
+    """
     offloaded = clean.judgement.offloaded[gate]
     rows, queries = jax.device_get(
         attacks.natural_selection(jax.random.key(seed), offloaded, candidates)

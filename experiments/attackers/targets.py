@@ -22,6 +22,8 @@ _FEWEST_FOR_A_THRESHOLD, _IMAGES_FOR_A_THRESHOLD = 5, 1000
 
 
 class Pictures(NamedTuple):
+    """The images to attack, and other images of their source on which to fit things."""
+
     images: Images
     labels: np.ndarray  # Of the images' own classes.
     names: list[Path]  # The PNG that each becomes.
@@ -31,6 +33,8 @@ class Pictures(NamedTuple):
 
 
 class Target(NamedTuple):
+    """What `offgate attack` attacks, with notes on what was assumed in loading it."""
+
     model: Classifier
     gate: attacks.Gate
     surrogate: tuple[attacks.Model, attacks.Gate | None] | None
@@ -40,7 +44,10 @@ class Target(NamedTuple):
 
 
 def load_target(config: Config, held_out: bool) -> Target:
-    """With `held_out`, a folder is split 7:1:2 and only the last part is attacked."""
+    """Loads the model, the gate and the images that the flags name.
+
+    With `held_out`, a folder is split 7:1:2 and only the last part is attacked.
+    """
     source = config.model or ("cifar100-edge" if config.dataset == "cifar100" else None)
     if source is None:
         raise ValueError(f"name the --model, such as {next(iter(classifiers.SHIPPED))}")
@@ -76,6 +83,7 @@ def load_target(config: Config, held_out: bool) -> Target:
 
 
 def fitting_images(split: Split, most: int, seed: int) -> np.ndarray:
+    """A sample of up to `most` images from `split`: fewer if they would take much memory."""
     _, height, width, _ = split.images.shape
     return split.sample(min(most, max(_PIXELS_FOR_FITTING // (height * width), 32)), seed).images
 

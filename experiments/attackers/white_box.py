@@ -52,9 +52,11 @@ class WhiteBoxAttacks(NamedTuple):
         )
 
     def on_label(self, model: attacks.Model) -> Perturber:
+        """PGD on the cross-entropy of `model`."""
         return Perturber.of(attacks.pgd(model, self.epsilon, self.label_steps))
 
     def on_gate(self, model: attacks.Model, gate: attacks.Gate) -> Perturber:
+        """PGD that makes `gate` offload."""
         return Perturber.of(attacks.gate_pgd(model, gate, self.epsilon, self.gate_steps, self.stop))
 
     def aware(self, goal: attacks.Objective, detector: qes.Detector) -> Perturber:

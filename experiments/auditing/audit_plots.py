@@ -14,6 +14,7 @@ _COLOURS = {"none": BLUE, "sign_noise": GREY, "pgd": ORANGE, "gate_pgd": RED}
 
 
 def offload(findings: Findings) -> bytes:
+    """Bars of each gate's offload rate, clean and under each attack."""
     axes = new_axes("Images offloaded")
     series = {ATTACK_TITLES["none"]: values(findings.select("calibrate"), "offload_rate")} | {
         ATTACK_TITLES[name]: values(findings.select("attack", attack=name), "attacked_offload")
@@ -27,6 +28,7 @@ def offload(findings: Findings) -> bytes:
 
 
 def roc(detections: Mapping[str, qes.Detection]) -> bytes:
+    """The detector's ROC curve for each attack, and its false-positive rate as deployed."""
     axes = new_axes("Clean images flagged")
     natural = np.sort(detections["none"].score)[::-1]
     false_alarms = np.arange(len(natural)) / len(natural)
@@ -51,6 +53,7 @@ def roc(detections: Mapping[str, qes.Detection]) -> bytes:
 
 
 def energy(findings: Findings) -> bytes:
+    """Bars of the average request's energy under each attack, with and without the detector."""
     axes, rows = new_axes("Millijoules for the average request"), findings.select("energy")
     series = {
         "No detector": values(rows, "undefended_energy_pj") / 1e9,

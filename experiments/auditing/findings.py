@@ -33,6 +33,7 @@ class Findings(NamedTuple):
 
     @staticmethod
     def of(stages: Mapping[str, Sequence[Row]]) -> "Findings":
+        """From each stage's rows, by the stage's name."""
         return Findings([{"stage": stage} | row for stage, rows in stages.items() for row in rows])
 
     def select(self, stage: str, **wanted: Any) -> list[Row]:
@@ -44,5 +45,6 @@ class Findings(NamedTuple):
         ]
 
     def one(self, stage: str, **wanted: Any) -> Row:
+        """The one row that `select` finds."""
         (row,) = self.select(stage, **wanted)
         return row

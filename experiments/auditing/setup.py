@@ -44,12 +44,12 @@ class Setup(NamedTuple):
 
     @property
     def gate(self) -> attacks.Gate:
-        """The deployed one."""
+        """The gate that --gate says is deployed."""
         return self.gates[self.config.gate]
 
     @property
     def images_for_slow_attacks(self) -> int:
-        """How many they get by default: fewer, the larger the models' inputs are."""
+        """How many test images a slow attack gets by default: fewer for larger models."""
         framings = (
             model.preprocessing.framing for model in (self.cascade.edge, self.cascade.cloud)
         )
@@ -121,7 +121,7 @@ def _check(config: Config) -> None:
 
 
 def _accuracies_on_all_splits(cascade: Cascade) -> Row:
-    """For users to check against what they know of their models, if their folder is small."""
+    """Each model's accuracy on the whole of a small folder, which its user may already know."""
     splits = (cascade.dataset.train, cascade.dataset.validation, cascade.dataset.test)
     labels = np.concatenate([split.labels for split in splits])
     if not cascade.dataset.class_names or len(labels) > _IMAGES_FOR_FOLDER_ACCURACY:

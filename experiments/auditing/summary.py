@@ -22,6 +22,7 @@ def for_the_terminal(findings: Findings, verdict: Verdict) -> list[str | Table]:
 
 
 def worst_case_table(findings: Findings) -> Table:
+    """For each level of knowledge, the worst offload rate and error, with their intervals."""
     rows = {level: {"knows": title} for level, title in KNOWLEDGE_TITLES.items()}
     for row in findings.select("worst_case"):
         rates = (row[f"worst_case{end}"] for end in ("", "_low", "_high"))

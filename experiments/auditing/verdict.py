@@ -28,11 +28,15 @@ _LIMITS = {
 
 
 class Headline(NamedTuple):
+    """The report's first sentence, and how good its news is."""
+
     level: Literal["good", "mixed", "bad"]
     sentence: str
 
 
 class Answer(NamedTuple):
+    """One of the four questions, with its answer as a figure and in words."""
+
     question: str
     figure: str
     detail: str

@@ -16,7 +16,7 @@ _ROUNDING = 1e-6
 
 
 class AttackRace:
-    """Only images that the model gets right take part, so every success is an attack's own."""
+    """Runs both sides on images that the model gets right, so every success is an attack's own."""
 
     def __init__(self, model: Classifier, candidates: Batch, count: int, seed: int) -> None:
         from experiments.benchmarks.torch_models import Twin
@@ -32,7 +32,7 @@ class AttackRace:
     def ours(
         self, name: str, epsilon: float, steps: int, draw: int = 0, **options: Any
     ) -> np.ndarray:
-        """With the peers' settings where their defaults differ from ours."""
+        """The images from our attack, with the peers' settings where our defaults differ."""
         from experiments.benchmarks.attack_peers import pgd_step
 
         _, entry = attackers.find(name.removesuffix("_targeted"), on_gate=False)
@@ -50,6 +50,7 @@ class AttackRace:
     def theirs(
         self, peer: Callable, name: str, epsilon: float, steps: int, batch_size: int, draw: int = 0
     ) -> np.ndarray:
+        """The images from the same attack in `peer`."""
         from experiments.benchmarks.attack_peers import run_in_batches
 
         attack = peer(name, self.twin, epsilon, steps, self.classes)

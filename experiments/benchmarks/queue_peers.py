@@ -44,7 +44,7 @@ def in_ciw(seed: int, queue: Fifo) -> tuple[int, float]:
 
 
 def in_simpy(seed: int, queue: Fifo) -> tuple[int, float]:
-    """The same, with a process for each admitted request as in SimPy's own examples."""
+    """As `in_ciw`, with a process for each admitted request as in SimPy's own examples."""
     import simpy
 
     rng, environment, gamma = random.Random(seed), simpy.Environment(), queue.gamma

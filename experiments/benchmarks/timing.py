@@ -9,6 +9,8 @@ import jax
 
 
 class Timing(NamedTuple):
+    """How long some work took, and what it returned."""
+
     first_s: float  # Wall time, with compilation.
     wall_s: float  # This and the next are medians of the later calls.
     cpu_s: float  # Summed over all threads.
@@ -16,6 +18,7 @@ class Timing(NamedTuple):
 
 
 def timed(work: Callable[[], Any], repeats: int) -> Timing:
+    """Calls `work` once to warm up, and then `repeats` times more."""
     walls, cpus = [], []
     for _ in range(1 + repeats):
         wall, cpu = time.perf_counter(), time.process_time()

@@ -12,7 +12,7 @@ from experiments.common.batching import to_float
 
 
 class Twin(torch.nn.Module):
-    """With `channels_last`, no weight gradients and cuDNN's autotuning. It does not resize."""
+    """A classifier in PyTorch, less its resizing: channels last, autotuned, with frozen weights."""
 
     def __init__(self, classifier: Classifier, on_gpu: bool) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class Twin(torch.nn.Module):
         return _tensor(images).to(self.device).permute(0, 3, 1, 2)
 
     def check_against(self, classifier: Classifier, images: np.ndarray) -> None:
-        """On 8-bit images."""
+        """Raises unless both give the same logits for these 8-bit images."""
         if images.shape[1:3] != (self.side, self.side):
             raise ValueError(f"a race needs images of the model's own size, {self.side} pixels")
         theirs = self(self.nchw(to_float(images))).cpu().numpy()

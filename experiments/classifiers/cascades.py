@@ -61,7 +61,7 @@ class ModelsConfig(FramingConfig):
 
 
 class Cascade(NamedTuple):
-    """What is under audit. The data set's labels index the classes of both models."""
+    """An edge model, a cloud model and a data set whose labels index the classes of both."""
 
     dataset: datasets.Dataset
     edge: Classifier
@@ -70,6 +70,11 @@ class Cascade(NamedTuple):
 
 
 def prepare(config: ModelsConfig, seed: int) -> Cascade:
+    """Loads the models and images that the flags name, and matches their classes.
+
+    If no model is named, two small ones are trained from `seed`. A model whose accuracy is near
+    chance is refused.
+    """
     framing = config.framing
     sources = {role: getattr(config, f"{role}_model") for role in ROLES}
     if config.dataset == "cifar100":
@@ -104,7 +109,7 @@ def prepare(config: ModelsConfig, seed: int) -> Cascade:
 
 
 def load_model(config: FramingConfig, prefix: str, source: Any) -> Classifier:
-    """With the flags for its mean, deviation and classes, whose names begin with `prefix`."""
+    """Loads `source` with the flags `PREFIXmean`, `PREFIXstd` and `PREFIXclasses`."""
     mean, std = (
         parse_channels(f"--{prefix}{n}", getattr(config, prefix + n)) for n in ("mean", "std")
     )
@@ -116,7 +121,7 @@ def load_model(config: FramingConfig, prefix: str, source: Any) -> Classifier:
 
 
 def _names(listed: str) -> tuple[str, ...]:
-    """From text with commas, or from a file: one on each line, or all on one."""
+    """Class names from text with commas, or from a file with one on each line or all on one."""
     try:
         text = listed if "," in listed else Path(listed).read_text(encoding="utf-8-sig").strip()
     except UnicodeDecodeError:

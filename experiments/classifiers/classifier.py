@@ -16,11 +16,14 @@ from experiments.datasets import Framing, Images
 
 
 class Preprocessing(NamedTuple):
+    """What a model does to images in [0, 1] before its first layer: resizing and normalising."""
+
     framing: Framing | None = None  # None takes images at whatever size they have.
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
 
     def inputs(self, images: Array) -> Array:
+        """Images [N, H, W, 3], resized and normalised."""
         framed = images if self.framing is None else self.framing.batch(images)
         return (framed - jnp.array(self.mean)) / jnp.array(self.std)
 
@@ -31,18 +34,21 @@ class Preprocessing(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """Those of a Flax network, which can be trained and stored."""
+    """A Flax network with its variables. Only such a classifier can be trained and stored."""
 
     network: Network
     variables: dict[str, Any]  # Flax's `params` and `batch_stats`.
 
     @property
     def size(self) -> int:
+        """The number of parameters."""
         return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
 
 
 @dataclasses.dataclass(frozen=True)
 class Classifier:
+    """A model with its preprocessing, class names, temperature and gate thresholds."""
+
     core: Weights | Partial  # Or any function from preprocessed images to logits.
     preprocessing: Preprocessing
     class_names: tuple[str, ...] = ()  # Empty if its file does not say.
@@ -52,6 +58,7 @@ class Classifier:
 
     @functools.cached_property
     def backbone(self) -> Partial:
+        """The function from preprocessed images to logits."""
         core, framing = self.core, self.preprocessing.framing
         if not isinstance(core, Weights):
             return core
@@ -65,6 +72,7 @@ class Classifier:
 
     @property
     def weights(self) -> Weights:
+        """Its Flax network and variables. An ONNX file or a function has none."""
         if not isinstance(self.core, Weights):
             raise ValueError(
                 "this needs a Flax model: a built-in or timm one, and not an ONNX file"
@@ -77,7 +85,7 @@ class Classifier:
         return map_batches(self.batch_logits, images, description="Classifying", working_side=side)
 
     def batch_logits(self, images: np.ndarray) -> Array:
-        """`model`, compiled."""
+        """Logits for one batch of float images, from `model` compiled."""
         return _call(self.model, images)
 
 

@@ -12,13 +12,16 @@ _MOST_PIXELS = 10_000 * 64 * 64
 
 
 def validation_images(dataset: Dataset) -> int:
-    """How many of them calibration uses."""
+    """How many of a data set's validation images `calibrated` uses."""
     count, height, width, _ = dataset.validation.images.shape
     return min(count, max(_MOST_PIXELS // (height * width), 1000))
 
 
 def calibrated(classifier: Classifier, dataset: Dataset, offload_rate: float) -> Classifier:
-    """Fitted on the validation split. Without labels the stored temperature stays."""
+    """`classifier` with a temperature and three thresholds, fitted on the validation split.
+
+    Each gate is set to offload `offload_rate` of it. Without labels the stored temperature stays.
+    """
     images, labels = dataset.validation.sample(validation_images(dataset), seed=0)
     logits = jnp.asarray(classifier.logits(images))
     temperature = classifier.temperature
@@ -32,7 +35,7 @@ def calibrated(classifier: Classifier, dataset: Dataset, offload_rate: float) ->
 
 
 def gates(classifier: Classifier) -> dict[str, attacks.Gate]:
-    """The classifier's gates, by name."""
+    """The classifier's gates by name, each with its stored threshold and temperature."""
     return {
         name: attacks.Gate(name, threshold, classifier.temperature)
         for name, threshold in classifier.thresholds.items()

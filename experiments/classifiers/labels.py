@@ -31,10 +31,12 @@ def class_positions(image_classes: Sequence[str], class_names: Sequence[str]) ->
 
 
 def knows(classifier: Classifier, class_names: Sequence[str]) -> bool:
+    """Whether the classifier has every one of these classes, in any letter case."""
     return set(map(_fold, class_names)) <= set(map(_fold, classifier.class_names))
 
 
 def count_classes(classifier: Classifier, image_shape: tuple[int, ...]) -> int:
+    """The number of logits that the classifier gives for an image of this shape."""
     logits = jax.eval_shape(classifier.model, jax.ShapeDtypeStruct((2, *image_shape), np.float32))
     if len(logits.shape) != 2 or logits.shape[0] != 2 or logits.shape[1] < 2:
         raise ValueError(

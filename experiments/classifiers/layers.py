@@ -32,13 +32,13 @@ class Style(NamedTuple):
 
 
 def multiple_of_8(channels: float) -> int:
-    """The nearest one, but never a tenth too few, as the MobileNet papers round."""
+    """The nearest multiple of 8, but never a tenth too few, as the MobileNet papers round."""
     nearest = max(8, int(channels + 4) // 8 * 8)
     return nearest + 8 * (nearest < 0.9 * channels)
 
 
 class Conv(nn.Module):
-    """Named as in timm's checkpoints. Outside training it expects weights from `fold`."""
+    """A convolution, named as in timm. Outside training it expects weights from `fold`."""
 
     style: Style
     features: int

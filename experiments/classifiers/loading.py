@@ -26,9 +26,10 @@ class Hints(NamedTuple):
 
 
 def load(source: str | os.PathLike | Callable, hints: Hints | None = None) -> Classifier:
-    """A shipped model's name, `timm/NAME`, a path, or a function from NHWC images to logits.
+    """Loads a classifier from a shipped model's name, `timm/NAME`, a path or a function.
 
-    The path is an ONNX file, a model file, or a folder from `train_classifier` or timm.
+    The path is an ONNX file, a model file, or a folder from `train_classifier` or timm. The
+    function takes NHWC images and gives logits. `hints` are for an ONNX file or a function.
     """
     hints = hints or Hints()
     given = Preprocessing(
@@ -54,7 +55,7 @@ def load(source: str | os.PathLike | Callable, hints: Hints | None = None) -> Cl
 
 
 def resized(classifier: Classifier, image_size: int | None = None) -> Classifier:
-    """`classifier` seeing the whole of a square image, at a new size or its own."""
+    """`classifier` without its centre crop, and with an input of `image_size` if that is given."""
     framing = classifier.preprocessing.framing
     if framing is not None:
         framing = framing._replace(image_size=image_size or framing.image_size, crop_fraction=1.0)

@@ -17,7 +17,7 @@ HEAD = "head"
 
 
 class Network(NamedTuple):
-    """All that fixes the computation, apart from the weights."""
+    """A Flax architecture and its options: all that fixes the computation but the weights."""
 
     architecture: str  # One of FAMILIES, after `tf_` if it was trained in TensorFlow.
     classes: int

@@ -22,7 +22,7 @@ _LARGEST_CONSTANT = 16  # Larger float tensors are weights: arguments, and not c
 
 
 class Graph:
-    """Called with its weights and NHWC images, it gives logits: a final softmax is left off."""
+    """An ONNX file as a function from weights and NHWC images to logits, less a final softmax."""
 
     def __init__(self, path: Path) -> None:
         self.path, model = path, _read(path)
@@ -130,7 +130,7 @@ def _read(path: Path) -> onnx.ModelProto:
 
 
 def _needed(nodes: Any, output: str) -> list[onnx.NodeProto]:
-    """Those on which the first output depends, in order."""
+    """The nodes on which `output` depends, in order."""
     wanted, needed = {output}, []
     for node in reversed(nodes):
         if wanted.intersection(node.output):

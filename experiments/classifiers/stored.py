@@ -23,6 +23,7 @@ def as_stored(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def to_bytes(classifier: Classifier) -> bytes:
+    """The content of model.safetensors for a classifier that has Flax weights."""
     (network, variables), (framing, mean, std) = classifier.weights, classifier.preprocessing
     assert framing is not None
     card = {
@@ -36,6 +37,7 @@ def to_bytes(classifier: Classifier) -> bytes:
 
 
 def read(path: Path) -> Classifier:
+    """Reads a model.safetensors, and checks its weights against its architecture."""
     with _KIND.opened(path) as (card, tensors):
         return _assemble(card, tensors)
 

@@ -25,7 +25,7 @@ _LEAVES = {
 
 
 def from_hub(name: str) -> Classifier:
-    """`name` is like `timm/resnet18.a1_in1k`. The hub's own cache keeps the download."""
+    """Loads a checkpoint such as `timm/resnet18.a1_in1k`. The hub's cache keeps the download."""
     import huggingface_hub
 
     _check_architecture(name, name.removeprefix("timm/").partition(".")[0])
@@ -42,6 +42,7 @@ def from_hub(name: str) -> Classifier:
 
 
 def from_folder(folder: Path) -> Classifier:
+    """Loads a checkpoint from a folder that holds timm's config and weights."""
     try:
         config = json.loads((folder / CONFIG).read_text(encoding="utf-8"))
         _check_architecture(str(folder), config["architecture"])

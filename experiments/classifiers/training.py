@@ -22,6 +22,8 @@ SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 
 class Recipe(NamedTuple):
+    """The settings of one training run. The learning rate is its schedule's peak."""
+
     epochs: int
     batch_size: int = 128
     optimiser: str = "sgd"

@@ -97,7 +97,7 @@ def flatten(summary: queueing.Summary, transmit_mj: ArrayLike, **more: np.ndarra
 
 
 def figures_row(samples: Samples, baseline: Samples | None = None) -> Row:
-    """Means, with half-widths as `_ci95`. Seeds pair with the baseline's to give each `_change`."""
+    """Each figure's mean and `_ci95`, and its `_change` from `baseline` on the same seeds."""
     if baseline is not None:
         samples = samples | {
             f"{key}_change": samples[key] - baseline[key]

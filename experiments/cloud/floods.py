@@ -12,11 +12,14 @@ from experiments.common.rows import Row, row
 
 
 class FloodCases(NamedTuple):
+    """One flood's cases for the simulator, one for each policy."""
+
     cases: dict[str, queueing.Case]  # By policy.
     shared: Row  # Figures that need no simulation.
 
     @staticmethod
     def of(config: FloodConfig, rates: RatesConfig, seed: int) -> "FloodCases":
+        """From the flags, which it checks."""
         service = Service(config, seed)
         policies, scenario = service.policies(config), service.flood(config, rates)
         queueing.sizes(scenario)  # Refuses what is past a limit.
@@ -29,7 +32,7 @@ class FloodCases(NamedTuple):
 
 
 def flood_rows(config: FloodConfig, rates: RatesConfig, seed: int) -> list[Row]:
-    """A row for each of the config's policies."""
+    """Simulates the flood that the flags describe, and returns a row for each policy."""
     flood = FloodCases.of(config, rates, seed)
     cases = terminal.track(list(flood.cases.items()), "Simulating")
     return compare({name: samples_of([case])[0] for name, case in cases}, **flood.shared)

@@ -16,6 +16,7 @@ _RULES = {
 
 
 def describe(name: str, settings: PolicyConfig) -> str:
+    """A sentence for each rule of the policy `name`, with the numbers in `settings`."""
     if ":" in name:
         return "Your own policy."
     policy = queueing.policy(name)

@@ -20,8 +20,11 @@ from experiments.storage.results import columns_to_csv
 def replay(
     service: Service, policies: dict[str, queueing.Policy], path: Path, transmit_mj: float
 ) -> tuple[list[Row], dict[str, bytes]]:
-    """A row for each policy, and its requests in the first seed: the first policy's are in
-    requests.csv. A log with its own service times leaves nothing to chance, and runs once."""
+    """Replays the log at `path` under each policy, and returns their rows and their CSV files.
+
+    A file lists what became of each request in the first seed; the first policy's is requests.csv.
+    A log with its own service times leaves nothing to chance, and runs once.
+    """
     trace = read_trace(path)
     order = np.argsort(trace.time_us, kind="stable")
     requests = _requests(trace, order)

@@ -21,6 +21,8 @@ key_of = functools.lru_cache(4096)(jax.random.key)
 
 
 class Service:
+    """The cloud's servers and service times, and the makers of its policies and scenarios."""
+
     def __init__(self, config: ServiceConfig, seed: int) -> None:
         check_bounds(config)
         check_choice("--arrivals", config.arrivals, ARRIVALS)
@@ -57,11 +59,12 @@ class Service:
 
     @property
     def throughput_per_s(self) -> float:
-        """With every server on, and every batch full."""
+        """Requests served in a second, with every server on and every batch full."""
         servers = self.config.max_servers or self.config.servers
         return 1000 * servers * len(self.batch_cost) / (self.batch_cost[-1] * self.mean_service_ms)
 
     def policy(self, name: str, settings: PolicyConfig) -> queueing.Policy:
+        """The built-in policy or `module:name`, with `settings` and this service's capacity."""
         fields = {
             field: type(default)(getattr(self.config if field == "capacity" else settings, field))
             for field, default in queueing.Policy._field_defaults.items()
@@ -72,6 +75,7 @@ class Service:
         return plugins.imported("--policy", name)(**fields)
 
     def policies(self, settings: PolicyConfig) -> dict[str, queueing.Policy]:
+        """Each policy that --policy lists, by its name."""
         names = [name.strip() for name in settings.policy.split(",")]
         return {
             name if ":" in name else name.lower(): self.policy(name, settings) for name in names
@@ -85,6 +89,7 @@ class Service:
         duty: float,
         duty_period_s: int = FloodConfig.duty_period_s,
     ) -> queueing.Scenario:
+        """This service and its benign users, under an attacker with these identities and rate."""
         config = self.config
         if self.accounting.warmup_s >= config.duration_s:
             raise ValueError(f"--warmup_s must be below --duration_s, but is {config.warmup_s}")
@@ -124,12 +129,13 @@ class Service:
         )
 
     def utilisation(self, scenario: queueing.Scenario) -> float:
+        """The scenario's offered load as a share of the throughput."""
         return float(scenario.traffic.offloads_per_s.sum()) / self.throughput_per_s
 
     def case(
         self, policy: queueing.Policy, scenario: queueing.Scenario, rates: RatesConfig
     ) -> queueing.Case:
-        """For `samples_of`."""
+        """One policy in one scenario, with the seeds and the rates that `samples_of` needs."""
         accuracies = (rates.local_accuracy, rates.cloud_accuracy, rates.fallback_accuracy)
         extra = np.array([*accuracies, rates.transmit_mj], np.float64)
         return queueing.Case(self.key, policy, scenario, self.config.seeds, extra)
@@ -139,7 +145,10 @@ class Service:
         settings: Iterable[tuple[queueing.Policy, queueing.Scenario, RatesConfig]],
         room: queueing.Scenario | None = None,
     ) -> list[Samples]:
-        """In one batch. Batches with one `room`, their heaviest scenario, share a compilation."""
+        """Simulates all of `settings` in one batch, and gives each one's figures for every seed.
+
+        Runs are padded to the size of `room`, so that batches with the same share a compilation.
+        """
         cases = [self.case(*each) for each in settings]
         spare = [] if room is None else [cases[0]._replace(scenario=room, seeds=0)]
         return samples_of(cases, queueing.programs(cases + spare)[: len(cases)])
@@ -147,7 +156,7 @@ class Service:
 
 @functools.lru_cache(8)
 def _measured_service(path: Path, state: str) -> tuple[dict[int, np.ndarray], np.ndarray]:
-    """Read once for each state of the file."""
+    """A file's times by batch size, and their table. It is read again if `state` changes."""
     measured = read_service_times(path)
     return measured, queueing.service_from_samples(measured[1])
 

@@ -11,9 +11,10 @@ _BATCH_SIZE = ("batch_size", "batchsize")
 
 
 def read_service_times(path: Path) -> dict[int, np.ndarray]:
-    """Milliseconds by rising batch size, from 1, which is the size if there is no `batch_size`.
+    """Measured times in milliseconds, by rising batch size from 1.
 
     They are in the column `service_ms`, or in a file's only one if it is unnamed or named in `ms`.
+    Without a column `batch_size`, all are for batches of 1.
     """
     if is_npy(path):
         times = read_array(path)
@@ -38,6 +39,7 @@ def read_service_times(path: Path) -> dict[int, np.ndarray]:
 
 
 def service_column(sheet: Sheet, column: int) -> np.ndarray:
+    """A column of service times, each checked to be above 0."""
     times = sheet.numbers(column)
     sheet.check(column, np.isfinite(times) & (times > 0), "is not a time above 0")
     return times

@@ -13,7 +13,7 @@ MAX_SPAN_S = 10**9
 
 
 class Trace(NamedTuple):
-    """In the file's order, which need not be that of time."""
+    """A log's columns in the file's order, which need not be that of time."""
 
     time_s: np.ndarray
     time_us: np.ndarray  # Since the earliest.
@@ -23,6 +23,7 @@ class Trace(NamedTuple):
 
 
 def read_trace(path: Path) -> Trace:
+    """Reads a CSV log of offloads, and checks every row."""
     sheet = read_sheet(path, ["time_s", "source", "tier"])
     time, source, tier = (sheet.column(name) for name in ("time_s", "source", "tier"))
     time_s = sheet.numbers(time)

@@ -24,10 +24,12 @@ _ON_ONE_CORE = {
 
 
 def to_float(images: np.ndarray) -> np.ndarray:
+    """8-bit pixels as float32 in [0, 1]."""
     return np.divide(images, 255, dtype=np.float32)
 
 
 def to_uint8(images: Any) -> np.ndarray:
+    """Pixels in [0, 1], rounded to 8 bits."""
     return np.round(np.asarray(images) * 255).astype(np.uint8)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 
 def check_range(flag: str, value: float, low: float, high: float = math.inf) -> None:
+    """Refuses a `value` that is not a finite number from `low` to `high`, both allowed."""
     if not (low <= value <= high and math.isfinite(value)):
         allowed = (
             f"at least {low:,.10g}" if high == math.inf else f"between {low:,.10g} and {high:,.10g}"
@@ -16,19 +17,20 @@ def check_range(flag: str, value: float, low: float, high: float = math.inf) -> 
 
 
 def check_choice(flag: str, value: object, choices: Collection[object]) -> None:
+    """Refuses a `value` that is not among `choices`, and lists them."""
     if value not in choices:
         raise ValueError(f"{flag} must be one of {', '.join(map(str, choices))}, but is {value!r}")
 
 
 def check_threshold(gate: str, threshold: float, classes: int) -> None:
-    """It must lie in the range of a built-in gate's signal."""
+    """Refuses a threshold outside the range of a built-in gate's signal."""
     most = {"margin": 1, "max_softmax": 1, "entropy": math.log(classes)}
     if gate in most:
         check_range(f"--threshold of the {gate} gate", threshold, 0, most[gate])
 
 
 def parse_choices(flag: str, text: str, choices: Collection[str]) -> list[str]:
-    """Some of `choices` between commas, or `all`."""
+    """The names that `text` lists between commas, or all of `choices` if it is `all`."""
     chosen = list(choices) if text == "all" else [name.strip() for name in text.split(",")]
     for name in chosen:
         check_choice(flag, name, choices)
@@ -36,7 +38,7 @@ def parse_choices(flag: str, text: str, choices: Collection[str]) -> list[str]:
 
 
 def parse_epsilon(text: str | float, most: float = 1, flag: str = "--epsilon") -> float:
-    """A budget written as `8/255` or `0.03`."""
+    """The number in a budget that is written as `8/255` or `0.03`, from 0 to `most`."""
     try:
         numerator, _, denominator = str(text).partition("/")
         epsilon = float(Fraction(numerator.strip()) / Fraction(denominator.strip() or 1))
@@ -49,7 +51,7 @@ def parse_epsilon(text: str | float, most: float = 1, flag: str = "--epsilon") -
 
 
 def parse_channels(flag: str, text: object) -> tuple[float, ...] | None:
-    """One number for all three colours, or one for each."""
+    """Red, green and blue values from `R,G,B`, or from one number that stands for all three."""
     if text is None:
         return None
     try:
@@ -62,12 +64,13 @@ def parse_channels(flag: str, text: object) -> tuple[float, ...] | None:
 
 
 def check_size(points: float, most: int) -> None:
+    """Refuses a grid of more than `most` points."""
     if points > most:
         raise ValueError(f"the grid has {points:,.0f} points, over the limit of {most:,}")
 
 
 def parse_numbers(flag: str, text: str, most: int) -> np.ndarray:
-    """`a,b,c` or `first:last:step`, as integers if all are whole."""
+    """The numbers in `a,b,c` or `first:last:step`, as integers if all are whole."""
     try:
         values = np.array(text.split(":" if ":" in text else ","), float)
     except ValueError:

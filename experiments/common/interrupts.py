@@ -13,12 +13,12 @@ _SHOW_CURSOR = "\x1b[?25h"  # A progress bar hides it.
 
 
 def end_at_once(name: str) -> None:
-    """For the time of the imports, which print an interruption's traceback or swallow it."""
+    """Makes Ctrl-C end the process. An import would print its traceback, or swallow it."""
     signal.signal(signal.SIGINT, lambda *_: end(name))
 
 
 def unwind_then_end(name: str) -> None:
-    """KeyboardInterrupt is raised as usual, but a compiled loop cannot stop, and is left behind."""
+    """Makes Ctrl-C raise KeyboardInterrupt, and end the process if a compiled loop ignores that."""
     heard, told = socket.socketpair()
     told.setblocking(False)
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -34,7 +34,7 @@ def unwind_then_end(name: str) -> None:
 
 
 def end(name: str) -> NoReturn:
-    """At once: a normal exit would wait for the threads."""
+    """Says that the command was interrupted, and exits without waiting for its threads."""
     with _ENDING:
         os.write(2, f"{_SHOW_CURSOR * os.isatty(2)}offgate {name}: interrupted\n".encode())
         os._exit(130)

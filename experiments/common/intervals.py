@@ -37,7 +37,7 @@ def with_intervals(samples: Mapping[str, Sequence | np.ndarray]) -> dict[str, An
 
 
 def rate_interval(rate: float, count: int) -> tuple[float, float]:
-    """Wilson's interval, which stays honest at rates of 0 and 1."""
+    """The ends of Wilson's interval for a rate over `count` trials. It holds at 0 and 1 too."""
     centre = rate + _Z**2 / (2 * count)
     reach = _Z * np.sqrt(rate * (1 - rate) / count + _Z**2 / (4 * count**2))
     low, high = np.clip(np.array([centre - reach, centre + reach]) / (1 + _Z**2 / count), 0, 1)

@@ -1,4 +1,4 @@
-"""One experiment of a paper."""
+"""One experiment of a paper or a study, as a titled table with plots."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ from experiments.common.tables import Column, Table, text
 
 
 class Section(NamedTuple):
+    """One experiment's rows, the columns of its table, and functions that draw its plots."""
+
     title: str
     note: str
     rows: list[Row]  # The paper's value for a key stands under `paper_` and that key.
@@ -17,12 +19,13 @@ class Section(NamedTuple):
 
     @property
     def table(self) -> Table:
+        """The rows as text. A cell is our figure, its interval and the paper's figure."""
         cells = [[_cell(row, column) for column in self.columns] for row in self.rows]
         return Table([column.heading for column in self.columns], cells)
 
 
 def run_each(experiments: Sequence[Callable[[Any], Section]], setting: Any) -> Iterator[Section]:
-    """Each experiment's section, with the experiment's name in its rows."""
+    """Calls each experiment with `setting`, and yields its section with its name in every row."""
     for number, experiment in enumerate(experiments, start=1):
         terminal.say(f"[{number}/{len(experiments)}] {experiment.__name__}")
         section = experiment(setting)
@@ -30,7 +33,10 @@ def run_each(experiments: Sequence[Callable[[Any], Section]], setting: Any) -> I
 
 
 def beside_the_paper(rows: Sequence[Row], paper: Mapping[Any, Row], *keys: str) -> list[Row]:
-    """`paper` has its figures under a row's value for one key, or its values for several."""
+    """`rows`, each with the paper's figures for it added.
+
+    `paper` holds those figures under the row's value for one key, or its tuple for several `keys`.
+    """
     names = [tuple(each.get(key) for key in keys) for each in rows]
     return [
         each | paper.get(name if len(keys) > 1 else name[0], {})
@@ -39,6 +45,7 @@ def beside_the_paper(rows: Sequence[Row], paper: Mapping[Any, Row], *keys: str) 
 
 
 def published(**figures: float | None) -> Row:
+    """A paper's figures under the keys `paper_NAME`, without those that it does not give."""
     return {f"paper_{key}": value for key, value in figures.items() if value is not None}
 
 

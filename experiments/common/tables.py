@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 
 
 class Column(NamedTuple):
+    """A table's heading, and the key and format of the values under it."""
+
     heading: str
     key: str
     spec: str = ""  # A format specification.
 
 
 class Table(NamedTuple):
+    """Headings and rows of cells, all as text."""
+
     headings: list[str]
     cells: list[list[str]]
 
@@ -23,13 +27,13 @@ def text(value: Any, spec: str = "") -> str:
 
 
 def table(rows: Iterable[Mapping[str, Any]], *columns: Column) -> Table:
-    """One line for each row."""
+    """A table with a line for each row, and a dash where a row lacks a column's key."""
     cells = [[text(row.get(column.key), column.spec) for column in columns] for row in rows]
     return Table([column.heading for column in columns], cells)
 
 
 def listing(row: Mapping[str, Any], *columns: Column) -> Table:
-    """One row turned on its side, without the figures that it lacks."""
+    """A table of one row, with a line for each figure that it has."""
     headings, (values,) = table([row], *columns)
     lines = [list(line) for line in zip(headings, values, strict=True) if line[1] != text(None)]
     return Table(["Figure", "Value"], lines)

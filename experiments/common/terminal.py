@@ -19,6 +19,7 @@ _WIDTH_WHEN_PIPED = 200
 
 
 def say(message: str) -> None:
+    """Prints a line of progress on standard error."""
     _console(stderr=True).print(message, soft_wrap=True)
 
 
@@ -43,6 +44,7 @@ def track(items: Iterable[T], description: str | None, total: int | None = None)
 
 
 def show(summary: Iterable[str | Table]) -> None:
+    """Prints a command's summary, of sentences and tables, on standard output."""
     console = _console(stderr=False)
     if not console.is_terminal:
         console.width = _WIDTH_WHEN_PIPED

@@ -13,23 +13,30 @@ Images = np.ndarray | ImageFiles  # uint8 [N, H, W, 3]
 
 
 class Batch(NamedTuple):
+    """8-bit images [N, H, W, 3] in memory, and their labels [N]."""
+
     images: np.ndarray
     labels: np.ndarray
 
 
 class Split(NamedTuple):
+    """One split's images, which may still be on disk, and their labels."""
+
     images: Images
     labels: np.ndarray  # int32 [N]: indices into the data set's class names.
 
     def take(self, rows: np.ndarray) -> Batch:
+        """The images and labels at `rows`, read into memory."""
         return Batch(self.images[rows], self.labels[rows])
 
     def sample(self, count: int, seed: int) -> Batch:
-        """`count` images without repeats, or all of them if there are fewer."""
+        """`count` random images without repeats, or all of them if there are fewer."""
         return self.take(np.random.default_rng(seed).permutation(len(self.images))[:count])
 
 
 class Dataset(NamedTuple):
+    """Named images in three disjoint splits: for training, for validation and for testing."""
+
     name: str
     description: str
     class_names: tuple[str, ...]  # Empty without labels, and the splits' labels then mean nothing.

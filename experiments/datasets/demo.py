@@ -21,6 +21,7 @@ _SPLIT_OF_REGION = (0, 0, 0, 1, 2)
 
 
 def load_demo(split_seed: int = 0) -> Dataset:
+    """Crops of seven photographs, each labelled with its photograph. No two splits overlap."""
     from skimage import data
 
     rng = np.random.default_rng(split_seed)

@@ -28,7 +28,7 @@ class Folder(NamedTuple):
 
 
 def read_folder(folder: Path, framing: Framing | None) -> Folder:
-    """Pictures of one size keep their own pixels. Others are brought to `framing`."""
+    """Lists a folder's images. Unless all are of one size, they are read through `framing`."""
     paths, _ = find_images(folder)
     class_names, labels = _labels(folder, paths)
     size, *others = {shown_size(folder / path) for path in terminal.track(paths, "Scanning")}
@@ -41,7 +41,10 @@ def read_folder(folder: Path, framing: Framing | None) -> Folder:
 
 
 def load_folder(folder: Path, framing: Framing | None, split_seed: int) -> Dataset:
-    """Square images of one size that `framing` would not shrink keep their own pixels."""
+    """A folder's images, split 6:2:2 by their content.
+
+    They are resized by `framing`, unless all are square, of one size and no larger than it asks.
+    """
     paths, skipped = find_images(folder)
     class_names, labels = _labels(folder, paths)
     sizes: set[tuple[int, int]] = set()

@@ -22,20 +22,21 @@ class Framing(NamedTuple):
     stretch: bool = False  # Resize both sides to that length instead.
 
     def picture(self, image: Image.Image) -> Image.Image:
-        (height, width), (top, left) = self._plan(image.height, image.width)
+        """One picture, resized and cut by Pillow."""
+        (height, width), (top, left) = self._size_and_corner(image.height, image.width)
         resized = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
         return resized.crop((left, top, left + self.image_size, top + self.image_size))
 
     def batch(self, images: Array) -> Array:
-        """The same for floats [N, H, W, 3], with a gradient and without Pillow's rounding."""
+        """Floats [N, H, W, 3] resized and cut, with a gradient and without Pillow's rounding."""
         if images.shape[1:3] == (self.image_size, self.image_size):
             return images
-        shape, (top, left) = self._plan(*images.shape[1:3])
+        shape, (top, left) = self._size_and_corner(*images.shape[1:3])
         resized = jax.image.resize(images, (len(images), *shape, 3), self.interpolation)
         cut = resized[:, top : top + self.image_size, left : left + self.image_size]
         return jnp.clip(cut, 0, 1) if self.interpolation == "bicubic" else cut
 
-    def _plan(self, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    def _size_and_corner(self, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
         """The size to resize to, and the corner of the cut."""
         if height == width == self.image_size:
             return (height, width), (0, 0)

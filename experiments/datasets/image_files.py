@@ -93,6 +93,7 @@ def shown_size(path: Path) -> tuple[int, int]:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
+    """Opens a picture. Any failure to read it becomes a ValueError that names the file."""
     try:
         with Image.open(path) as image:
             yield image

@@ -15,6 +15,8 @@ _IMAGES_IN_A_BATCH = 2000
 
 
 class Layout(NamedTuple):
+    """Where a public data set comes from, and how to read its unpacked archive."""
+
     credit: str
     url: str
     folder: str  # What the archive unpacks to.

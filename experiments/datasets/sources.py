@@ -32,7 +32,10 @@ class DataConfig:
 
 
 def load(config: DataConfig, framing: Framing | None = None) -> Dataset:
-    """`framing` is for a folder whose images are too large, or not square and of one size."""
+    """Loads the data set or the folder that `config` names, in three splits of 8-bit images.
+
+    `framing` resizes a folder's images if they are too large, or not all square and of one size.
+    """
     dataset = _read(config, framing)
     for name in ("train", "validation", "test"):
         count = len(getattr(dataset, name).images)
@@ -45,6 +48,7 @@ def load(config: DataConfig, framing: Framing | None = None) -> Dataset:
 
 
 def check_one_source(config: DataConfig) -> None:
+    """Refuses flags that name both a folder of images and a data set."""
     if config.images is not None and (config.dataset or config.data_dir):
         raise ValueError("pass either --images, or --dataset with --data_dir, not both")
 

@@ -22,7 +22,7 @@ _MOST_CROPS_OF_AN_IMAGE = 10
 def attacked(
     name: str, attack: attacks.Attack | attacks.Chain, batch: Batch, seed: int
 ) -> np.ndarray:
-    """The 8-bit images that `attack` makes."""
+    """The 8-bit images that `attack` makes of `batch`. `name` labels its progress."""
     return attackers.AttackRunner(seed).perturb(name, attackers.Perturber.of(attack), *batch)[0]
 
 
@@ -37,7 +37,7 @@ def training_budgets(epsilon: float) -> tuple[float, ...]:
 def attacked_for_training(
     model: attacks.Model, batch: Batch, seed: int, budgets: Sequence[float]
 ) -> np.ndarray:
-    """PGD, with the budgets dealt to the images in turn."""
+    """The batch's images under PGD, with the `budgets` dealt to them in turn."""
     images = batch.images.copy()
     for index, budget in enumerate(budgets[: len(images)]):
         share = Batch(*(part[index :: len(budgets)] for part in batch))
@@ -55,7 +55,7 @@ def evade(
     steps: int,
     seed: int,
 ) -> np.ndarray:
-    """The images of an attacker that knows `detector`."""
+    """The 8-bit images with which an attacker who knows `detector` seeks `goal` unflagged."""
     suspicion = Partial(qes.suspicion, detector)
     return attacked("aware_pgd", attacks.aware_attack(goal, suspicion, epsilon, steps), batch, seed)
 
@@ -63,7 +63,10 @@ def evade(
 def training_pairs(
     natural: np.ndarray, adversarial: np.ndarray, seed: int
 ) -> tuple[jax.Array, jax.Array]:
-    """A score is a mean over positions, so crops of a large image are enough to train on."""
+    """Matching float crops of natural and adversarial 8-bit images, of at most 32 pixels.
+
+    A score is a mean over positions, so crops of a large image are enough to train on.
+    """
     count, height, width, _ = natural.shape
     side = min(TRAINING_SIDE, height, width)
     each = min((height // side) * (width // side), _MOST_CROPS_OF_AN_IMAGE)
@@ -83,7 +86,7 @@ def train_detector(
     seed: int,
     false_positive_rate: float | None = None,
 ) -> qes.Detector:
-    """From pairs of 8-bit images, with boundaries set on other natural ones."""
+    """Trains a detector on pairs of 8-bit images, and sets its boundaries on other natural ones."""
     pairs = training_pairs(partly_recompressed(natural), adversarial, seed)
     layers = qes.train(jax.random.key(seed), architecture, bits, *pairs)
     return with_boundaries(layers, for_boundaries, false_positive_rate)
@@ -95,7 +98,10 @@ def with_boundaries(
     false_positive_rate: float | None = None,
     percentiles: Sequence[float] = qes.PAPER_PERCENTILES,
 ) -> qes.Detector:
-    """They are fitted to the rate if there is one, and otherwise at K, L and U."""
+    """A detector of `layers`, with boundaries from the scores of `natural` images.
+
+    They meet `false_positive_rate` if it is given, and otherwise lie at the paper's K, L and U.
+    """
     scores = layer_scores(layers, natural)
     if false_positive_rate is None:
         return qes.Detector(tuple(layers), qes.fit_boundaries(scores, *map(float, percentiles)))
@@ -103,14 +109,17 @@ def with_boundaries(
 
 
 def layer_scores(layers: Sequence[qes.Layer], images: Images) -> np.ndarray:
+    """Scores [N, layers] for any number of 8-bit images."""
     return map_on_all_cores(Partial(qes.layer_scores, tuple(layers)), images, description="Scoring")
 
 
 def detect(detector: qes.Detector, images: Images, *sizes: np.ndarray) -> qes.Detection:
+    """`qes.detect` for any number of 8-bit images."""
     return map_on_all_cores(Partial(qes.detect, detector), images, *sizes, description="Detecting")
 
 
 def detection_row(natural: qes.Detection, submitted: qes.Detection, depth: int) -> Row:
+    """The share of `submitted` that is flagged, their exits, and the ROC AUC against `natural`."""
     exits = np.asarray(qes.exit_fractions(submitted, depth))
     return row(
         {} if submitted is natural else qes.quality(natural, submitted)._asdict(),

@@ -17,7 +17,7 @@ EDIT_TITLES = {
 
 
 def ordinary_edits(images: np.ndarray, seed: int) -> dict[str, np.ndarray]:
-    """8-bit `images` after each of EDIT_TITLES."""
+    """8-bit `images` after each harmless edit, by the names in EDIT_TITLES."""
     noise = np.random.default_rng(seed).standard_normal(images.shape, np.float32)
 
     def noisy(levels: np.ndarray) -> np.ndarray:
@@ -36,7 +36,10 @@ def ordinary_edits(images: np.ndarray, seed: int) -> dict[str, np.ndarray]:
 
 
 def partly_recompressed(images: np.ndarray) -> np.ndarray:
-    """Natural images to train on. Without some JPEGs, a detector flags two in five of those."""
+    """`images`, of which 2 in 15 have been saved as JPEG.
+
+    A detector that is trained on no JPEG flags two in five of them.
+    """
     images = images.copy()
     for start, quality in ((0, 90), (7, 75)):
         for index in range(start, len(images), _IMAGES_FOR_EACH_JPEG):

@@ -11,7 +11,10 @@ MOST_LAYERS, MOST_CHANNELS, KERNELS = 8, 128, (1, 3, 5, 7)
 
 
 def untrained_shape(text: str) -> qes.Architecture | None:
-    """For `d1` and its kin, channels such as `3,8,16` or `3-8-16`, or `module:name`. Else None."""
+    """The shape that --detector names, or None if it names a trained detector.
+
+    A shape is `d1` or another built-in, channels such as `3,8,16` or `3-8-16`, or `module:name`.
+    """
     text = str(text)
     if plugins.is_own(text):
         shape = plugins.imported("--detector", text, qes.Architecture)
@@ -31,6 +34,7 @@ def untrained_shape(text: str) -> qes.Architecture | None:
 
 
 def architecture(text: str) -> qes.Architecture:
+    """The shape of whatever --detector names, trained or not."""
     try:
         return untrained_shape(text) or stored.load(text).detector.architecture
     except FileNotFoundError as error:
@@ -40,7 +44,7 @@ def architecture(text: str) -> qes.Architecture:
 
 
 def check_bits(text: str, bits: int | None) -> None:
-    """A trained detector runs only at the width at which it was trained."""
+    """Refuses a bit width that does not exist, or at which a trained detector was not trained."""
     if bits is None:
         return
     check_choice("--bits", bits, qes.BIT_WIDTHS)
@@ -51,5 +55,5 @@ def check_bits(text: str, bits: int | None) -> None:
 
 
 def usual_bits(shape: qes.Architecture) -> int:
-    """The paper's 16, and 8 for `lite`."""
+    """The default bit width for a shape: the paper's 16, or 8 for one with a head, as `lite`."""
     return 8 if shape.head else 16

@@ -17,7 +17,7 @@ _OUTPUTS = {"score": TensorProto.FLOAT, "exit_layer": TensorProto.INT64}
 
 
 def to_onnx(detector: qes.Detector) -> onnx.ModelProto:
-    """It takes one uint8 `image` [H, W, 3], and gives `score`, `adversarial` and `exit_layer`."""
+    """A graph from one uint8 `image` [H, W, 3] to `score`, `adversarial` and `exit_layer`."""
     graph = _Graph(itertools.count())
     planes = graph.add("Transpose", "image", perm=(2, 0, 1))
     floats = graph.add("Cast", graph.add("Unsqueeze", planes, np.array([0])), to=TensorProto.FLOAT)

@@ -18,6 +18,8 @@ _KIND = cards.Kind("detector", "train_detector", key="offgate_detector", version
 
 
 class Stored(NamedTuple):
+    """A trained detector, with all that its file records of how it was made and tested."""
+
     detector: qes.Detector
     image_size: int  # The side of the natural images that set its boundaries.
     framing: Framing | None  # How those were resized on reading, if they were.
@@ -26,6 +28,7 @@ class Stored(NamedTuple):
 
 
 def to_bytes(stored: Stored) -> bytes:
+    """The content of detector.safetensors."""
     detector = stored.detector
     design = detector.architecture._asdict() | {"bits": detector.bits}
     tensors = detector.boundaries._asdict() | {
@@ -38,7 +41,7 @@ def to_bytes(stored: Stored) -> bytes:
 
 
 def load(source: str | os.PathLike) -> Stored:
-    """A shipped detector's name, a folder from `train_detector`, or the file in it."""
+    """Loads a shipped detector by name, or a folder from `train_detector`, or the file in it."""
     path = SHIPPED.get(str(source), Path(source))
     path = path / FILE_NAME if path.is_dir() else path
     if not path.is_file():

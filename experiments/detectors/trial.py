@@ -26,7 +26,10 @@ def trial(
     aware_steps: int,
     seed: int,
 ) -> list[Row]:
-    """A row for each kind of image. The labels of `test` are the victim's clean predictions."""
+    """Tests `detector`, and returns a row for each edit, each budget of PGD and the aware attack.
+
+    The labels of `test` must be the victim's clean predictions.
+    """
     natural = detection.detect(detector, test.images)
 
     def won(images: np.ndarray, seen: qes.Detection) -> np.ndarray:

@@ -23,7 +23,7 @@ _EXAMPLE = "'bits=4,8,16 processing_elements=8:256:8 dataflow=all'"
 
 
 def parse_grid(text: str, base: Accelerator) -> Axes:
-    """`name=a,b,c` or `name=first:last:step`, between spaces."""
+    """Each axis of --grid, from `name=a,b,c` or `name=first:last:step` between spaces."""
     fields = [name for name in base.platform._fields if name not in hwmodel.LISTS]
     known = (*_NAMED, "bits", "image_size", *fields)
     axes: Axes = {}

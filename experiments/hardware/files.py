@@ -59,7 +59,10 @@ def read_platform(name: str) -> hwmodel.Platform | hwmodel.Board:
 
 
 def read_quality(path: Path) -> dict[tuple[str, int], Measured]:
-    """By detector and bits. Columns `exit_at_layer_N` are optional, and blank past the last."""
+    """What a CSV file says was measured of each detector, by its name and bit width.
+
+    The columns `exit_at_layer_N` are optional, and blank past a detector's last layer.
+    """
     sheet = read_sheet(path, _QUALITY_COLUMNS)
     names, widths, areas = map(sheet.column, _QUALITY_COLUMNS)
     bits, roc_auc = sheet.numbers(widths), sheet.numbers(areas)
@@ -81,7 +84,7 @@ def read_quality(path: Path) -> dict[tuple[str, int], Measured]:
 
 
 def exit_shares(values: Iterable[str | float]) -> tuple[float, ...]:
-    """Scaled to sum to 1 if only rounding keeps them from it, and otherwise nothing."""
+    """The values scaled to sum to 1, or an empty tuple if they are further off than rounding."""
     try:
         shares = [float(value) for value in values]
     except ValueError:

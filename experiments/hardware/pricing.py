@@ -46,6 +46,7 @@ class Tested(NamedTuple):
 
 
 def dataflow_named(flag: str, text: str) -> str | hwmodel.Dataflow:
+    """A built-in dataflow's name, or the user's function, from the value of `flag`."""
     return plugins.choose(flag, text.replace("-", "_"), hwmodel.DATAFLOWS)
 
 
@@ -97,6 +98,7 @@ class Accelerator:
 
     @functools.cached_property
     def layers(self) -> Sequence[hwmodel.Convolution]:
+        """The convolutions that are priced."""
         if self.model_layers is None:
             return workloads.of_detector(self.architecture, self.image_size)
         return self.model_layers
@@ -124,11 +126,13 @@ class Accelerator:
 
     @functools.cached_property
     def radio(self) -> hwmodel.Radio:
+        """The energy and time to send one image, and the room in the radio's queue."""
         with jax.enable_x64():
             return jax.device_get(hwmodel.radio(self.platform, self.image_size))
 
     @property
     def layer_pj(self) -> np.ndarray:
+        """The energy of each layer for one image."""
         return self.by_layer["detection_energy_pj"]
 
     @property
@@ -140,7 +144,7 @@ class Accelerator:
         return self.send_pj / hwmodel.PJ_PER_MJ
 
     def design_row(self) -> Row:
-        """What was priced."""
+        """The detector or model, the bit width, the dataflow and the image's side."""
         return row(
             {"detector": None if self.model else self.detector},
             {"bits": self.bits, "dataflow": self.dataflow, "image_size": self.image_size},

@@ -18,7 +18,10 @@ _UNTRAINED_CLASSES = 100
 
 
 def of_detector(architecture: qes.Architecture, image_size: int) -> list[hwmodel.Convolution]:
-    """`image_size` may be an array. A head's non-linearity is priced as a table look-up."""
+    """A detector's convolutions for images of this side, which may be an array.
+
+    A head's non-linearity is priced as a table look-up.
+    """
     sides = [image_size, *architecture.output_sides(image_size)]
     if np.min(sides[-1]) < 1:
         smallest = 1 + np.min(image_size) - np.min(sides[-1])
@@ -39,7 +42,7 @@ def of_detector(architecture: qes.Architecture, image_size: int) -> list[hwmodel
 
 
 def of_function(function: Callable, image_size: int) -> list[hwmodel.Convolution]:
-    """Of a function of images, which may be built on our classifiers."""
+    """The convolutions in any function of images, found by tracing it."""
     from experiments.classifiers.convolution import as_written
 
     with as_written(True):
@@ -48,7 +51,7 @@ def of_function(function: Callable, image_size: int) -> list[hwmodel.Convolution
 
 
 def of_classifier(source: str, image_size: int | None) -> tuple[list[hwmodel.Convolution], int]:
-    """Its layers and the image's side, which is by default its own. Resizing is left out."""
+    """A classifier's convolutions, less its resizing, and the image's side: by default its own."""
     from experiments import classifiers, datasets
 
     if source in classifiers.ARCHITECTURES and not Path(source).exists():

@@ -1,4 +1,4 @@
-"""Each defence against each attacker, of whom the last knows the detector, gate and policy."""
+"""Each defence against each attacker, including one who knows the detector, gate and policy."""
 
 from collections.abc import Mapping, Sequence
 from operator import attrgetter

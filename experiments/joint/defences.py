@@ -27,5 +27,5 @@ class DefenceStack(NamedTuple):
 
     @property
     def layers(self) -> int:
-        """How many of the two it really has."""
+        """How many defences it has in use: 0, 1 or 2."""
         return (self.screen != "none") + (self.admission != NO_ADMISSION_CONTROL)

@@ -39,7 +39,7 @@ _SHARE = Column("Attackers' share of the cloud", "attacker_share", ".1%")
 
 
 def sections(rows: Sequence[Row]) -> dict[str, Section]:
-    """From the rows of the stages `choice`, `screen` and `joint`. Each lands in one section."""
+    """The study's tables by name, from the rows of the stages `choice`, `screen` and `joint`."""
     choices, screens, contest = (
         [row | _titles(row) for row in rows if row["stage"] == stage]
         for stage in ("choice", "screen", "joint")

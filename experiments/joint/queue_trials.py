@@ -28,7 +28,7 @@ class Matchup(NamedTuple):
 
     @staticmethod
     def calm(defence: DefenceStack, benign: DeviceRates) -> "Matchup":
-        """The one in which every principal is benign."""
+        """The matchup in which every principal is benign."""
         return Matchup(defence, benign, benign, FloodStrategy(0, 0.0, 1.0), 0.0)
 
     @property
@@ -108,11 +108,11 @@ class QueueTrials:
 
     @functools.cached_property
     def rehearsal(self) -> "QueueTrials":
-        """The same with a single run, on a seed that no reported figure uses: for searches."""
+        """These trials with a single run, for searches. No reported figure uses its seed."""
         return QueueTrials(dataclasses.replace(self.config, seeds=1), ~self.seed, self.send_mj)
 
     def simulate(self, matchups: Sequence[Matchup]) -> list[tuple[Load, cloud.Samples]]:
-        """Each one's load and samples. There are no samples if next to nothing is offloaded."""
+        """Each matchup's load and samples. It has no samples if next to nothing is offloaded."""
         loads, settings = [], {}
         for number, matchup in enumerate(matchups):
             scenario, admission = self._scenario(matchup), matchup.defence.admission
@@ -161,7 +161,7 @@ class QueueTrials:
         )
 
     def _scenario(self, matchup: Matchup) -> queueing.Scenario:
-        """It has a duty cycle and a lowest tier even where they are idle, to share a program."""
+        """Its scenario, with a duty cycle and a lowest tier even if idle, to share a program."""
         service, config, benign = self.service, self.config, matchup.benign
         if matchup.attacker_fraction is not None:
             varied = dataclasses.replace(config, attacker_fraction=matchup.attacker_fraction)

@@ -43,7 +43,7 @@ class ScreenTrials:
         self._decisions = device.decisions(clean, AttackRunner(seed, stream=0))
 
     def rates(self, labels: np.ndarray | None, pgd: WhiteBoxAttacks, count: int) -> RatesByAttack:
-        """For every attacker. Those that change pixels get the first `count` images."""
+        """The rates under every attacker. Those that change pixels get the first `count` images."""
         images, names = self.clean[:count], ["aware_pgd", *OBLIVIOUS]
 
         def attacked(name: str) -> RatesByScreen:
@@ -59,7 +59,7 @@ class ScreenTrials:
         return natural | dict(zip(names, finished, strict=True))
 
     def rates_for_choosing(self) -> RatesByAttack:
-        """For the attackers that change no pixel, with the undefended answers taken as right.
+        """The rates under the attackers that change no pixel, with undefended answers as right.
 
         A defence's cost is then the share of answers that it changes, which needs no labels.
         """

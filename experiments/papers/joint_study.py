@@ -24,6 +24,7 @@ _DETECTOR, _PREPROCESSING, _GATE = "cifar100-d1", "jpeg_75", "margin"
 
 
 def sections(config: Config) -> Iterable[Section]:
+    """Runs the study, and gives its tables."""
     dataset = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=config.data_dir))
     edge = classifiers.load("cifar100-edge")
     accelerator = Accelerator.of(HardwareConfig(detector=_DETECTOR), image_size=32)

@@ -26,11 +26,12 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY, BLACK, YELLOW = PALETTE = (
 
 
 def values(rows: Sequence[Row], key: str) -> np.ndarray:
-    """With NaN where a row has None."""
+    """Each row's value for `key`, with NaN in place of None."""
     return np.array([row[key] for row in rows], float)
 
 
 def new_axes(label: str) -> Axes:
+    """An empty plot, with `label` under its x axis."""
     axes = Figure(figsize=(5.6, 3.6), layout="constrained").subplots(subplot_kw={"xlabel": label})
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_prop_cycle(color=PALETTE)
@@ -44,6 +45,7 @@ def bars(
     colours: Sequence[str],
     label_format: str,
 ) -> None:
+    """Draws a horizontal bar for each series in each group, labelled with its length."""
     height = 0.8 / len(series)
     for index, ((label, lengths), colour) in enumerate(zip(series.items(), colours, strict=True)):
         positions = np.arange(len(groups)) - 0.4 + (index + 0.5) * height
@@ -66,6 +68,7 @@ def logarithmic(axes: Axes, name: str) -> None:
 
 
 def svg(axes: Axes, legend_columns: int = 4) -> bytes:
+    """The finished plot, with its legend above it, as an SVG file."""
     figure = axes.get_figure(root=True)
     assert figure is not None
     figure.legend(

@@ -12,6 +12,7 @@ from experiments.reports.drawing import values
 
 
 def latency_by_policy(rows: Sequence[Row]) -> bytes:
+    """Bars of trusted and anonymous p99 latency, from a row for each policy."""
     axes = drawing.new_axes("p99 latency, ms (log scale)")
     series = {tier.title(): values(rows, f"p99_{tier}_ms") for tier in ("trusted", "anonymous")}
     policies = [row["policy"] for row in rows]
@@ -24,6 +25,7 @@ def latency_by_policy(rows: Sequence[Row]) -> bytes:
 
 
 def trade_off(rows: Sequence[Row], winner: Row | None, target_ms: float) -> bytes:
+    """Benign p99 against benign refusals for each setting of a plan, with the winner ringed."""
     axes = drawing.new_axes("Benign offloads refused, at worst")
     for policy in sorted({row["policy"] for row in rows}):
         mine = [row for row in rows if row["policy"] == policy]

@@ -12,11 +12,12 @@ _NOT_CLASSES = {"id", "index", "label", "target", "class", "prediction"}
 
 
 def is_npy(path: Path) -> bool:
+    """Whether the file's name says that it is a NumPy array."""
     return path.suffix.lower() == ".npy"
 
 
 def read_array(path: Path) -> np.ndarray:
-    """As floats, of 32 bits if that holds them all."""
+    """The numbers in a .npy or CSV file, as floats: of 32 bits, if that holds them all."""
     if not is_npy(path):
         sheet = read_sheet(path)
         columns = sheet.columns_of_numbers()
@@ -39,5 +40,6 @@ def read_array(path: Path) -> np.ndarray:
 
 
 def check_rows(path: Path, bad: np.ndarray, problem: str) -> None:
+    """Raises a ValueError that names the first row in which `bad` is true."""
     if bad.any():
         raise ValueError(f"{path}: row {np.argwhere(bad)[0, 0] + 1} {problem}")

@@ -20,6 +20,7 @@ Tree = TypeVar("Tree")
 
 
 def root() -> Path:
+    """offgate's folder in the user's cache folder."""
     return platformdirs.user_cache_path("offgate")
 
 
@@ -48,15 +49,19 @@ class Cache:
         return path
 
     def read(self, entry: Any, like: Any = None) -> Any:
-        """The entry's tree, or None. One with more than dicts in it needs another `like` it."""
+        """The entry's tree, or None if there is none.
+
+        A tree that holds tuples or lists is restored in the structure of the example `like`.
+        """
         path = self._path(entry)
         return _read(path, like) if path.exists() else None
 
     def write(self, entry: Any, tree: Any) -> None:
+        """Stores `tree` as the entry, in place of any earlier one."""
         _write(self._path(entry), _to_bytes(tree))
 
     def lock(self) -> FileLock:
-        """While this is held, another run of the same work waits."""
+        """A lock on this folder, for which another run of the same work waits."""
         return _lock(self.folder)
 
     def take_folder(self, name: str) -> Path:
@@ -65,7 +70,7 @@ class Cache:
         return (self.folder / name).rename(self.folder.with_suffix(f".{uuid.uuid4().hex}"))
 
     def discard(self) -> None:
-        """For entries that served only to resume a run, once it has finished."""
+        """Deletes the folder. It suits entries that served only to resume a run."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _path(self, entry: Any) -> Path:

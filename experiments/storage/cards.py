@@ -15,18 +15,21 @@ Tensors = dict[str, np.ndarray]
 
 
 class Kind(NamedTuple):
+    """One kind of stored file, such as a model, with the newest version of its format."""
+
     noun: str
     command: str  # The one that writes it.
     key: str  # Of the card, in the metadata.
     version: int
 
     def to_bytes(self, card: Card, tensors: Tensors) -> bytes:
+        """The file's content, with the format's version added to `card`."""
         metadata = {self.key: json.dumps({"format": self.version} | card)}
         return safetensors.numpy.save(tensors, metadata)
 
     @contextlib.contextmanager
     def opened(self, path: Path) -> Iterator[tuple[Card, Tensors]]:
-        """Whatever goes wrong in making sense of the two is laid to the file."""
+        """Yields a file's card and tensors. An error in the block is reported as the file's."""
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 card = json.loads((file.metadata() or {})[self.key])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def files_of(place: Path) -> list[Path]:
-    """Every file under a folder, or a file and those that hold its weights. None if missing."""
+    """The files that a path stands for: all under a folder, or a file with its ONNX weights."""
     files = [place]
     if place.is_dir():
         files = []
@@ -38,5 +38,6 @@ def stamps(*places: Path) -> str:
 
 
 def content_digest(path: Path) -> str:
+    """The SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -28,6 +28,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 @dataclasses.dataclass
 class Result:
+    """What a command's `run` returns: its rows, what it prints, and its further files by name."""
+
     rows: list[Row]
     summary: list[str | Table]  # What the command prints.
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
@@ -103,11 +105,13 @@ def _to_json(document: dict[str, Any]) -> bytes:
 
 
 def to_csv(rows: Sequence[Row]) -> bytes:
+    """Rows as a CSV file, with a column for every key that any of them has."""
     keys = dict.fromkeys(itertools.chain.from_iterable(rows))
     return columns_to_csv(**{key: [each.get(key) for each in rows] for key in keys})
 
 
 def columns_to_csv(**columns: Sequence[Any]) -> bytes:
+    """Columns of equal length as a CSV file, in which no text can run as a formula."""
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     writer.writerow(columns)
@@ -116,11 +120,12 @@ def columns_to_csv(**columns: Sequence[Any]) -> bytes:
 
 
 def _inert(column: Sequence[Any]) -> list[Any]:
-    """In a form that a spreadsheet will not run as a formula."""
+    """The column with an apostrophe before any text that a spreadsheet would run."""
     return [f"'{x}" if isinstance(x, str) and x.startswith(_FORMULA_STARTS) else x for x in column]
 
 
 def versions() -> dict[str, str]:
+    """The versions of offgate, Python and the main libraries, and the kind of device."""
     packages = ("jax", "flax", "optax", "numpy")
     return {name: importlib.metadata.version(name) for name in packages} | {
         "offgate": __version__,

@@ -18,19 +18,22 @@ _Rows = list[tuple[int, list[str]]]  # Each with its line in the file.
 
 
 class Sheet(NamedTuple):
+    """A table as text, with each row's line in its file so that errors can name it."""
+
     path: Path
     header: list[str]  # In lower case, with underscores between words. Empty if there is none.
     cells: np.ndarray  # Of strings, [rows, columns].
     lines: np.ndarray
 
     def column(self, name: str) -> int:
+        """The index of the one column that has this name."""
         if self.header.count(name) != 1:
             found = ", ".join(self.header[:8]) or "no header"
             raise ValueError(f"{self.path} needs one column named {name}, but has {found}")
         return self.header.index(name)
 
     def columns_of_numbers(self) -> list[int]:
-        """All but those of text, such as file names. One with a name and no values counts."""
+        """The indices of the columns that hold any number, or that have a name and are empty."""
         return [
             index
             for index, texts in enumerate(self.cells.T)
@@ -39,6 +42,7 @@ class Sheet(NamedTuple):
         ]
 
     def numbers(self, column: int) -> np.ndarray:
+        """A column as floats. A decimal comma is read as one unless that is ambiguous."""
         texts = self.cells[:, column]
         try:
             return texts.astype(np.float64)
@@ -52,14 +56,14 @@ class Sheet(NamedTuple):
         return np.array([float(text.replace(",", ".")) for text in texts])
 
     def check(self, column: int, valid: np.ndarray, problem: str) -> None:
-        """Raises for the first row that is not valid."""
+        """Raises a ValueError that names the first row that is not `valid`, and its cell."""
         for row in np.flatnonzero(~valid)[:1]:
             value = self.cells[row, column]
             raise ValueError(f"{self.path}, line {self.lines[row]}: {value!r} {problem}")
 
 
 def read_sheet(path: Path, wanted: Collection[str] = ()) -> Sheet:
-    """The table under the line that names the wanted columns, or else the block of numbers."""
+    """Reads the table under the line that names the `wanted` columns, or else the numbers."""
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
@@ -111,7 +115,7 @@ def _first_lines(text: str) -> list[str]:
 
 
 def _rows(text: str, separator: str) -> _Rows:
-    """Without blank rows, comments, or empty cells at a row's end."""
+    """The cells of each line, without blank lines, comments, or empty cells at a line's end."""
     reader, rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), []
     for raw in reader:
         cells = [cell.strip() for cell in raw]

@@ -35,7 +35,11 @@ def run_on(
     modules: Collection[str],
     folder: Path | None,
 ) -> Finished:
-    """Workers are sent the code and what each key has `read`, and send back their files."""
+    """Runs `tasks` on the cluster at `address`, and yields each with its results as it finishes.
+
+    Workers are sent offgate, the user's `modules` and the inputs that each key is to `read`. The
+    files that they write come back into `folder`.
+    """
     ray = _connect(address, modules)
     try:
         remote = ray.remote(max_retries=_RETRIES, max_calls=0)(_work)

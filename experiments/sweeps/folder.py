@@ -18,7 +18,7 @@ _KEY = re.compile("[0-9a-f]{16}-[0-9a-f]{16}")  # Each row of POINTS begins with
 
 @contextlib.contextmanager
 def held(folder: Path) -> Iterator[None]:
-    """A second sweep waits for the first, and then reuses what the two have in common."""
+    """Locks a sweep's folder. A second sweep waits here, and then reuses what the first stored."""
     results.check_writable(folder, overwrite=True)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
@@ -34,7 +34,7 @@ def held(folder: Path) -> Iterator[None]:
 
 
 def earlier_points(folder: Path, keys: Collection[str]) -> set[str]:
-    """The keys of the tables in `folder`. Only a sweep that asks all they ask may replace them."""
+    """The keys in `folder`'s tables. A sweep whose `keys` leave any of them out is refused."""
     if not (folder / results.RESULTS).exists():
         return set()
     earlier: set[str] = set()
@@ -50,7 +50,7 @@ def earlier_points(folder: Path, keys: Collection[str]) -> set[str]:
 
 
 def set_aside(folder: Path) -> Path:
-    """Copies the tables that are about to be replaced."""
+    """Copies the tables that are about to be replaced to a dated sub-folder, and returns that."""
     made = time.localtime((folder / results.RESULTS).stat().st_mtime)
     aside = folder / time.strftime("earlier-%Y%m%d-%H%M%S", made)
     aside.mkdir(exist_ok=True)

@@ -55,6 +55,7 @@ def parse_axes(command: str, config_type: type, flags: Mapping[str, Any]) -> Axe
 
 
 def is_a_path(text: str) -> bool:
+    """Whether a file or a folder of this name exists."""
     return os.path.exists(text)  # noqa: PTH110 (pathlib's raises if a text is too long for a name)
 
 

@@ -20,12 +20,16 @@ _CALLS_IN_A_TASK = 2
 
 
 class Point(NamedTuple):
+    """One run of a command: its key in the store, its flags and its seed."""
+
     key: str
     settings: Settings  # The seeds of one setting share this object.
     seed: int
 
 
 class PendingWork(NamedTuple):
+    """The tasks that a sweep has yet to run, and how many compilations they need."""
+
     tasks: list[Task]
     compilations: int
 
@@ -48,7 +52,7 @@ def pending(command: Command, points: Sequence[Point], cores: int) -> PendingWor
 
 
 def _in_turn(command: Command, points: Sequence[Point]) -> PendingWork:
-    """A group's points follow each other through the programs that its first one compiles."""
+    """Tasks that run points one after another, grouped so that they share compiled programs."""
     groups, facts = defaultdict(list), facts_of(command.config_type)
     for point in points:
         shape = [x is None if facts[name].traced else x for name, x in point.settings.items()]
@@ -75,7 +79,7 @@ def _run_each(command: Command, points: Sequence[Point], site: Site) -> list[Poi
 
 
 def _batched(simulate: Command, points: Sequence[Point], cores: int) -> PendingWork:
-    """The queue's points are stacked, whatever their policies, rates and seeds."""
+    """Tasks that stack the queue's points, whatever their policies, rates and seeds."""
     floods: dict[str, FloodCases] = {}
     tasks = []
     for _, group in itertools.groupby(points, lambda point: id(point.settings)):

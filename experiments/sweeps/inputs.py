@@ -27,10 +27,12 @@ class Input(NamedTuple):
     fingerprint: str  # A file's is of its content. A folder is too large for that, and has stamps.
 
     def check_unchanged(self) -> None:
+        """Raises a ValueError if it has been written since the sweep began."""
         if stamps(self.place) != self.stamps:
             raise ValueError(f"{self.text} changed during the sweep; run it again")
 
     def packed(self) -> bytes:
+        """Its files as an archive, to send to a worker."""
         files = files_of(self.place)
         if sum(path.stat().st_size for path in files) > MOST_BYTES_SENT:
             raise ValueError(f"{self.text} is over the limit of 4 GiB for what workers are sent")
@@ -67,6 +69,7 @@ class Inputs:
 
 
 def pack(parent: Path, files: list[Path]) -> bytes:
+    """`files` as a tar archive, named from `parent`."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", dereference=True) as archive:
         for path in files:
@@ -75,6 +78,7 @@ def pack(parent: Path, files: list[Path]) -> bytes:
 
 
 def unpack(packed: bytes, folder: Path) -> None:
+    """Extracts what `pack` made into `folder`."""
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
         archive.extractall(folder, filter="data")
 

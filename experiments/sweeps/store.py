@@ -42,6 +42,7 @@ class PointStore:
             return {key for (key,) in found}
 
     def put(self, keys: Sequence[str], results: Sequence[PointResult]) -> None:
+        """Stores a result under each key: all of them, or none."""
         records = [
             (key, json.dumps(rows, separators=(",", ":")), error)
             for key, (rows, error) in zip(keys, results, strict=True)
@@ -50,6 +51,7 @@ class PointStore:
             self._database.executemany("REPLACE INTO points VALUES (?, ?, ?)", records)
 
     def get(self, keys: Iterable[str]) -> list[PointResult]:
+        """The stored result for each key."""
         query = "SELECT rows, error FROM points WHERE key = ?"
         with self._named_errors(), self._database:
             self._database.execute("BEGIN")  # One lock for all the reads.

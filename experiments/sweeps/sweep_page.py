@@ -28,6 +28,7 @@ _MOST_FIGURES, _MOST_LABELS, _MOST_PLOTTED_AXES, _MOST_CURVES = 3, 3, 2, 9
 
 
 def overview(counts: Mapping[str, int]) -> str:
+    """A sentence on how many points there are, and how many are still to run."""
     points, to_run, compilations = (counts[key] for key in ("points", "to_run", "compilations"))
     return (
         f"{points:,} point{'s' * (points != 1)}: {points - to_run:,} stored, and {to_run:,} to run "
@@ -36,6 +37,8 @@ def overview(counts: Mapping[str, int]) -> str:
 
 
 class View(NamedTuple):
+    """A sweep's rows, and which of their keys its table and plots show."""
+
     rows: list[Row]
     axes: list[str]
     labels: list[str]  # Text that tells the rows of one point apart.
@@ -43,6 +46,7 @@ class View(NamedTuple):
 
     @staticmethod
     def of(command: str, rows: list[Row], axes: list[str], wanted: str | None) -> "View":
+        """Shows the `wanted` figures, or the command's main ones, or else those that change."""
         kinds: dict[str, type] = {}
         for each in rows:
             kinds |= {k: type(each[k]) for k in each.keys() - kinds if each[k] is not None}
@@ -66,10 +70,12 @@ class View(NamedTuple):
         return View(rows, axes, labels[:_MOST_LABELS], figures)
 
     def summary(self) -> list[str | Table]:
+        """The table that the command prints."""
         more = [f"{len(self.rows):,} rows in all."] if len(self.rows) > _LINES_PRINTED else []
         return [self._table(_LINES_PRINTED), *more]
 
     def page(self, config: Any, points: int, failures: int) -> bytes:
+        """The content of report.html."""
         return pages.render(
             "experiments.sweeps",
             "sweep.html",
@@ -97,7 +103,7 @@ class View(NamedTuple):
         return Table([*names, *self.figures], cells)
 
     def _plots(self) -> Iterator[tuple[str, bytes]]:
-        """Slices: no curve averages over settings, so the axes that do not fit are held."""
+        """Each plot and its caption. No curve averages over settings: other axes are held."""
         rows = [each for each in self.rows if not each.get("error")]
         values = {key: _distinct(rows, key) for key in (*self.axes, *self.labels)}
         longest = sorted(
@@ -149,7 +155,7 @@ def _plot(rows: Sequence[Row], x: str, y: str, curves: Sequence[str]) -> bytes:
 
 
 def _numbers(values: Sequence[Any]) -> list[float]:
-    """None at all, unless each is a number or a fraction such as 8/255."""
+    """The values as floats, or an empty list unless each is a number or a fraction."""
     with contextlib.suppress(ValueError, ZeroDivisionError):
         return [float(Fraction(str(value))) for value in values]
     return []

@@ -55,6 +55,7 @@ def attempt(compute: Callable[[], list[Row]]) -> PointResult:
 
 
 def failure(error: Exception) -> PointResult:
+    """The result of a point that raised `error`, with its message on one line."""
     if logging.level_debug():  # --verbosity=1 asks for the traceback.
         logging.error("A point failed", exc_info=error)
     kind = "" if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: "

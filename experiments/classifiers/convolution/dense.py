@@ -18,6 +18,7 @@ _CHANNEL_BLOCK, _FEWEST_FILTERS, _SMALL_SIDE = 4, 32, 4
 def lax_conv(
     images: Array, kernel: Array, stride: Pair, padding: Padding, dilation: Pair = (1, 1)
 ) -> Array:
+    """XLA's own convolution of NHWC images with an HWIO kernel."""
     layout, groups = ("NHWC", "HWIO", "NHWC"), images.shape[-1] // kernel.shape[2]
     return jax.lax.conv_general_dilated(
         images, kernel, stride, padding, None, dilation, layout, groups
@@ -25,12 +26,13 @@ def lax_conv(
 
 
 def worth_preparing(kernel: Array) -> bool:
+    """Whether `prepare` speeds up this kernel: a wide 3x3 one, on a CPU."""
     wide = kernel.shape[:2] == (3, 3) and min(kernel.shape[2:]) >= 64
     return wide and jax.default_backend() == "cpu"
 
 
 def prepare(side: int, kernel: Array, stride: Pair) -> Prepared:
-    """For maps of this side. XLA would redo this work at each step of a loop."""
+    """The forward and backward kernels for maps of this side, which XLA would redo in a loop."""
     if stride == (1, 1) and winograd.pays_when_prepared(side):
         return winograd.transform(kernel), winograd.transform(_reversed(kernel, stride))
     return kernel, _reversed(kernel, stride)

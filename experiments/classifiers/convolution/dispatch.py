@@ -19,7 +19,7 @@ def convolve(
     dilation: Pair = (1, 1),
     prepared: Prepared | None = None,
 ) -> Array:
-    """`kernel` is HWIO. With fewer input channels than the images have, it is grouped."""
+    """Convolves NHWC images with an HWIO kernel, in groups if it has fewer input channels."""
     if jax.default_backend() == "cpu" and dilation == (1, 1) and not as_written.value:
         if kernel.shape[:3] == (1, 1, images.shape[-1]):
             return pad(images, padding)[:, :: stride[0], :: stride[1]] @ kernel[0, 0]

@@ -17,7 +17,7 @@ from experiments.classifiers.convolution.windows import (
 
 
 def max_pool(images: Array, size: Pair, stride: Pair, padding: Padding = NO_PADDING) -> Array:
-    """Of equal pixels, the first gets the gradient, as in PyTorch."""
+    """Each window's maximum. Of equal pixels the first gets the gradient, as in PyTorch."""
     padded = pad(images, padding, -jnp.inf)
     return _pool(padded, size, stride, padded.shape[1:3])
 

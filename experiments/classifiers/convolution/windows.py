@@ -70,10 +70,11 @@ def cells(images: Array, size: tuple[int, ...], stride: Pair) -> Array:
 
 
 def resized(images: Array, shape: tuple[int, ...]) -> Array:
-    """Cut or filled with zeros, at the bottom and the right."""
+    """The images cut, or filled with zeros, to `shape`, at the bottom and the right."""
     return pad(images, ((0, shape[0] - images.shape[1]), (0, shape[1] - images.shape[2])))
 
 
 def pad(images: Array, padding: Padding, value: float = 0.0) -> Array:
+    """NHWC images with `value` added around their rows and columns."""
     widths = [(0, 0, 0), (*padding[0], 0), (*padding[1], 0), (0, 0, 0)]
     return jax.lax.pad(images, jnp.array(value, images.dtype), widths)

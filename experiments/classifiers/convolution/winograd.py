@@ -23,23 +23,24 @@ _LARGE_SIDE = 28
 
 
 def pays(images: Array, kernel: Array) -> bool:
-    """Where it was measured to win: its transforms must be shared widely, and stay in cache."""
+    """Whether Winograd is faster here. Its transforms must be shared widely, and stay in cache."""
     inputs, outputs = kernel.shape[2:]
     wide = min(inputs, outputs) >= 48 and inputs * outputs >= 96 * 96
     return kernel.shape[:2] == (3, 3) and wide and _LARGE_SIDE <= images.shape[1] <= 112
 
 
 def pays_when_prepared(side: int) -> bool:
-    """With the kernel transformed beforehand, it also wins on small maps that fill their tiles."""
+    """Whether it is faster on maps of this side if the kernel is transformed beforehand."""
     return side == 4 or 6 <= side < _LARGE_SIDE
 
 
 def transform(kernel: Array) -> Array:
+    """A 3x3 kernel in the form that `winograd` takes."""
     return jnp.matmul(_KERNEL, kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
 
 
 def winograd(padded: Array, transformed: Array) -> Array:
-    """Has no gradient of its own. Large images go one at a time, to stay in cache."""
+    """Convolves padded images, one large one at a time. It has no gradient of its own."""
     large = padded.shape[1] - 2 >= _LARGE_SIDE
     return jax.vmap(_one_at_a_time if large else _one_image, (0, None))(padded, transformed)
 

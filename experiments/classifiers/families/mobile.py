@@ -13,6 +13,8 @@ Activation = Callable[[Array], Array]
 
 
 class Stage(NamedTuple):
+    """A run of inverted residual blocks of one kind."""
+
     kind: str
     blocks: int
     features: int
@@ -24,6 +26,8 @@ class Stage(NamedTuple):
 
 
 class Blueprint(NamedTuple):
+    """The stem, stages and head of one architecture."""
+
     activation: Activation
     stem: int
     stages: tuple[Stage, ...]
@@ -71,7 +75,7 @@ DESIGNS = {
 
 
 def mobile(architecture: str, style: Style, x: Array) -> Array:
-    """For small images, neither the stem nor the first stage with a stride has one."""
+    """Pooled features of images `x`. A small stem drops its stride, and the next one."""
     blueprint = DESIGNS[architecture]
     x = Conv(
         style,

@@ -14,6 +14,7 @@ DESIGNS = {
 
 
 def resnet(architecture: str, style: Style, x: Array) -> Array:
+    """Pooled features of images `x`."""
     depths, convolutions = DESIGNS[architecture]
     size, stride = (3, 1) if style.small_stem else (7, 2)
     x = Conv(style, style.channels(64), size, stride, "bn1", name="conv1")(x)

@@ -15,7 +15,7 @@ DEPTHS = {
 
 
 def vgg(architecture: str, style: Style, x: Array) -> Array:
-    """For small images it has no hidden dense layers, as is usual on CIFAR."""
+    """Features of images `x`. A small stem has no hidden dense layers, as is usual on CIFAR."""
     index, normed = 0, architecture.endswith("_bn")  # PyTorch numbers ReLUs and pools too.
     for features, depth in zip((64, 128, 256, 512, 512), DEPTHS[architecture], strict=True):
         for _ in range(depth):

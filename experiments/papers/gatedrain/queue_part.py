@@ -9,5 +9,6 @@ from experiments.papers.gatedrain.runs import Runs
 
 
 def sections(config: Config) -> Iterator[Section]:
+    """Runs each experiment on the queue, and gives its table."""
     experiments = attack_cost.EXPERIMENTS + admission.EXPERIMENTS
     return run_each(experiments, Runs(config.seed))

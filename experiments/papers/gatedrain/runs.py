@@ -28,6 +28,8 @@ _FLAGS = {field.name for field in dataclasses.fields(simulate.Config)}
 
 
 class Runs(NamedTuple):
+    """Simulates the queue on seeds that start from `seed`, and keeps each run in the cache."""
+
     seed: int
 
     def rows(
@@ -37,10 +39,11 @@ class Runs(NamedTuple):
         beside: Mapping[str, Settings] | None = None,
         **shared: Any,
     ) -> list[Row]:
-        """A sweep of `offgate simulate`. In a point, what is none of its flags is a label.
+        """A row of `offgate simulate` for each point, averaged over the seeds.
 
-        `beside` names changes of flags, under which benign p99 is measured too, on the same seeds.
-        The attack's `ratio` is to the one called `clean_p99_ms`.
+        A point's keys that are no flags pass into its row as labels. `beside` names changes of
+        flags, under which benign p99 is measured too, on the same seeds. With one that is called
+        `clean_p99_ms`, the row's `ratio` is its own p99 over that.
         """
         points, changes = [shared | point for point in points], {"own": {}, **(beside or {})}
         settings = [

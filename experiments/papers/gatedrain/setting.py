@@ -38,6 +38,7 @@ class ImageSplits(NamedTuple):
 
 
 def load(config: Config) -> tuple[dict[str, Classifier], ImageSplits]:
+    """The edge, surrogate and cloud models, trained if the cache lacks them, and the images."""
     data = datasets.DataConfig(dataset="cifar100", data_dir=config.data_dir)
     dataset = datasets.load(data)
     models = {
@@ -62,10 +63,11 @@ class Setting:
         return self.runner().clean(self.pipeline, self.images.test.images)
 
     def runner(self, repeat: int = 0) -> attackers.AttackRunner:
-        """A fresh one for each result, which then does not depend on where a run resumed."""
+        """A new runner. With one for each result, none depends on where a run resumed."""
         return attackers.AttackRunner(self.seed, stream=repeat)
 
     def threat(self, gate: str = "margin", **changes: Any) -> attackers.ThreatModel:
+        """The paper's threat model for one gate, with any `changes` to its fields."""
         surrogate = self.models["surrogate"]
         own = surrogate.model, classifiers.gates(surrogate)[gate]
         threat = attackers.ThreatModel(self.edge.model, self.gates[gate], EPSILON, surrogate=own)
@@ -79,6 +81,7 @@ class Setting:
         repeat: int = 0,
         **options: Any,
     ) -> Submission:
+        """Runs the gate attack `name` on the test images, and judges them."""
         perturber = attackers.perturber(attackers.GATE_ATTACKS[name], threat, **options)
         return self.runner(repeat).submit(
             name, perturber, pipeline or self.pipeline, *self.images.test

@@ -11,6 +11,7 @@ from experiments.papers.robustedge.settings import DATA_TITLES
 
 
 def sections(config: Config) -> Iterator[Section]:
+    """Runs each experiment on detection, and gives its table."""
     lab = Lab(config)
     for data in DATA_TITLES:  # A missing one is named before any long work.
         lab.dataset(data)

@@ -31,6 +31,7 @@ _UNIT = "Joules for 10,000 natural and 10,000 adversarial images"
 
 
 def sections(config: Config) -> Iterator[Section]:
+    """Runs each experiment on energy, and gives its table."""
     return run_each(EXPERIMENTS, Costs(Lab(config).flows))
 
 

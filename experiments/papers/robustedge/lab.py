@@ -60,6 +60,7 @@ class Lab:
         self._victim = functools.cache(self._load_victim)
 
     def victim(self, data: str, name: str | None = None) -> classifiers.Classifier:
+        """The classifier that stands for the paper's network `name`: by default its main one."""
         return self._victim(data, name or next(iter(self.scale.victims[data])))
 
     def test(self, data: str, count: int | None = None) -> datasets.Batch:
@@ -150,6 +151,7 @@ class Lab:
         bits: int = 16,
         percentiles: Sequence[float] = qes.PAPER_PERCENTILES,
     ) -> Flows:
+        """Where one detector's images exit and how many pass, natural and under `attack`."""
         layers = self.detector(data, shape, bits).layers
         detector = detection.with_boundaries(layers, self.for_boundaries(data), None, percentiles)
         natural, adversarial = (

@@ -38,7 +38,7 @@ def trained(
     steps: int,
     seed: int,
 ) -> rivals.Scorer:
-    """One of TITLES, from pairs of 8-bit images."""
+    """Trains the rival `name`, one of TITLES, on pairs of 8-bit images."""
     key = jax.random.key(seed)
     if name == "squeezing":
         return rivals.feature_squeezing(victim.model)

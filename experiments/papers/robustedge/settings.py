@@ -10,6 +10,8 @@ DATA_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "tiny_imagenet": 
 
 
 class Scale(NamedTuple):
+    """The victims, and the numbers of images and steps, for one value of --scale."""
+
     # For each data set, the paper's networks, the main one first, and what stands for each: the
     # flags of `train_classifier`, or a shipped model's name.
     victims: dict[str, dict[str, dict[str, Any] | str]]
@@ -84,6 +86,8 @@ SCALES = {
 
 
 class PaperAttack(NamedTuple):
+    """One of the paper's attacks. A `costly` one is given fewer images."""
+
     title: str
     recipe: Callable[..., attacks.Attack | attacks.Chain] | None  # Of a model. Noise has none.
     costly: bool = False

@@ -19,6 +19,8 @@ AWARE_COLUMN = Column("Aware attacker's error", "aware_error", ".1%")
 
 
 class Trial:
+    """A detector's figures under each attack. `judge` gives its decisions on 8-bit images."""
+
     def __init__(
         self,
         lab: Lab,
@@ -36,13 +38,13 @@ class Trial:
         return cls(lab, data, judge, Partial(qes.suspicion, detector))
 
     def images(self, attack: str, victim: str | None = None) -> np.ndarray:
-        """Under one of PAPER_ATTACKS, or `aware`."""
+        """The test images under one of PAPER_ATTACKS, or under `aware`."""
         if attack == "aware":
             return self.lab.evading(self.data, self.suspicion)
         return self.lab.attacked(self.data, attack, victim)
 
     def quality(self, attack: str, victim: str | None = None) -> Row:
-        """Over all images, and over those that the attack changed."""
+        """ROC AUC and the like under one attack: over all images, and those that it changed."""
         images = self.images(attack, victim)
         seen = self.judge(images)
         changed = (images != self.test.images[: len(images)]).any(axis=(1, 2, 3))
