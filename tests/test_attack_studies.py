@@ -27,6 +27,7 @@ def test_a_victim_is_trained_once_for_each_recipe_and_set_of_images(
         trained()
 
 
+@pytest.mark.slow
 def test_gatedrains_attack_tables_on_a_few_images(data_dir, monkeypatch):
     edge = classifiers.load("cifar100-edge")
     data = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=data_dir))

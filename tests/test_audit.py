@@ -27,6 +27,7 @@ def cifar100(data_dir):
     return Findings(result.rows)
 
 
+@pytest.mark.slow
 def test_cifar100_meets_its_targets_and_each_stage_feeds_the_next(cifar100):
     found = cifar100
     for goal in ("gate", "label"):
@@ -55,6 +56,7 @@ def test_cifar100_meets_its_targets_and_each_stage_feeds_the_next(cifar100):
     assert energy["early_exit_energy_pj"] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_on_cifar100_only_admission_control_stops_an_aware_attacker(cifar100):
     choice, clean = (
         cifar100.one("choice", recommended=True),
@@ -83,6 +85,7 @@ def test_on_cifar100_only_admission_control_stops_an_aware_attacker(cifar100):
     assert guarded["energy_mj"] == pytest.approx(system_pj / 1e9, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_joint_study_resumes_and_has_intervals_over_its_seeds(data_dir, monkeypatch):
     monkeypatch.setattr(joint_study, "SEEDS", 2)
     monkeypatch.setattr(joint_study, "IMAGES", 250)
@@ -108,6 +111,7 @@ def test_the_joint_study_resumes_and_has_intervals_over_its_seeds(data_dir, monk
     assert found.one("screen", attack="aware_selection")["passed_and_offloaded"] == 1
 
 
+@pytest.mark.slow
 def test_a_folder_without_labels_leaves_accuracy_out(photo_folder, tmp_path):
     for path in photo_folder.glob("*/*.png"):
         shutil.copy(path, tmp_path)
@@ -128,6 +132,7 @@ def test_wrong_labels_stop_an_audit(photo_folder, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_both_sides_of_the_queues_race_compute_the_same():
     ciw, simpy, ours, *_ = bench.run(bench.Config(suite="queue", repeats=1, duration_s=1000)).rows
     for peer in (ciw, simpy):

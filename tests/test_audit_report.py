@@ -34,6 +34,7 @@ def small_stand_ins():
         yield
 
 
+@pytest.mark.slow
 def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
     limits = {"deployed_policy": "deadline", "max_p99_ms": 100.0, "max_offload": 0.9}
     flags = QUICK | {"test_images": 32, "detector": "cifar100-lite", "gate": "entropy"}
@@ -51,6 +52,7 @@ def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
     assert "Holds:" in report
 
 
+@pytest.mark.slow
 def test_a_labelled_folder_without_models_gets_two(photo_folder):
     cascade = cascades.prepare(cascades.ModelsConfig(images=photo_folder), seed=0)
     images, labels = cascade.dataset.test.sample(50, seed=0)

@@ -124,9 +124,9 @@ def test_a_download_is_kept_and_a_failed_one_says_what_to_put_where(tmp_path, mo
         (len(archive), hashlib.sha256(archive).hexdigest()),
     )
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    for name in ("cifar10", "cifar100"):
+    for name, address in (("cifar10", f"{url}?other"), ("cifar100", url)):
         monkeypatch.setitem(
-            layouts.LAYOUTS, name, layouts.LAYOUTS[name]._replace(url=url, checksum=checksum)
+            layouts.LAYOUTS, name, layouts.LAYOUTS[name]._replace(url=address, checksum=checksum)
         )
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
@@ -142,6 +142,7 @@ def test_a_download_is_kept_and_a_failed_one_says_what_to_put_where(tmp_path, mo
         datasets.load(datasets.DataConfig(dataset="cifar10"))
 
 
+@pytest.mark.slow
 def test_cifar10_and_tiny_imagenet_agree_with_their_files(data_dir):
     cifar = datasets.load(datasets.DataConfig(dataset="cifar10", data_dir=data_dir))
     record = np.fromfile(data_dir / "cifar-10-batches-bin/test_batch.bin", np.uint8, 3073)

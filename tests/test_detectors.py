@@ -43,6 +43,7 @@ def scores_in(result):
     return list(csv.DictReader(io.StringIO(result.files["scores.csv"].decode())))
 
 
+@pytest.mark.slow
 def test_a_folder_trains_a_detector_that_then_scores_it(photo_folder, tmp_path, crops):
     config = train_detector.Config(detector="lite", images=photo_folder, out=tmp_path / "lite")
     rows = train_detector.run(config).rows

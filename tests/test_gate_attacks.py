@@ -77,6 +77,7 @@ def test_natural_selection_follows_its_closed_form():
     assert queries.mean() == pytest.approx((1 - (1 - rate) ** 4) / rate, abs=0.03)
 
 
+@pytest.mark.slow
 def test_each_improved_attacker_beats_its_plain_one_on_cifar100(data_dir):
     data = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=data_dir))
     edge, cloud = (classifiers.load(f"cifar100-{role}") for role in ("edge", "cloud"))

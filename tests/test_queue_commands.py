@@ -104,6 +104,7 @@ def test_a_plan_holds_on_other_seeds_or_says_that_none_does(monkeypatch):
     assert not any(row["recommended"] or row["meets_target"] for row in hopeless.rows)
 
 
+@pytest.mark.slow
 def test_the_reproduction_is_close_to_the_papers_figures():
     result = reproduce.run(reproduce.Config(paper="gatedrain", part="queue"))
     pairs = [

@@ -46,7 +46,9 @@ def assert_gives_again(rows, released_rows):
     """Today's rows may have further keys, and another processor rounds differently."""
     assert released_rows
     for row, released in zip(rows, released_rows, strict=True):
-        assert {key: row[key] for key in released} == pytest.approx(released, rel=1e-3, abs=1e-3)
+        for key, value in released.items():
+            near = pytest.approx(value, rel=1e-3, abs=1e-3) if isinstance(value, float) else value
+            assert row[key] == near, key
 
 
 def assert_same_table(path, expected_path):

@@ -17,6 +17,7 @@ from sweeping import SWEEP, assert_same_rows, needs_namespaces, stored
 
 from experiments import detect, sweep
 
+pytestmark = pytest.mark.slow
 ADDRESS = "127.0.0.1:6379"
 # On the second node it hangs, so that node surely holds a part when it is killed.
 POLICY = """import os, pathlib, time

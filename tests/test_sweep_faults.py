@@ -12,6 +12,7 @@ from sweeping import SWEEP, assert_same_rows, needs_namespaces, stored
 
 from experiments import sweep
 
+pytestmark = pytest.mark.slow
 FLAGS = {"policy": "be_g,deadline", "deadline_ms": "20:95:5", "duration_s": "600"}
 POINTS = 2 * 16 * 32  # Policies, deadlines and seeds.
 # A sweep that reaches this policy stays there, holding its folder, until the test lets it go.
