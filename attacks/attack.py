@@ -89,7 +89,7 @@ def links(attack: Attack | Chain) -> Chain:
 
 
 class Attacked(NamedTuple):
-    """The images that an attack returns. `judge` says which of them succeed.
+    """The images that an attack returns. `judge` and `won` say which of them succeed.
 
     Attributes:
       images: [N, H, W, C], in [0, 1].

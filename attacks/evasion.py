@@ -21,20 +21,24 @@ from attacks.trees import as_pytree
 Suspicion = Callable[[Array], Array]
 """One image to a number of about unit scale that is negative if the detector passes it."""
 
-_SAFE_MARGIN = 0.5  # Joint PGD stops pressing on an aim that it has met by this much.
+_SAFE_MARGIN = 0.5  # Joint PGD stops pressing on a condition that it has met by this much.
 _MOMENTUM = 0.5
 
 
 class Tactic(NamedTuple):
-    """All of it is traced, so that tactics share one compilation."""
+    """One way to pursue a goal and a detector's pass at once. All tactics share one compilation.
 
-    # Climb whichever aim is unmet, along the part of its gradient that leaves the other alone.
-    # Otherwise climb their sum, which is joint PGD.
+    Attributes:
+      orthogonal: climb whichever of the two is unmet, along the part of its gradient that leaves
+        the other alone. Otherwise climb their sum, which is joint PGD.
+      grey: move a pixel's three colours together. Our detectors mostly watch their differences,
+        which the rounding of any other step disturbs.
+      step_size: as a share of the budget.
+    """
+
     orthogonal: bool
-    # Move a pixel's three colours together. Our detectors mostly watch their differences, which
-    # the rounding of any other step disturbs.
     grey: bool
-    step_size: float = 1 / 8  # As a share of the budget.
+    step_size: float = 1 / 8
 
 
 TACTICS = {
@@ -45,12 +49,19 @@ TACTICS = {
 
 
 def evading(goal: Objective, suspicion: Suspicion, tactic: Tactic) -> Objective:
-    """`goal`, reached only by an image that also passes the detector."""
+    """The objective that climbs `goal` and lowers `suspicion`. It is met only if both are."""
     return Partial(_evading, as_pytree(goal), as_pytree(suspicion), tactic)
 
 
 def aware_attack(goal: Objective, suspicion: Suspicion, epsilon: float, steps: int) -> Chain:
-    """Each of TACTICS in turn, for at most `steps`, on the images that are still left."""
+    """The attack of one who knows the detector: each of TACTICS, on the images still left.
+
+    Args:
+      goal: what the attacker wants of the model, such as `cross_entropy` or `gate_doubt`.
+      suspicion: the detector, as a differentiable function of one image [H, W, C].
+      epsilon: the L-infinity budget, for pixels in [0, 1].
+      steps: the most steps of each tactic.
+    """
     return tuple(
         Attack(
             evading(goal, suspicion, tactic),

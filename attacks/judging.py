@@ -15,6 +15,7 @@ from attacks.objectives import Model
 from attacks.trees import as_pytree
 
 Goal = Literal["wrong_label", "target_label", "offload", "offload_same_label"]
+"""What an attacker wants of an image. See `won`."""
 
 
 class Pipeline(NamedTuple):

@@ -23,7 +23,7 @@ class Progress(NamedTuple):
     Attributes:
       value: a scalar that the attacker wants higher.
       reached: whether the goal is met, so that a search may stop. Reported success comes from
-        `judge`, and not from this.
+        `judge` and `won`, and not from this.
     """
 
     value: Array
