@@ -85,6 +85,7 @@ def test_natural_selection_changes_no_pixel(config):
     )
 
 
+@pytest.mark.slow
 def test_targets_surrogates_caps_and_defences(config):
     def first(**flags):
         return run(config, out=None, precision="8bit", **flags).rows[0]

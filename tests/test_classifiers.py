@@ -10,6 +10,7 @@ from experiments.classifiers import training
 from experiments.storage.cache import Cache
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("cifar100-edge", 0.55), ("cifar100-cloud", 0.68)])
 def test_shipped_models_keep_their_accuracy(data_dir, name, least):
     cifar = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=data_dir))
@@ -70,6 +71,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(photo_folder, monkeypatc
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=tolerance), first, second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

@@ -197,6 +197,7 @@ def test_orthogonal_steps_leave_the_other_aim_alone():
         assert met == reached
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cifar100", "cifar10"])
 def test_the_shipped_detectors_meet_their_targets(name, data_dir, victim):
     dataset = datasets.load(datasets.DataConfig(dataset=name, data_dir=data_dir))
@@ -224,6 +225,7 @@ def test_the_shipped_detectors_meet_their_targets(name, data_dir, victim):
             )
 
 
+@pytest.mark.slow
 def test_a_study_keeps_its_images_and_reports_the_aware_attacker(data_dir, monkeypatch):
     lab = Lab(Config(data_dir=data_dir))
     lab.scale = lab.scale._replace(test_images=48)

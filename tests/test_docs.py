@@ -79,6 +79,7 @@ DOES_WHAT_IT_SAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules")
 @pytest.mark.parametrize(("name", "code", "uses"), list(examples()))
 def test_an_example_is_short_and_runs(name, code, uses, workspace, monkeypatch, capsys):

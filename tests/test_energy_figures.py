@@ -11,6 +11,8 @@ from experiments.papers.robustedge import energy_part
 from experiments.papers.robustedge.costs import Costs
 from experiments.papers.robustedge.lab import Flows
 
+pytestmark = pytest.mark.slow
+
 # Configuration E of Simonyan and Zisserman on 32 pixels: each block's side, and its channels.
 VGG19 = {
     32: [3, 64, 64],

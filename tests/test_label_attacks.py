@@ -148,6 +148,7 @@ def test_an_image_that_is_wrong_already_is_returned_after_one_query(name):
     assert (attacked.queries == 1).all()
 
 
+@pytest.mark.slow
 def test_a_chain_does_not_depend_on_the_pool_and_runs_under_jit():
     chain = attacks.auto_attack(MODEL, EPSILON, 3, stop="first_success")
     shared = attacks.run(chain, KEY, IMAGES, LABELS, 5)
@@ -157,6 +158,7 @@ def test_a_chain_does_not_depend_on_the_pool_and_runs_under_jit():
     assert shared.queries.max() == 1 + 4 + 2 * 4 * 4 + 151
 
 
+@pytest.mark.slow
 def test_a_sweep_of_budgets_steps_and_precisions_compiles_once():
     traces = []
 
