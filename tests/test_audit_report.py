@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import test_onnx
 from PIL import Image
+from reference_sizes import LITE_MACS_AT_32
 from test_audit import QUICK, only_try
 
 from experiments import audit, command
@@ -46,7 +47,7 @@ def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
     assert report.count("image/svg+xml") == 7
     gate = found.one("attack", attack="gate_pgd", gate="margin")
     assert gate["clean_accuracy"] > 0.8 and gate["attacked_offload"] > gate["clean_offload"] + 0.3
-    assert found.one("energy", attack="none")["macs"] == 30 * 30 * 27 * 4 + 4  # lite's.
+    assert found.one("energy", attack="none")["macs"] == LITE_MACS_AT_32
     assert not result.broken_limits and len(found.select("limit", broken=False)) == 2
     assert found.one("joint", defence="none", attack="aware")["p99_benign_ms"] > 100
     assert "Holds:" in report

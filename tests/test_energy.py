@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from reference_sizes import D1_WEIGHTS
 
 import hwmodel
 import qes
 from experiments import energy
 from experiments.hardware import workloads
 
-D1_MACS_A_PIXEL = 3 * 3 * (3 * 8 + 8 * 16 + 16 * 32)
 TRAFFIC = {
     "natural_exits": "0.5,0.25,0.25",
     "natural_pass_rate": 0.9,
@@ -32,7 +32,7 @@ def test_d1_has_the_published_arithmetic():
     """RobustEdge's Table I prices a 16-bit MAC at 0.92 pJ."""
     result = run()
     (row,) = result.rows
-    assert row["macs"] == D1_MACS_A_PIXEL * 32**2
+    assert row["macs"] == D1_WEIGHTS * 32**2
     assert row["mac_energy_pj"] == pytest.approx(row["macs"] * 0.92)
     by_layer = [float(line["detection_energy_pj"]) for line in lines(result.files["layers.csv"])]
     assert sum(by_layer) == pytest.approx(row["detection_energy_pj"])
@@ -40,7 +40,7 @@ def test_d1_has_the_published_arithmetic():
 
 def test_large_counts_are_exact():
     (row,) = run(image_size=4099).rows
-    assert row["macs"] == D1_MACS_A_PIXEL * 4099**2 > 2**31
+    assert row["macs"] == D1_WEIGHTS * 4099**2 > 2**31
 
 
 @pytest.mark.parametrize("name", qes.ARCHITECTURES)
@@ -116,7 +116,7 @@ def test_a_platform_file_sets_prices_and_its_name_stays_text(tmp_path):
     path.write_text("dram_pj = 0\nmac_pj = [1, 1, 1, 1, 2]")
     result = run(platform=str(path), out=tmp_path / "out")
     (row,) = result.rows
-    assert (row["dram_energy_pj"], row["mac_energy_pj"]) == (0, 2 * D1_MACS_A_PIXEL * 32**2)
+    assert (row["dram_energy_pj"], row["mac_energy_pj"]) == (0, 2 * D1_WEIGHTS * 32**2)
     assert b"&lt;b&gt;chip" in result.files["report.html"]
     path.write_text('format = 1\nbase = "raspberry_pi_4"\nsupply_v = 5')
     (row,) = run(platform=str(path)).rows

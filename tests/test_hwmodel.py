@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference_accelerator import walk
+from reference_sizes import D1_WEIGHTS
 
 import hwmodel
 import qes
@@ -121,7 +122,7 @@ def test_shapes_that_do_not_divide_the_array_still_make_sense(dataflow):
 def test_large_counts_are_exact_in_64_bits_and_close_in_32():
     with jax.enable_x64():
         exact = jax.device_get(hwmodel.count(d1(16001), 16, PLATFORM, "row_stationary"))
-    assert exact.macs.sum() == 3 * 3 * (3 * 8 + 8 * 16 + 16 * 32) * 16001**2 > 2**31
+    assert exact.macs.sum() == D1_WEIGHTS * 16001**2 > 2**31
     close = hwmodel.count(d1(jnp.int32(16001)), 16, PLATFORM, "row_stationary")
     np.testing.assert_allclose(close, exact, rtol=2e-6)
 

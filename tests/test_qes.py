@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reference_sizes import D1_BIASES, D1_WEIGHTS, LITE_MACS_AT_32
 from scipy import ndimage
 from sklearn import metrics
 
@@ -14,8 +15,6 @@ import qes
 from experiments.common.batching import to_float
 from experiments.datasets.demo import load_demo
 from qes import boundaries, convolution, published, quantisation, squeezers
-
-D1_WEIGHTS, D1_BIASES = 3 * 3 * (3 * 8 + 8 * 16 + 16 * 32), 8 + 16 + 32
 
 
 @pytest.fixture(scope="module")
@@ -162,7 +161,7 @@ def test_metrics_agree_with_scikit_learn(seed):
 def test_sizes_follow_from_the_shapes():
     d1, lite = (qes.ARCHITECTURES[name] for name in ("d1", "lite"))
     assert (d1.parameters, sum(d1.macs(32))) == (D1_WEIGHTS + D1_BIASES, D1_WEIGHTS * 32**2)
-    assert sum(lite.macs(32)) == 30 * 30 * 27 * 4 + 4 <= D1_WEIGHTS * 32**2 / 25
+    assert sum(lite.macs(32)) == LITE_MACS_AT_32 <= D1_WEIGHTS * 32**2 / 25
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ def test_a_duty_cycle_alternates_the_attackers_offload_rate():
 
 def test_shaped_attackers_and_the_energy_of_sending():
     row = figures(attacker_identities=40, rate_shaping=0.9, transmit_mj=2.0)
-    refill_per_s, measured_s = queueing.Policy().source_rate_per_s, 3000 - 300
+    refill_per_s, measured_s = 0.69, 3000 - 300  # The defaults: a run less its warm-up.
     assert row["sent_attacker"] == pytest.approx(40 * 0.9 * refill_per_s * measured_s, rel=0.005)
     assert row["transport_attacker_mj"] == pytest.approx(2 * row["sent_attacker"])
 

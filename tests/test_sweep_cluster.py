@@ -19,7 +19,7 @@ from experiments import detect, sweep
 
 pytestmark = pytest.mark.slow
 ADDRESS = "127.0.0.1:6379"
-# On the second node it hangs, so that node surely holds a part when it is killed.
+# On the second node it hangs, so that node surely holds a task when it is killed.
 POLICY = """import os, pathlib, time
 import queueing
 
