@@ -92,7 +92,10 @@ def known_defence(config: Config) -> attacks.Defence | None:
 
 
 def precisions(config: Config, entry: Entry, epsilon: float) -> list[str]:
-    """Which of 8bit and float to attack in. 8bit is left out for a budget under one level."""
+    """Which of 8bit and float to attack in, with 8bit first.
+
+    8bit is left out where the budget allows a change, but of no whole level.
+    """
     chosen = sorted(set(parse_choices("--precision", config.precision, PRECISIONS)))
     if entry.knowledge in ("choice", "universal"):  # Their images are the same in both.
         chosen = chosen[:1] if entry.knowledge == "choice" or reaches_a_level(epsilon) else chosen

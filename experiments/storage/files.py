@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def files_of(place: Path) -> list[Path]:
-    """The files that a path stands for: all under a folder, or a file with its ONNX weights."""
+    """Every file under a folder, or a file with its ONNX weights. A missing path has none."""
     files = [place]
     if place.is_dir():
         files = []

@@ -40,7 +40,10 @@ def transform(kernel: Array) -> Array:
 
 
 def winograd(padded: Array, transformed: Array) -> Array:
-    """Convolves padded images, one large one at a time. It has no gradient of its own."""
+    """Convolves padded images with a `transform`ed kernel. It has no gradient of its own.
+
+    Large images go one at a time, to stay in cache.
+    """
     large = padded.shape[1] - 2 >= _LARGE_SIDE
     return jax.vmap(_one_at_a_time if large else _one_image, (0, None))(padded, transformed)
 
