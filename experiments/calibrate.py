@@ -7,13 +7,12 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-import jax
 import numpy as np
 
 import attacks
 from experiments import command
-from experiments.classifiers.calibration import gate_row
-from experiments.classifiers.scores import read_labels, read_logits
+from experiments.classifiers.calibration import gate_row, made_worse
+from experiments.classifiers.scores import read_saved, recovered_temperature
 from experiments.common import plugins
 from experiments.common.checks import check_threshold
 from experiments.common.flags import flag
@@ -44,7 +43,7 @@ class Config(command.Config):
     scores: Path
     """The edge model's logits or probabilities, a row for each image (.npy or .csv)."""
     labels: Path | None = None
-    """The true class numbers. The temperature is fitted to them."""
+    """The true classes, as numbers or names. The temperature is fitted to them."""
     cloud_scores: Path | None = None
     """The cloud model's scores for the same images."""
     reference: Path | None = None
@@ -63,48 +62,42 @@ class Config(command.Config):
 def run(config: Config) -> Result:
     """Fits a temperature and a threshold to saved scores, and returns one row of their figures."""
     rule = plugins.choose("--gate", config.gate, attacks.GATES)
-    logits = read_logits(Path(config.scores))
-    labels = cloud_labels = None
-    if config.labels is not None:
-        labels = read_labels(Path(config.labels), logits.shape[1])
-        _check_shape(config.labels, labels.shape, logits.shape[:1])
-    if config.cloud_scores is not None:
-        cloud_labels = _read_alike(config.cloud_scores, logits).argmax(axis=1)
-    temperature, source, at_bound = _temperature(config, logits, labels)
+    if config.temperature is not None and config.reference is not None:
+        raise ValueError("pass either --temperature or --reference, not both")
+    temperature, source, at_bound = config.temperature, "given", False
+    about_reference: list[str] = []
+    if config.reference is not None:
+        fit, about_reference = recovered_temperature(config.scores, config.reference)
+        temperature, source, at_bound = float(fit.temperature), "reference", bool(fit.at_bound)
+    logits, cloud_logits, labels, notes = read_saved(
+        config.scores, config.cloud_scores, config.labels, temperature=temperature
+    )
+    cloud_labels = None if cloud_logits is None else cloud_logits.argmax(axis=1)
+    del cloud_logits  # It is as large as the edge's, and the fit needs the room.
+    if temperature is None:
+        if labels is None:
+            raise ValueError("the temperature needs --labels, --reference or --temperature")
+        fit = attacks.fit_temperature(logits, labels)
+        temperature, source, at_bound = float(fit.temperature), "labels", bool(fit.at_bound)
     gate, rows = _gate(config, rule, logits, temperature)
 
     figures = gate_row(gate, logits, labels, cloud_labels)
-    summary: list[str | Table] = []
+    summary: list[str | Table] = [*notes, *about_reference]
     if len(rows) < len(logits):
         held_out = [None if part is None else part[rows] for part in (labels, cloud_labels)]
         whole = {key: figures[key] for key in ("ece_before", "ece_after")}
         figures = gate_row(gate, logits[rows], *held_out) | whole
-        summary.append(f"Rates and accuracies are of the {len(rows):,} rows left out of the fit.")
+        summary.append(
+            f"The threshold was fitted to --offload_rate={config.offload_rate:g}. Rates and "
+            f"accuracies are of the {len(rows):,} rows left out of that fit."
+        )
     if at_bound:
         low, high = attacks.TEMPERATURE_BOUNDS
         summary.append(f"The temperature reached a bound ({low} to {high}): check the {source}.")
+    warning = made_worse(figures["ece_before"], figures["ece_after"])
     figures |= {"temperature_source": source, "temperature_at_bound": at_bound}
-    return Result([figures], [listing(figures, *_FIGURES), *summary])
-
-
-def _temperature(
-    config: Config, logits: np.ndarray, labels: np.ndarray | None
-) -> tuple[float, str, bool]:
-    """The temperature, where it came from, and whether its fit reached a bound."""
-    if config.temperature is not None:
-        if config.reference is not None:
-            raise ValueError("pass either --temperature or --reference, not both")
-        return config.temperature, "given", False
-    if config.reference is not None:
-        reference = _read_alike(config.reference, logits)
-        if np.mean(reference.argmax(axis=1) == logits.argmax(axis=1)) < 0.98:
-            raise ValueError(f"{config.reference} predicts other classes than {config.scores}")
-        fit, source = attacks.fit_temperature(logits, jax.nn.softmax(reference)), "reference"
-    elif labels is not None:
-        fit, source = attacks.fit_temperature(logits, labels), "labels"
-    else:
-        raise ValueError("the temperature needs --labels, --reference or --temperature")
-    return float(fit.temperature), source, bool(fit.at_bound)
+    figures["ece_got_worse"] = None if labels is None else bool(warning)
+    return Result([figures], [*warning, listing(figures, *_FIGURES), *summary])
 
 
 def _gate(
@@ -120,17 +113,6 @@ def _gate(
         np.random.default_rng(config.seed).permutation(len(logits)), 2
     )
     return attacks.fit_gate(rule, logits[fitted], temperature, config.offload_rate), held_out
-
-
-def _read_alike(path: Path, logits: np.ndarray) -> np.ndarray:
-    other = read_logits(Path(path))
-    _check_shape(path, other.shape, logits.shape)
-    return other
-
-
-def _check_shape(path: Path, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
-    if shape != expected:
-        raise ValueError(f"{path} has shape {shape}, but --scores calls for {expected}")
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def run(config: Config) -> Result:
     placed = _place(config)
     accelerator = dataclasses.replace(placed, platform=_with_flags(placed.platform, config))
     result, panels = (_one_design if config.grid is None else _many_designs)(config, accelerator)
-    result.summary = [line for panel in panels for line in (panel.lead, panel.table)]
+    result.summary[:0] = [line for panel in panels for line in (panel.lead, panel.table)]
     if config.out is not None:  # Plots take longer than all the rest.
         result.files["report.html"] = pages.render(
             "experiments.hardware", "energy.html", config=config, panels=panels
@@ -143,11 +143,14 @@ def _many_designs(config: Config, base: Accelerator) -> tuple[Result, list[Panel
     if config.model is not None and (config.quality or axes.keys() & {"detector", "image_size"}):
         raise ValueError("a grid for a --model has no detector, image_size or --quality")
     measured = _stored_quality(config, axes.get("detector", [str(config.detector)]))
-    given = {} if config.quality is None else read_quality(Path(config.quality))
+    given, notes = ({}, []) if config.quality is None else read_quality(Path(config.quality))
     exits = _mixed_exits(config, len(base.layers))
     grid = designs.explore(axes, config, base, exits, measured | given)
-    if given and not given.keys() & zip(grid["detector"], grid["bits"].tolist(), strict=True):
-        raise ValueError(f"{config.quality} has no line for any detector and width of the grid")
+    tried = zip(grid["detector"], grid["bits"].tolist(), strict=True) if given else ()
+    if spare := given.keys() - tried:
+        if len(spare) == len(given):
+            raise ValueError(f"{config.quality} has no line for any detector and width of the grid")
+        notes.append(f"{len(spare):,} rows of --quality are for designs outside the grid.")
     fronts = designs.fronts(grid)
     grid |= {f"on_{kind}_front": marks for kind, marks in fronts.items()}
     if "quality" not in fronts:
@@ -162,7 +165,7 @@ def _many_designs(config: Config, base: Accelerator) -> tuple[Result, list[Panel
         files["designs.csv"] = columns_to_csv(
             **{key: values.tolist() for key, values in grid.items()}
         )
-    return Result(rows, [], files), [
+    return Result(rows, [*notes], files), [
         energy_page.front(kind, grid, rows, list(axes)) for kind in fronts
     ]
 

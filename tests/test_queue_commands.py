@@ -66,9 +66,9 @@ def test_a_log_without_service_times_draws_them(tmp_path):
     [
         ("attacker", "evil", "line 4: 'evil' is not one of"),
         ("1700000000.07", "noon", "line 5: 'noon' is not a number"),
-        ("service_ms", "service_s", "named service_ms"),
-        ("source", "who", "named source"),
-        (",100", ",", "line 3: '' is not a number"),
+        ("service_ms", "service_time", "pass --service_unit"),
+        ("time_s", "when", "name it as --time_column"),
+        (",100", ",-100", "line 3: '-100' is not a time above 0"),
     ],
 )
 def test_a_bad_log_names_its_cause(tmp_path, before, after, cause):

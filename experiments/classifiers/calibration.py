@@ -43,6 +43,16 @@ def gate_row(
     )
 
 
+def made_worse(ece_before: float | None, ece_after: float | None) -> list[str]:
+    """A warning if the temperature raised the calibration error, and otherwise nothing."""
+    if ece_before is None or ece_after is None or ece_after <= ece_before:
+        return []
+    return [
+        f"Warning: this temperature makes the calibration error worse, from {ece_before:.3%} to "
+        f"{ece_after:.3%}. The scores are better left as they are, with --temperature=1."
+    ]
+
+
 def routing(
     offloaded: PerImage,
     edge_labels: PerImage,

@@ -10,7 +10,7 @@ import numpy as np
 
 import hwmodel
 from experiments.common.checks import check_choice
-from experiments.storage.sheets import read_sheet
+from experiments.storage.headers import squeezed
 
 _PLATFORM_FORMAT = 1
 _MOST_PLATFORM_BYTES = 2**20
@@ -58,29 +58,30 @@ def read_platform(name: str) -> hwmodel.Platform | hwmodel.Board:
     return platform
 
 
-def read_quality(path: Path) -> dict[tuple[str, int], Measured]:
-    """What a CSV file says was measured of each detector, by its name and bit width.
+def read_quality(path: Path) -> tuple[dict[tuple[str, int], Measured], list[str]]:
+    """What a CSV file says was measured of each detector, by its name and bit width, and notes.
 
     The columns `exit_at_layer_N` are optional, and blank past a detector's last layer.
     """
+    from experiments.storage.sheet_files import read_sheet  # pyarrow is slow to import.
+
     sheet = read_sheet(path, _QUALITY_COLUMNS)
     names, widths, areas = map(sheet.column, _QUALITY_COLUMNS)
     bits, roc_auc = sheet.numbers(widths), sheet.numbers(areas)
     sheet.check(widths, np.isin(bits, hwmodel.BIT_WIDTHS), "is not a supported bit width")
     sheet.check(areas, (roc_auc >= 0) & (roc_auc <= 1), "is not a ROC AUC from 0 to 1")
-    depth = sum(name.startswith("exit_at_layer_") for name in sheet.header)
+    depth = sum(squeezed(name).startswith("exitatlayer") for name in sheet.headings)
     exits = [sheet.column(f"exit_at_layer_{n + 1}") for n in range(depth)]
-    filled = sheet._replace(cells=np.where(sheet.cells == "", "nan", sheet.cells))
-    by_layer = np.reshape([filled.numbers(column) for column in exits], (depth, len(bits))).T
+    by_layer = np.reshape([sheet.numbers(n, blanks=True) for n in exits], (depth, len(bits))).T
     measured = {}
-    for n, line in enumerate(sheet.lines):
-        name, given = sheet.cells[n, names], by_layer[n, : np.isfinite(by_layer[n]).sum()]
+    for n, (line, name) in enumerate(zip(sheet.lines, sheet.texts(names), strict=True)):
+        given = by_layer[n, : np.isfinite(by_layer[n]).sum()]
         if (name, bits[n]) in measured:
             raise ValueError(f"{path}, line {line}: {name} at {bits[n]:g} bits is listed twice")
         if len(given) and not exit_shares(given):
             raise ValueError(f"{path}, line {line}: the exits must be shares that sum to 1")
         measured[name, int(bits[n])] = Measured(roc_auc[n], exit_shares(given))
-    return measured
+    return measured, sheet.account([names, widths, areas, *exits])
 
 
 def exit_shares(values: Iterable[str | float]) -> tuple[float, ...]:

@@ -1,14 +1,11 @@
-"""A user's array of numbers, from a .npy or a CSV file."""
+"""A user's array, from a .npy file."""
 
 import tokenize
 from pathlib import Path
 
 import numpy as np
 
-from experiments.storage.sheets import read_sheet
-
 MAX_BYTES = 2**30
-_NOT_CLASSES = {"id", "index", "label", "target", "class", "prediction"}
 
 
 def is_npy(path: Path) -> bool:
@@ -16,23 +13,21 @@ def is_npy(path: Path) -> bool:
     return path.suffix.lower() == ".npy"
 
 
-def read_array(path: Path) -> np.ndarray:
-    """The numbers in a .npy or CSV file, as floats: of 32 bits, if that holds them all."""
-    if not is_npy(path):
-        sheet = read_sheet(path)
-        columns = sheet.columns_of_numbers()
-        for name in _NOT_CLASSES.intersection(sheet.header) if len(columns) > 1 else ():
-            if sheet.header.index(name) in columns:
-                raise ValueError(f"{path} has a column {name}, which is no class; remove it")
-        return np.column_stack([sheet.numbers(column) for column in columns])
+def read_array(path: Path, text: bool = False) -> np.ndarray:
+    """The numbers in a .npy file, as floats: of 32 bits, if that holds them all.
+
+    With `text`, an array of strings is returned as it is.
+    """
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_BYTES // 2**30} GiB")
     try:
         stored = np.lib.format.open_memmap(path, "r")  # A header's size is then not taken on trust.
-        array = stored.astype(np.result_type(stored, np.float32), subok=False)
+        is_text = text and stored.dtype.kind == "U"
+        kind = stored.dtype if is_text else np.result_type(stored, np.float32)
+        array = stored.astype(kind, subok=False)
     except (ValueError, TypeError, tokenize.TokenError) as error:
         raise ValueError(f"{path} is not a NumPy array of numbers: {error}") from None
-    if array.dtype.kind != "f":
+    if array.dtype.kind != "f" and not is_text:
         raise ValueError(f"{path} is not a NumPy array of numbers: it holds {stored.dtype}")
     if array.ndim == 0 or array.size == 0:
         raise ValueError(f"{path} is empty")

@@ -58,9 +58,33 @@ def check_replaceable(folder: Path, name: str, command: str) -> None:
 
 def command_of(folder: Path) -> str | None:
     """Which command wrote the result in `folder`, if there is one that can be read."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        return json.loads((folder / RESULTS).read_bytes())["command"]
-    return None
+    return _document(folder).get("command")
+
+
+def _document(folder: Path) -> dict[str, Any]:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / RESULTS).read_bytes()))
+    return {}
+
+
+def _outdated(folder: Path, document: dict[str, Any]) -> list[Path]:
+    """The files of the same command's earlier result that this one neither replaces nor read."""
+    earlier = _document(folder)
+    names = earlier.get("files", []) if earlier.get("command") == document["command"] else []
+    flags = [str(value) for name, value in document["config"].items() if name != "out"]
+    return [
+        path
+        for path in folder.iterdir()
+        if path.name in names and path.name not in document["files"] and path.is_file()
+        if not any(_holds(flag, path) for flag in flags)
+    ]
+
+
+def _holds(flag: str, path: Path) -> bool:
+    """Whether a flag's value names this file, or its folder."""
+    with contextlib.suppress(OSError, ValueError):
+        return Path(flag).samefile(path) or Path(flag).samefile(path.parent)
+    return False
 
 
 def save(result: Result, command: str, config: Any, folder: Path, overwrite: bool) -> None:
@@ -70,6 +94,7 @@ def save(result: Result, command: str, config: Any, folder: Path, overwrite: boo
         "command": command,
         "config": row(vars(config)),
         "versions": versions(),
+        "files": sorted(result.files),
         "rows": result.rows,
     }
     files = result.files | {"results.csv": to_csv(result.rows), RESULTS: _to_json(document)}
@@ -88,6 +113,8 @@ def save(result: Result, command: str, config: Any, folder: Path, overwrite: boo
         shutil.move(source, staging / name)
     names = [*result.folders, *files]
     _refuse_to_replace([folder / name for name in names], overwrite, kept_in=staging)
+    for path in _outdated(folder, document) if overwrite else ():
+        path.unlink()
     for name in names:
         if name in result.folders and (folder / name).exists():
             (folder / name).rename(staging / f"earlier-{name}")
@@ -115,11 +142,11 @@ def columns_to_csv(**columns: Sequence[Any]) -> bytes:
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     writer.writerow(columns)
-    writer.writerows(zip(*map(_inert, columns.values()), strict=True))
+    writer.writerows(zip(*map(inert, columns.values()), strict=True))
     return buffer.getvalue().encode()
 
 
-def _inert(column: Sequence[Any]) -> list[Any]:
+def inert(column: Sequence[Any]) -> list[Any]:
     """The column with an apostrophe before any text that a spreadsheet would run."""
     return [f"'{x}" if isinstance(x, str) and x.startswith(_FORMULA_STARTS) else x for x in column]
 

@@ -1,138 +1,129 @@
-"""Tables as people save them: any common separator, with titles, blank rows and stray spaces."""
+"""A user's table as columns of text, and the checks that name the line of a bad cell."""
 
-import csv
-import io
-import re
-from collections import Counter
-from collections.abc import Collection
+import dataclasses
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-MAX_BYTES = 256 * 2**20
-_SEPARATORS = ("\t", ";", ",", "|")
-_LINES_TO_SNIFF = 200
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
-_Rows = list[tuple[int, list[str]]]  # Each with its line in the file.
+from experiments.storage.headers import is_number, squeezed
+
+_BLANKS = ("", "-", "na", "n/a", "nan", "null", "none")
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
+_GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+(\.\d*)?$"  # Such as 1,234, which is one of two numbers.
+_NAMES_LISTED = 8
 
 
-class Sheet(NamedTuple):
-    """A table as text, with each row's line in its file so that errors can name it."""
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    """A table, with each row's line in its file, and notes on the lines that are not rows."""
 
     path: Path
-    header: list[str]  # In lower case, with underscores between words. Empty if there is none.
-    cells: np.ndarray  # Of strings, [rows, columns].
+    headings: list[str]  # As written. All are empty if the table has no header.
+    columns: list[pa.ChunkedArray]  # Of strings, without spaces around them.
     lines: np.ndarray
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def find(self, names: Iterable[str]) -> int | None:
+        """The column with the first of these `names` that any has, which must be unique."""
+        own = list(map(squeezed, self.headings))
+        for name in names:
+            if own.count(joined := squeezed(name)) > 1:
+                raise ValueError(f"{self.path} has more than one column named {name}")
+            if joined in own:
+                return own.index(joined)
+        return None
 
     def column(self, name: str) -> int:
         """The index of the one column that has this name."""
-        if self.header.count(name) != 1:
-            found = ", ".join(self.header[:8]) or "no header"
-            raise ValueError(f"{self.path} needs one column named {name}, but has {found}")
-        return self.header.index(name)
+        found = self.find([name])
+        if found is None:
+            raise ValueError(f"{self.path} needs one column named {name}, but has {self.header}")
+        return found
 
-    def columns_of_numbers(self) -> list[int]:
-        """The indices of the columns that hold any number, or that have a name and are empty."""
-        return [
-            index
-            for index, texts in enumerate(self.cells.T)
-            if any(map(_is_number, texts))
-            or (self.header and self.header[index] and not any(texts))
-        ]
+    @property
+    def header(self) -> str:
+        """The first headings, for a message."""
+        return listed(filter(None, self.headings)) or "no header"
 
-    def numbers(self, column: int) -> np.ndarray:
-        """A column as floats. A decimal comma is read as one unless that is ambiguous."""
-        texts = self.cells[:, column]
+    def title(self, column: int) -> str:
+        """A column's heading or, without one, its place."""
+        return self.headings[column] or f"column {column + 1}"
+
+    def texts(self, column: int) -> list[str]:
+        """A column's cells, as a list."""
+        return self.columns[column].to_pylist()
+
+    def coded(self, column: int) -> tuple[np.ndarray, list[str]]:
+        """For each row an int32 index into the column's distinct texts, and those texts."""
+        coded = pc.dictionary_encode(self.columns[column].combine_chunks())
+        return coded.indices.to_numpy(), coded.dictionary.to_pylist()
+
+    def blank(self, column: int) -> np.ndarray:
+        """Whether each cell is empty, or says that it has no value."""
+        return pc.is_in(pc.ascii_lower(self.columns[column]), pa.array(_BLANKS)).to_numpy()
+
+    def is_numeric(self, column: int) -> bool:
+        """Whether at least half of the column's first cells are numbers."""
+        first = self.columns[column][:50].to_pylist()
+        return 2 * sum(map(is_number, first)) >= len(first)
+
+    def numbers(self, column: int, blanks: bool = False) -> np.ndarray:
+        """A column as floats. A decimal comma is read as one unless that is ambiguous.
+
+        With `blanks`, a cell without a value is NaN, and otherwise an error.
+        """
+        texts = self.columns[column]
+        if blanks:
+            texts = pc.if_else(self.blank(column), "nan", texts)
         try:
-            return texts.astype(np.float64)
-        except ValueError:
-            self.check(column, np.array([_is_number(text) for text in texts]), "is not a number")
+            return pc.cast(texts, pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            pointed = pc.replace_substring(texts, ",", ".")
         # A comma is a decimal comma once some value shows that it cannot be grouping thousands.
-        commas = np.array(["," in text for text in texts])
-        if all(map(_THOUSANDS.fullmatch, texts[commas])):
-            self.check(column, ~commas, "is ambiguous; write decimals with a point only")
-        self.check(column, np.array([t.count(",") + t.count(".") < 2 for t in texts]), "is unclear")
-        return np.array([float(text.replace(",", ".")) for text in texts])
+        by_commas, by_points = (matches(texts, _GROUPED % mark) for mark in (",", r"\."))
+        self.check(column, matches(pointed, _NUMBER) | by_commas, "is not a number")
+        decimal = matches(texts, ",") & ~by_commas
+        unclear = by_points | ~matches(pointed, _NUMBER) if decimal.any() else by_commas
+        self.check(column, ~unclear, "is ambiguous; write decimals with a point, and no other mark")
+        return pc.cast(pointed, pa.float64()).to_numpy()
 
     def check(self, column: int, valid: np.ndarray, problem: str) -> None:
         """Raises a ValueError that names the first row that is not `valid`, and its cell."""
         for row in np.flatnonzero(~valid)[:1]:
-            value = self.cells[row, column]
-            raise ValueError(f"{self.path}, line {self.lines[row]}: {value!r} {problem}")
+            value = self.columns[column][row].as_py()[:60]
+            raise ValueError(
+                f"{self.path}, line {self.lines[row]}: {value!r} {problem} ({self.title(column)})"
+            )
+
+    def take(self, rows: np.ndarray) -> "Sheet":
+        """The table with only these `rows`."""
+        columns = [column.take(rows) for column in self.columns]
+        return dataclasses.replace(self, columns=columns, lines=self.lines[rows])
+
+    def under_first_row(self) -> "Sheet":
+        """The table with its first row as the header."""
+        headings = [column[0].as_py() for column in self.columns]
+        return dataclasses.replace(self.take(np.arange(1, len(self))), headings=headings)
+
+    def account(self, used: Collection[int | None]) -> list[str]:
+        """The notes, and one that names the columns outside `used`."""
+        unused = [self.title(n) for n in range(len(self.columns)) if n not in used]
+        return self.notes + [f"{self.path.name}: not used: {listed(unused)}."] * bool(unused)
 
 
-def read_sheet(path: Path, wanted: Collection[str] = ()) -> Sheet:
-    """Reads the table under the line that names the `wanted` columns, or else the numbers."""
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        header, rows = _under_header(text, wanted) or _block_of_numbers(text)
-    except (UnicodeDecodeError, csv.Error):
-        raise ValueError(f"{path} is not a CSV file in UTF-8; save it as one") from None
-    if not rows:
-        raise ValueError(f"{path} holds no numbers")
-    width = len(header or rows[0][1])
-    for line, cells in rows:
-        if len(cells) > width:
-            raise ValueError(f"{path}, line {line}: {len(cells)} values where others have {width}")
-    table = np.array([cells + [""] * (width - len(cells)) for _, cells in rows], object)
-    if header[:1] == [""]:  # The row numbers that pandas and R write.
-        header, table = header[1:], table[:, 1:]
-    return Sheet(path, list(map(_name, header)), table, np.array([line for line, _ in rows]))
+def matches(texts: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    """Whether each of `texts` holds the regular expression."""
+    return pc.match_substring_regex(texts, pattern).to_numpy()
 
 
-def _under_header(text: str, wanted: Collection[str]) -> tuple[list[str], _Rows] | None:
-    for number, line in enumerate(_first_lines(text) if wanted else [], start=1):
-        separator = max(_SEPARATORS, key=line.count)
-        header = [cell for _, cells in _rows(line, separator) for cell in cells]
-        if set(wanted) <= set(map(_name, header)):
-            return header, [row for row in _rows(text, separator) if row[0] > number]
-    return None
-
-
-def _block_of_numbers(text: str) -> tuple[list[str], _Rows]:
-    lines = [line for line in _first_lines(text) if line.strip()]
-    separator = next((s for s in _SEPARATORS if 2 * sum(s in x for x in lines) > len(lines)), ",")
-    rows = _rows(text, separator)
-    numeric = [
-        i for i, (_, cells) in enumerate(rows[:_LINES_TO_SNIFF]) if any(map(_is_number, cells))
-    ]
-    if not numeric:
-        return [], []
-    width = Counter(len(rows[i][1]) for i in reversed(numeric)).most_common(1)[0][0]
-    first = next(i for i in numeric if len(rows[i][1]) == width or _is_number(rows[i][1][0]))
-    numbered = [str(index) for index in range(width)]
-    if rows[first][1] == ["", *numbered[:-1]] or (width > 2 and rows[first][1] == numbered):
-        first += 1  # The header that pandas gives to columns without names.
-    above = rows[first - 1][1] if first else []
-    return above if len(above) >= width else [], rows[first:]
-
-
-def _first_lines(text: str) -> list[str]:
-    return text[:1_000_000].split("\n")[:_LINES_TO_SNIFF]
-
-
-def _rows(text: str, separator: str) -> _Rows:
-    """The cells of each line, without blank lines, comments, or empty cells at a line's end."""
-    reader, rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), []
-    for raw in reader:
-        cells = [cell.strip() for cell in raw]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells and not cells[0].startswith("# "):
-            rows.append((reader.line_num, cells))
-    return rows
-
-
-def _name(heading: str) -> str:
-    return "_".join(re.findall(r"\w+", heading.lower()))
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text.replace(",", "" if _THOUSANDS.fullmatch(text) else "."))
-    except ValueError:
-        return False
-    return True
+def listed(names: Iterable[str]) -> str:
+    """The first few names between commas, and how many more there are."""
+    names = list(names)
+    first, more = [name[:40] for name in names[:_NAMES_LISTED]], len(names[_NAMES_LISTED:])
+    return ", ".join(first) + (f" and {more:,} more" if more else "")
