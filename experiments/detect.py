@@ -15,7 +15,8 @@ from experiments.common import terminal
 from experiments.common.flags import flag
 from experiments.common.rows import row
 from experiments.common.tables import Column, listing
-from experiments.datasets.folder import MAX_SIDE, find_images
+from experiments.datasets.contents import find_images, skipped_files
+from experiments.datasets.folder import MAX_SIDE
 from experiments.datasets.image_files import ImageFiles, shown_size
 from experiments.detectors import detection
 from experiments.storage.results import Result, columns_to_csv
@@ -42,7 +43,7 @@ def run(config: Config) -> Result:
     if config.images is None:
         raise ValueError("name the folder to score as --images")
     stored, folder = detectors.load(config.detector), Path(config.images)
-    names, skipped = find_images(folder)
+    names, others = find_images(folder)
     framing = datasets.Framing(config.image_size) if config.image_size else stored.framing
     paths = np.array([folder / name for name in names])
     sizes = np.full((len(paths), 2), framing.image_size) if framing else _own_sizes(paths)
@@ -50,7 +51,8 @@ def run(config: Config) -> Result:
     other_size = np.any(sizes != stored.image_size, axis=1).sum()
 
     figures = row(
-        {"images": len(paths), "other_files": skipped, "flagged_images": found.adversarial.sum()},
+        {"images": len(paths), "other_files": len(others)},
+        {"flagged_images": found.adversarial.sum()},
         detection.detection_row(found, found, len(stored.detector.layers)),
     )
     columns = (
@@ -59,7 +61,8 @@ def run(config: Config) -> Result:
         Column("Flagged", "flagged_images", ","),
         Column("Share flagged", "flagged", ".1%"),
     )
-    result = Result([figures], [listing(figures, *columns), *_cautions(stored, other_size)])
+    notes = [*skipped_files(others), *_cautions(stored, other_size)]
+    result = Result([figures], [listing(figures, *columns), *notes])
     result.files["scores.csv"] = columns_to_csv(
         file=[name.as_posix() for name in names],
         score=list(found.score),

@@ -3,7 +3,9 @@ import hashlib
 import http.server
 import os
 import shutil
+import struct
 import sys
+import tarfile
 import threading
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pytest
 from PIL import Image
 
 from experiments import classifiers, datasets
-from experiments.datasets import demo, folder, image_files, layouts, public
+from experiments.datasets import contents, demo, folder, image_files, layouts, public
 
 RNG = np.random.default_rng(0)
 FRAMING = datasets.Framing(16)
@@ -75,6 +77,120 @@ def test_images_are_read_as_a_viewer_shows_them(tmp_path):
     assert np.min(image_files.read_image(tmp_path / "clear.png")) == 255
 
 
+def grey_tiff(pixels, bits, zero_is_white):
+    """One row of pixels as the TIFF 6.0 specification lays it out, which Pillow cannot write."""
+    row = int("".join(f"{pixel:0{bits}b}" for pixel in pixels), 2).to_bytes(len(pixels) * bits // 8)
+    row = np.array(pixels, "<u2").tobytes() if bits == 16 else row
+    tags = {256: len(pixels), 257: 1, 258: bits, 262: 1 - zero_is_white, 273: 8, 279: len(row)}
+    entries = b"".join(struct.pack("<HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I", 8 + len(row)) + row + b"\6\0" + entries + bytes(4)
+
+
+@pytest.mark.parametrize(("bits", "zero_is_white"), [(12, 0), (16, 0), (8, 1), (16, 1)])
+def test_a_tiffs_depth_and_polarity_are_heeded(tmp_path, bits, zero_is_white):
+    shown = np.array([0, 51, 204, 255])
+    stored = (255 - shown if zero_is_white else shown) * (2**bits - 1) // 255
+    (tmp_path / "a.tif").write_bytes(grey_tiff(stored, bits, zero_is_white))
+    np.testing.assert_array_equal(
+        np.array(image_files.read_image(tmp_path / "a.tif"))[0, :, 0], shown
+    )
+
+
+def pictures(root, folders, each):
+    """Each picture's first value is the place of its folder in `folders`."""
+    for place, name in enumerate(folders):
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for n in range(each):
+            pixels = RNG.integers(0, 256, (4, 4, 3), dtype=np.uint8)
+            pixels[0, 0, 0] = place
+            Image.fromarray(pixels).save(root / name / f"{place}-{n}.png")
+
+
+def folders_in(split):
+    return split.images[:, 0, 0, 0]
+
+
+def test_whatever_pillow_reads_is_read_and_the_rest_is_counted(tmp_path):
+    grey = Image.new("L", (8, 8), 51)
+    formats = {"a.jfif": "JPEG", "b.HEIC": "JPEG", "c.pgm": "PPM", "d": "PNG", "e.avif": "AVIF"}
+    for name, kind in (formats | {"f.eps": "EPS"}).items():
+        grey.save(tmp_path / name, kind)
+    (tmp_path / "g.pgm").write_bytes(b"P5 8 8 1000\n" + (200).to_bytes(2) * 64)
+    (tmp_path / "h.heic").write_bytes(b"\0\0\0\x18ftypheic" + bytes(40))
+    os.mkfifo(tmp_path / "pipe")
+    found = datasets.read_folder(tmp_path, None)
+    assert [name.name for name in found.names] == [*formats, "g.pgm"]
+    np.testing.assert_allclose(found.images[np.arange(6)], 51, atol=1)
+    assert found.notes == ["3 other files are skipped: 1 .eps, 1 .heic, 1 pipe."]
+
+
+@pytest.mark.parametrize("middle", ["val", "valid", "Validation"])
+def test_folders_of_splits_are_those_splits(tmp_path, middle):
+    names = [f"{split}/{name}" for split in ("train", middle, "test") for name in ("ant", "bee")]
+    pictures(tmp_path, [*names, "drafts/ant"], 4)
+    loaded = datasets.load(datasets.DataConfig(images=tmp_path))
+    assert loaded.class_names == ("ant", "bee") and "4 images outside" in loaded.description
+    for index, split in enumerate((loaded.train, loaded.validation, loaded.test)):
+        assert len(split.labels) == 8
+        np.testing.assert_array_equal(folders_in(split), 2 * index + split.labels)
+    whole = datasets.read_folder(tmp_path, None)
+    assert {whole.names[row].parts[0] for row in whole.parts[2]} == {"test"}
+
+
+def test_a_missing_or_unlabelled_split_comes_out_of_the_training_images(tmp_path):
+    pictures(tmp_path, ["train/ant", "train/bee", "val/ant", "test"], 40)
+    loaded = datasets.load(datasets.DataConfig(images=tmp_path))
+    assert folders_in(loaded.validation).tolist() == [2] * 40
+    assert set(folders_in(loaded.train)) == set(folders_in(loaded.test)) == {0, 1}
+    assert len(loaded.train.labels) + len(loaded.test.labels) == 80
+    assert "test out of training" in loaded.description
+    assert "40 images without a label" in loaded.description
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    pictures(tmp_path, ["bus", "freight_train", "train"], 1)
+    assert datasets.read_folder(tmp_path, None).class_names == ("bus", "freight_train", "train")
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "classes"),
+    [
+        ("file,label\n", "{name}.png,{word}\n", ("ant", "bee")),
+        ("", "photos/{name}.png;{word}\n", ("ant", "bee")),
+        ("breed,id\n", "{word},{name}\n", ("ant", "bee")),
+        ("Photo,Species\n", "{name}.png,{word}\n", ("ant", "bee")),
+        ("filename,ant,bee\n", "{name}.png,{other},{place}\n", ("ant", "bee")),
+        ("image,class\n", "{name}.png,{number}\n", ("9", "10")),
+    ],
+)
+def test_a_flat_folder_takes_its_labels_from_a_table(tmp_path, header, line, classes):
+    pictures(tmp_path, ["", ""], 40)
+    rows = [
+        line.format(name=f"{k}-{n}", word=("ant", "bee")[k], place=k, other=1 - k, number=9 + k)
+        for n in range(1, 43)
+        for k in (1, 0)
+    ]
+    (tmp_path / "labels.csv").write_text(header + "".join(rows))
+    loaded = datasets.load(
+        datasets.DataConfig(images=tmp_path, image_labels=tmp_path / "labels.csv")
+    )
+    assert loaded.class_names == classes
+    np.testing.assert_array_equal(loaded.train.labels, folders_in(loaded.train))
+    assert "6 rows of labels.csv name no image" in loaded.description
+    assert "2 images without a label" in loaded.description
+    assert "--image_labels" in datasets.load(datasets.DataConfig(images=tmp_path)).description
+
+
+def test_a_download_is_unpacked_only_within_its_folder(tmp_path):
+    from experiments.datasets.tfds_builder import _unpack_tar
+
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.addfile(tarfile.TarInfo("../outside"))
+    with pytest.raises(ValueError, match="no file within it"):
+        _unpack_tar(tmp_path / "a.tar", tmp_path / "into")
+    assert not (tmp_path / "outside").exists()
+
+
 def test_a_damaged_image_is_named(tmp_path):
     (tmp_path / "broken.JPG").write_bytes(b"\xff\xd8\xff")
     with pytest.raises(ValueError, match=r"broken\.JPG"):
@@ -85,13 +201,13 @@ def test_a_loop_of_links_and_a_name_that_cannot_be_saved_are_named(tmp_path):
     (tmp_path / "a").mkdir()
     (tmp_path / "b").symlink_to("a")
     Image.new("L", (9, 9)).save(tmp_path / "a/x.png")
-    assert len(folder.find_images(tmp_path)[0]) == 2
+    assert len(contents.find_images(tmp_path)[0]) == 2
     (tmp_path / "a/x.png").rename(tmp_path / "a" / os.fsdecode(b"caf\xe9.png"))
     with pytest.raises(ValueError, match=r"caf\\xe9\.png' is not in UTF-8"):
-        folder.find_images(tmp_path)
+        contents.find_images(tmp_path)
     (tmp_path / "a/up").symlink_to("..")
     with pytest.raises(ValueError, match="up is a link to a folder that holds it"):
-        folder.find_images(tmp_path)
+        contents.find_images(tmp_path)
 
 
 def test_classes_are_matched_by_name(photo_folder):

@@ -1,21 +1,19 @@
-"""A user's folder of images: one sub-folder for each class, or no labels at all."""
+"""A user's folder of images, as one set or as three splits."""
 
-import os
-import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from experiments.common import terminal
+from experiments.datasets.contents import SPLITS, Contents, list_contents
 from experiments.datasets.dataset import Dataset, Split, partition
 from experiments.datasets.framing import Framing
-from experiments.datasets.image_files import SUFFIXES, ImageFiles, opened, shown_size
+from experiments.datasets.image_files import ImageFiles, opened, shown_size
 
-MAX_IMAGES = 2_000_000
 MAX_SIDE = 1024
 BYTES_KEPT_IN_MEMORY = 2**29  # A folder that decodes to more is read from disk as it is needed.
-_UNDECODED = "[\udc80-\udcff]"  # What Python makes of stray bytes in a name.
 
 
 class Folder(NamedTuple):
@@ -25,91 +23,83 @@ class Folder(NamedTuple):
     class_names: tuple[str, ...]
     images: ImageFiles
     labels: np.ndarray
+    notes: list[str]  # On the files that are left out, and on the splits.
+    parts: list[np.ndarray] | None  # The training, validation and test rows, if folders give them.
 
 
-def read_folder(folder: Path, framing: Framing | None) -> Folder:
-    """Lists a folder's images. Unless all are of one size, they are read through `framing`."""
-    paths, _ = find_images(folder)
-    class_names, labels = _labels(folder, paths)
-    size, *others = {shown_size(folder / path) for path in terminal.track(paths, "Scanning")}
+def read_folder(
+    folder: Path, framing: Framing | None, labels: Path | None = None, split_seed: int = 0
+) -> Folder:
+    """Lists a folder's images. Unless all are of one size, they are read through `framing`.
+
+    `labels` is a CSV file that gives each image's class.
+    """
+    found = list_contents(folder, labels)
+    paths = np.array([folder / name for name in found.names])
+    size, *others = {shown_size(path) for path in terminal.track(list(paths), "Scanning")}
     if not others and max(size) <= MAX_SIDE:
         framing = None
     elif framing is None:
         raise ValueError(f"the images in {folder} need resizing: give the side as --image_size")
-    files = ImageFiles(np.array([folder / path for path in paths]), framing, size)
-    return Folder(paths, class_names, files, labels)
+    parts, notes = None, found.notes
+    if found.split is not None:
+        parts, how = _parts(found, map(Path.read_bytes, paths), split_seed)
+        notes = [*notes, how]
+    files = ImageFiles(paths, framing, size)
+    return Folder(found.names, found.class_names, files, found.labels, notes, parts)
 
 
-def load_folder(folder: Path, framing: Framing | None, split_seed: int) -> Dataset:
-    """A folder's images, split 6:2:2 by their content.
+def load_folder(
+    folder: Path, framing: Framing | None, split_seed: int, labels: Path | None = None
+) -> Dataset:
+    """A folder's images, split as its sub-folders are or else 6:2:2 by their content.
 
     They are resized by `framing`, unless all are square, of one size and no larger than it asks.
     """
-    paths, skipped = find_images(folder)
-    class_names, labels = _labels(folder, paths)
+    found = list_contents(folder, labels)
+    paths = np.array([folder / name for name in found.names])
     sizes: set[tuple[int, int]] = set()
 
     def content(path: Path) -> bytes:
-        with opened(folder / path) as image:
+        with opened(path) as image:
             sizes.add(image.size)
-        return (folder / path).read_bytes()
+        return path.read_bytes()
 
-    parts = partition(map(content, terminal.track(paths, "Scanning")), split_seed, 6, 2, 2)
+    parts, how = _parts(found, map(content, terminal.track(list(paths), "Scanning")), split_seed)
     side = max(map(max, sizes))
     if sizes == {(side, side)} and side <= (framing.image_size if framing else MAX_SIDE):
         framing = None
     elif framing is None:
         raise ValueError(f"the images in {folder} need resizing: give the side as --image_size")
-    reading, everything = framing or Framing(side), np.array([folder / path for path in paths])
-    splits = [Split(ImageFiles(everything[rows], reading), labels[rows]) for rows in parts]
+    reading = framing or Framing(side)
+    splits = [Split(ImageFiles(paths[rows], reading), found.labels[rows]) for rows in parts]
     if len(paths) * reading.image_size**2 * 3 <= BYTES_KEPT_IN_MEMORY:
         terminal.say(f"Reading {len(paths):,} images")
         splits = [Split(*split.take(np.arange(len(split.labels)))) for split in splits]
     description = f"{len(paths):,} images from {folder}, at {reading.image_size} pixels"
-    if skipped:
-        description += f" ({skipped:,} other files skipped)"
-    return Dataset(
-        folder.resolve().name, description, class_names, splits[0], splits[1], splits[2], framing
-    )
+    if notes := " ".join(filter(None, [how, *found.notes])):
+        description += f" ({notes.removesuffix('.')})"
+    name, (train, validation, test) = folder.resolve().name, splits
+    return Dataset(name, description, found.class_names, train, validation, test, framing)
 
 
-def find_images(folder: Path) -> tuple[list[Path], int]:
-    """The images' relative paths, and how many other files there are."""
-    if not folder.is_dir():
-        raise FileNotFoundError(f"--images must be a folder, and {folder} is not one")
-    paths: list[Path] = []
-    files = 0
-    for parent, _, names in os.walk(folder, onerror=_raise, followlinks=True):
-        place, files = Path(parent), files + len(names)
-        within = place.relative_to(folder)
-        if place.is_symlink() and any(place.samefile(folder / up) for up in within.parents):
-            raise ValueError(f"{place} is a link to a folder that holds it; remove the link")
-        if files > MAX_IMAGES:
-            raise ValueError(f"{folder} holds more than the limit of {MAX_IMAGES:,} files")
-        paths += filter(_is_image, (within / name for name in names))
-    for path in filter(lambda path: re.search(_UNDECODED, str(path)), paths):
-        raise ValueError(f"the name {os.fsencode(folder / path)!r} is not in UTF-8; rename it")
-    if not paths:
-        raise ValueError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))})")
-    return sorted(paths), files - len(paths)
+def _parts(found: Contents, contents: Iterable[bytes], seed: int) -> tuple[list[np.ndarray], str]:
+    """The rows of each split, and a sentence on them if sub-folders give them.
 
-
-def _raise(error: OSError) -> None:
-    """Or a sub-folder that cannot be read would be passed over in silence."""
-    raise error
-
-
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and not any(part[0] == "." for part in path.parts)
-
-
-def _labels(folder: Path, paths: list[Path]) -> tuple[tuple[str, ...], np.ndarray]:
-    loose = [path for path in paths if len(path.parts) == 1]
-    if len(loose) == len(paths):
-        return (), np.zeros(len(paths), np.int32)
-    if loose:
-        raise ValueError(f"{folder / loose[0]} has no class: move it into one of the sub-folders")
-    names, labels = np.unique([path.parts[0] for path in paths], return_inverse=True)
-    if {"train", "test", "val"} >= {name.lower() for name in names}:
-        raise ValueError(f"{folder} holds splits, not classes; pass {folder / names[0]} instead")
-    return tuple(names.tolist()), labels.astype(np.int32)
+    A split that has no folder takes a fifth of the first that has one, by the images' content.
+    """
+    if found.split is None:
+        return partition(contents, seed, 6, 2, 2), ""
+    given = np.unique(found.split).tolist()
+    tenths = [0 if index in given else 2 for index in range(len(SPLITS))]
+    tenths[given[0]] = 10 - sum(tenths)
+    dealt, split = partition(contents, seed, *tenths), found.split.copy()
+    for index, rows in enumerate(dealt):
+        split[rows[found.split[rows] == given[0]]] = index
+    order = np.concatenate(dealt)
+    parts = [order[split[order] == index] for index in range(len(SPLITS))]
+    counts = [
+        f"{len(parts[index]):,} {name}" + ("" if index in given else f" out of {SPLITS[given[0]]}")
+        for index, name in enumerate(SPLITS)
+    ]
+    return parts, f"Its folders give the splits: {', '.join(counts)}."

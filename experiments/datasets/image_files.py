@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -14,6 +15,9 @@ from experiments.datasets.framing import Framing
 from experiments.storage.files import stamps
 
 SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+"""A file with one of these must be a picture. Any other file is one if Pillow says so."""
+# Pillow knows these, but needs another program to decode them. For EPS it would run Ghostscript.
+_NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 _TINY_BYTES, _FILES_TO_JUDGE_BY = 2**14, 8
 # Pillow warns of a 108-megapixel photograph. It still refuses one of over 178.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -74,13 +78,41 @@ def read_image(path: Path) -> Image.Image:
     """The picture that a viewer shows, in RGB."""
     with opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
-        image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        image = _from_deep_grey(image)
     elif image.mode in ("I", "F"):
         raise ValueError(f"{path} has 32-bit pixels of unknown range; save it with 8 or 16 bits")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _from_deep_grey(image: Image.Image) -> Image.Image:
+    """12 or 16 bits as 8. Pillow would clip them at 255, and ignore that a TIFF's 0 is white."""
+    tags = getattr(image, "tag_v2", {})
+    bits = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
+    grey = np.asarray(image) / (2**bits - 1)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
+        grey = 1 - grey
+    return Image.fromarray(np.round(255 * grey).astype(np.uint8))
+
+
+def is_picture(path: Path) -> bool:
+    """Whether a file is named as a picture or, whatever its name, begins as one."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    with contextlib.suppress(ValueError):
+        if path.is_file():  # Opening a named pipe would wait for ever.
+            with opened(path):
+                return True
+    return False
+
+
+@functools.cache
+def _formats() -> list[str]:
+    Image.preinit()  # The common formats are then tried first.
+    Image.init()
+    return [name for name in Image.ID if name not in _NOT_DECODED]
 
 
 def shown_size(path: Path) -> tuple[int, int]:
@@ -95,7 +127,7 @@ def shown_size(path: Path) -> tuple[int, int]:
 def opened(path: Path) -> Iterator[Image.Image]:
     """Opens a picture. Any failure to read it becomes a ValueError that names the file."""
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=_formats()) as image:
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot read the image {path}: {error}") from None

@@ -24,7 +24,9 @@ class DataConfig:
     data_dir: Path | None = None
     """Folder that holds the data set's official files. Without it they are downloaded."""
     images: Path | None = None
-    """Your own images instead: a sub-folder for each class, or no labels."""
+    """Your own images instead: a sub-folder for each class or none, maybe in train, val, test."""
+    image_labels: Path | None = None
+    """A CSV file of those images' names and labels, in place of sub-folders."""
     image_size: int | None = flag(None, 16, MAX_SIDE)
     """Side of a model's input, where the model does not fix it or is being trained."""
     split_seed: int = flag(0, 0, 2**31 - 1)
@@ -51,12 +53,14 @@ def check_one_source(config: DataConfig) -> None:
     """Refuses flags that name both a folder of images and a data set."""
     if config.images is not None and (config.dataset or config.data_dir):
         raise ValueError("pass either --images, or --dataset with --data_dir, not both")
+    if config.image_labels is not None and config.images is None:
+        raise ValueError("--image_labels needs the folder that it labels, as --images")
 
 
 def _read(config: DataConfig, framing: Framing | None) -> Dataset:
     check_one_source(config)
     if config.images is not None:
-        return load_folder(Path(config.images), framing, config.split_seed)
+        return load_folder(Path(config.images), framing, config.split_seed, config.image_labels)
     name = config.dataset or "demo"
     check_choice("--dataset", name, ("demo", *LAYOUTS))
     if name != "demo":

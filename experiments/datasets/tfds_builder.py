@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -68,4 +69,17 @@ def download_and_unpack(layout: Layout, into: Path) -> None:
         if layout.url.endswith(".zip"):
             shutil.unpack_archive(archive, into, "zip")
         else:
-            shutil.unpack_archive(archive, into, "gztar", filter="data")
+            _unpack_tar(Path(archive), into)
+
+
+def _unpack_tar(archive: Path, into: Path) -> None:
+    """Only plain files, and only within `into`. tarfile has no such filter before Python 3.11.4."""
+    with tarfile.open(archive) as files:
+        for member in files:
+            target = (into / member.name).resolve()
+            if not target.is_relative_to(into.resolve()) or not (member.isfile() or member.isdir()):
+                raise ValueError(f"the download holds {member.name!r}, which is no file within it")
+            if source := files.extractfile(member):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(source, file)
