@@ -1,6 +1,7 @@
 """What an attack is made of."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from attacks.balls import Ball
+from attacks.balls import Ball, LinfBall
+from attacks.checks import check_epsilon, check_within
 from attacks.objectives import Objective
 from attacks.searches.protocol import Search
 from attacks.trees import STATIC
@@ -68,6 +70,21 @@ class Attack:
             raise ValueError("the stop `closest` needs a most_distance, which may be infinite")
         if self.restarts > 1 and self.stop == "last_step":
             raise ValueError("restarts need a stop that sees whether the goal is met")
+        check_within("restarts", self.restarts, 1, whole=True)
+        # JAX rebuilds an Attack around any leaves, so only plain numbers are surely the caller's.
+        self.check(int | float)
+
+    def check(self, kinds: Any = ArrayLike) -> None:
+        """Raises ValueError for a budget or a number of steps, of these `kinds`, that cannot be."""
+        most = 1 if isinstance(self.ball, LinfBall) else math.inf
+        for epsilon, limit in (
+            (getattr(self.ball, "radius", None), most),
+            (self.most_distance, math.inf),
+        ):
+            if isinstance(epsilon, kinds):
+                check_epsilon(epsilon, limit)
+        if isinstance(self.steps, kinds):
+            check_within("steps", self.steps, 0, whole=True)
 
     def on_grid(self, delta: Array) -> Array:
         """`delta` in whole 8-bit levels if the attack is `eight_bit`, and otherwise unchanged."""

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from attacks.checks import AnyArray, check_logits, check_temperature, check_within
+
 TEMPERATURE_BOUNDS = (0.01, 100.0)
 """The lowest and the highest temperature that `fit_temperature` returns."""
 _BISECTIONS = 26  # Narrows the bounds' logarithms to float32 resolution.
@@ -27,11 +29,11 @@ class TemperatureFit(NamedTuple):
 
 def logits_from_probabilities(probabilities: ArrayLike) -> Array:
     """Logits with this softmax. An exact zero becomes the smallest float32, not minus infinity."""
+    check_within("a probability", probabilities, 0, 1 + 1e-5)
     return jnp.log(jnp.maximum(probabilities, jnp.finfo(jnp.float32).tiny))
 
 
-@jax.jit
-def fit_temperature(logits: Array, targets: Array) -> TemperatureFit:
+def fit_temperature(logits: AnyArray, targets: AnyArray) -> TemperatureFit:
     """Finds the temperature T that minimises the cross-entropy of softmax(logits / T).
 
     Cross-entropy is convex in 1/T, so bisecting on the sign of its slope always converges.
@@ -41,7 +43,16 @@ def fit_temperature(logits: Array, targets: Array) -> TemperatureFit:
       targets: labels [N], or probabilities [N, C] from a calibrated copy of the same logits, whose
         temperature is then recovered.
     """
-    chex.assert_rank(logits, 2)
+    check_logits(logits)
+    if targets.ndim == 1:
+        _check_labels(targets, logits)
+    else:
+        check_within("a target probability", targets, 0, 1 + 1e-5)
+    return _fit_temperature(logits, targets)
+
+
+@jax.jit
+def _fit_temperature(logits: Array, targets: Array) -> TemperatureFit:
     if targets.ndim == 1:
         targets = jax.nn.one_hot(targets, logits.shape[1])
     chex.assert_equal_shape([logits, targets])
@@ -60,16 +71,28 @@ def fit_temperature(logits: Array, targets: Array) -> TemperatureFit:
     return TemperatureFit(jnp.exp(bounds.mean()), jnp.any(bounds == widest))
 
 
-@jax.jit(static_argnames="bins")
 def expected_calibration_error(
-    logits: Array, labels: Array, temperature: ArrayLike = 1.0, bins: int = 15
+    logits: AnyArray, labels: AnyArray, temperature: ArrayLike = 1.0, bins: int = 15
 ) -> Array:
     """The ECE of `logits` [N, C] at `temperature`, against `labels` [N], from 0 to 1.
 
     Images are put in `bins` of equal width by their largest probability. The ECE is the gap between
     a bin's mean confidence and its accuracy, averaged with the bins' counts as weights.
     """
-    chex.assert_rank([logits, labels], [2, 1])
+    check_logits(logits)
+    _check_labels(labels, logits)
+    check_temperature(temperature)
+    check_within("bins", bins, 1, whole=True)
+    return _calibration_error(logits, labels, temperature, bins)
+
+
+def _check_labels(labels: AnyArray, logits: AnyArray) -> None:
+    chex.assert_shape(labels, logits.shape[:1])
+    check_within("a label", labels, 0, logits.shape[1] - 1, whole=True)
+
+
+@jax.jit(static_argnames="bins")
+def _calibration_error(logits: Array, labels: Array, temperature: ArrayLike, bins: int) -> Array:
     confidence = jax.nn.softmax(logits / temperature).max(axis=1)
     correct = logits.argmax(axis=1) == labels
     bin_index = jnp.clip(jnp.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)

@@ -9,6 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from attacks import jpeg
+from attacks.checks import check_within
 from attacks.trees import as_pytree
 
 Transform = Callable[[Array, Array], Array]
@@ -25,16 +26,19 @@ def recompress(quality: Array | int) -> Transform:
 
     Its gradient is that of JPEG's colour subsampling alone.
     """
+    check_within("quality", quality, 1, 100, whole=True)
     return bpda(Partial(_recompress, quality), jpeg.without_rounding)
 
 
 def reduce_depth(bits: Array | int) -> Transform:
     """The transform that rounds each channel to 2^bits levels, with the identity's gradient."""
+    check_within("bits", bits, 1, 24, whole=True)
     return bpda(Partial(_reduce_depth, bits))
 
 
 def add_noise(deviation: Array | float) -> Transform:
     """The transform that adds Gaussian noise of standard `deviation`, and clips to [0, 1]."""
+    check_within("deviation, for pixels in [0, 1],", deviation, 0, 1)
     return Partial(_add_noise, deviation)
 
 
@@ -51,6 +55,7 @@ def resize_and_pad(least_scale: Array | float = 0.9) -> Transform:
 
     The new sides are whole pixels, down to about `least_scale` of the old.
     """
+    check_within("least_scale", least_scale, 0, 1)
     return Partial(_resize_and_pad, least_scale)
 
 

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from attacks.attack import Aim, Attack, Attacked, Chain, links
 from attacks.checks import check_images
 from attacks.pool import Found, run_pool
+from attacks.preconditions import check_attack
 from attacks.searches.guesses import Guesses
 from attacks.trees import as_pytree
 
@@ -49,6 +50,8 @@ def run(
     check_images(images)
     if labels is not None:
         chex.assert_shape(labels, (len(images),))
+    for link in links(attack):
+        check_attack(link, images, labels)
     count, untraced = len(images), get_opaque_trace_state() == _untraced()
     cores = _cores() if untraced and jax.default_backend() == "cpu" else 1
     cores = max(1, min(cores, count // (pool_size or _FEWEST_FOR_A_CORE)))

@@ -10,6 +10,7 @@ from jax import Array
 from attacks import gate_objectives as losses
 from attacks.attack import Attack, Chain, Count, Number, Stop
 from attacks.balls import LinfBall
+from attacks.checks import check_epsilon, check_within
 from attacks.defences import add_noise, in_turn, resize_and_pad
 from attacks.gates import Gate
 from attacks.label_objectives import prediction, rivals
@@ -95,6 +96,7 @@ def transfer(
     """
     if plain:
         return gate_pgd(surrogate, gate, epsilon, steps, "best_step", eight_bit, momentum=0.0)
+    check_epsilon(epsilon)
     blur = in_turn(resize_and_pad(0.85), add_noise(epsilon / 2))
     objective, ball = varied(losses.erasure(surrogate, gate), blur), LinfBall(epsilon)
     search = GradientSteps(epsilon / 4, transform=_HEAVY)
@@ -115,6 +117,7 @@ def decision_only(
     `random_signs`, at the full budget.
     """
     objective, ball = losses.gate_decision(model, gate), LinfBall(epsilon)
+    check_within("queries", queries, 1, whole=True)
     search = Guesses(random_signs if plain else random_waves)
     return Attack(objective, ball, search, queries - 1, "first_success", eight_bit)
 
@@ -127,10 +130,9 @@ def gate_square(
     The first of the `queries` is the clean image.
     """
     objective, ball = losses.gate_doubt(model, gate), LinfBall(epsilon)
-    search = RandomSquares(queries)
-    return Attack(
-        objective, ball, search, queries - 2, "first_success", eight_bit, check_clean=True
-    )
+    check_within("queries", queries, 1, whole=True)
+    search, steps = RandomSquares(queries), (queries - 2) * (queries > 2)
+    return Attack(objective, ball, search, steps, "first_success", eight_bit, check_clean=True)
 
 
 def universal(

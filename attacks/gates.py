@@ -1,15 +1,17 @@
 """Confidence gates: the rules by which an edge model hands an image to the cloud."""
 
 import dataclasses
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn import logsumexp
+from jax.typing import ArrayLike
 
+from attacks.checks import AnyArray, check_logits, check_temperature, check_within
 from attacks.trees import STATIC
 
 
@@ -99,6 +101,17 @@ class Gate:
 
     def __post_init__(self) -> None:
         _rule(self.rule)
+        # JAX rebuilds a Gate around any leaves, so only plain floats are surely the caller's.
+        self.check(float)
+
+    def check(self, kinds: Any = ArrayLike) -> None:
+        """Raises ValueError for a threshold or a temperature, of these `kinds`, that cannot be."""
+        if isinstance(self.threshold, kinds):
+            # Just outside of 0 to 1 a gate is always open or shut. 72 can only be a mistake.
+            most = 2 if _rule(self.rule).direction < 0 else math.inf
+            check_within(f"the {self.name} threshold", self.threshold, -most, most)
+        if isinstance(self.temperature, kinds):
+            check_temperature(self.temperature)
 
     @property
     def name(self) -> str:
@@ -126,18 +139,25 @@ class Gate:
     def _calibrated(self, logits: Array) -> Array:
         if logits.shape[-1] < 2:
             raise ValueError(f"a gate needs at least 2 classes, but got {logits.shape[-1]}")
+        self.check()
         return logits / self.temperature
 
 
-@jax.jit(static_argnames="rule")
 def fit_gate(
-    rule: str | Signal, logits: Array, temperature: Array | float, offload_rate: Array | float
+    rule: str | Signal, logits: AnyArray, temperature: Array | float, offload_rate: Array | float
 ) -> Gate:
     """The Gate whose threshold offloads the share `offload_rate` of `logits` [N, C].
 
     The logits are uncalibrated, and the threshold is a quantile of their signal at `temperature`.
     """
-    chex.assert_rank(logits, 2)
-    signal = Gate(rule, jnp.nan, temperature).signal(logits)
+    check_logits(logits)
+    check_temperature(temperature)
+    check_within("offload_rate", offload_rate, 0, 1)
+    return _fit_gate(rule, logits, temperature, offload_rate)
+
+
+@jax.jit(static_argnames="rule")
+def _fit_gate(rule: str | Signal, logits: Array, temperature: Array, offload_rate: Array) -> Gate:
+    signal = Gate(rule, 0.0, temperature).signal(logits)
     quantile = offload_rate if _rule(rule).direction < 0 else 1 - offload_rate
     return Gate(rule, jnp.quantile(signal, quantile), temperature)

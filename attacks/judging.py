@@ -1,11 +1,13 @@
 """Says what the deployed pipeline does with submitted images. No attack reports on itself."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from attacks.checks import check_images
@@ -32,7 +34,7 @@ class Judgement(NamedTuple):
 
     edge_label: Array
     cloud_label: Array | None
-    offloaded: dict[str, Array]  # By the gate's name.
+    offloaded: dict[str, Array]  # By the gate's name. A second margin gate is `margin_2`.
     linf: Array
     l2: Array
 
@@ -57,7 +59,11 @@ def judge(
     A defence needs a `key`, which must not be one that the attack was given.
     """
     chex.assert_equal_shape([clean, submitted])
+    for images in (clean, submitted):
+        check_images(images)
     edge, gates, cloud, defence = pipeline
+    for gate in gates:
+        gate.check()
     if defence and key is None:
         raise ValueError("judging through a defence needs a key for its draws")
     traceable = Pipeline(
@@ -68,8 +74,6 @@ def judge(
 
 @jax.jit
 def _judge(pipeline: Pipeline, clean: Array, submitted: Array, key: Array) -> Judgement:
-    for images in (clean, submitted):
-        check_images(images)
     seen = submitted
     if pipeline.defence:
         seen = jax.vmap(pipeline.defence)(jax.random.split(key, len(clean)), submitted)
@@ -78,10 +82,18 @@ def _judge(pipeline: Pipeline, clean: Array, submitted: Array, key: Array) -> Ju
     return Judgement(
         edge_label=logits.argmax(axis=1),
         cloud_label=pipeline.cloud(submitted).argmax(axis=1) if pipeline.cloud else None,
-        offloaded={gate.name: gate.offloads(logits) for gate in pipeline.gates},
+        offloaded={name: gate.offloads(logits) for name, gate in _by_name(pipeline.gates).items()},
         linf=jnp.abs(delta).max(axis=1),
         l2=jnp.linalg.vector_norm(delta, axis=1),
     )
+
+
+def _by_name(gates: Sequence[Gate]) -> dict[str, Gate]:
+    named: dict[str, Gate] = {}
+    for gate in gates:
+        numbered = (f"{gate.name}_{n}" for n in itertools.count(2))
+        named[next(x for x in itertools.chain([gate.name], numbered) if x not in named)] = gate
+    return named
 
 
 def won(
@@ -111,6 +123,9 @@ def won(
         raise ValueError(f"the goal {goal} needs the predictions and the labels")
     if goal.startswith("offload") and offloaded is None:
         raise ValueError(f"the goal {goal} needs the gate's decisions")
+    given = [each for each in (predicted, labels, offloaded, flagged) if np.ndim(each)]
+    if len({np.shape(each)[-1] for each in given}) > 1:  # [N, 1] beside [N] would give [N, N].
+        raise ValueError(f"each array must be [N], but they are {[np.shape(x) for x in given]}")
     if goal == "wrong_label":
         met = predicted != labels
     elif goal == "target_label":

@@ -12,6 +12,7 @@ import math
 from attacks import label_objectives as losses
 from attacks.attack import Attack, Chain, Count, Number, Stop
 from attacks.balls import L2Ball, LinfBall
+from attacks.checks import check_epsilon
 from attacks.defences import resize_and_pad
 from attacks.objectives import Model
 from attacks.searches.adaptive_steps import AdaptiveSteps
@@ -87,7 +88,8 @@ def pgd_l2(
     targeted: bool = False,
 ) -> Attack:
     """`pgd` in the L2 norm."""
-    attack = pgd(model, epsilon, steps, eight_bit, stop, step_size, restarts, targeted)
+    # An L2 budget may exceed 1, which `pgd` would refuse.
+    attack = pgd(model, 0.0, steps, eight_bit, stop, _step(epsilon, step_size), restarts, targeted)
     return dataclasses.replace(attack, ball=L2Ball(epsilon))
 
 
@@ -225,6 +227,7 @@ def fab(
 
     The search may roam beyond `epsilon`, but only an image within it is returned.
     """
+    check_epsilon(epsilon)  # The ball is the whole range, and cannot vouch for it.
     objective, aim = losses.rival_margin(model), losses.rivals(model)
     return Attack(
         objective,

@@ -43,6 +43,16 @@ def of_logits(loss: Callable[..., Progress], model: Model, *settings: Any) -> Ob
     return Partial(_of_logits, Partial(loss, *settings), as_pytree(model))
 
 
+def losses_and_models(objective: Objective) -> list[tuple[Callable, Model]]:
+    """What each call of `of_logits` within `objective` was given, under any wrappers."""
+
+    def is_one(part: Any) -> bool:
+        return isinstance(part, Partial) and part.func is _of_logits
+
+    parts = filter(is_one, jax.tree.leaves(objective, is_leaf=is_one))
+    return [(part.args[0].func, part.args[1]) for part in parts]
+
+
 def _of_logits(loss: Partial, model: Model, key: Array, image: Array, label: Any) -> Progress:
     return loss(model(image[None])[0], label)
 

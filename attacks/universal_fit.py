@@ -1,22 +1,22 @@
 """One perturbation for all images, found offline."""
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from attacks.attack import Attack
-from attacks.checks import check_images
+from attacks.checks import AnyArray, check_images, check_within
 from attacks.objectives import Progress
 from attacks.searches.protocol import SearchState
 from attacks.trees import select
 
 
-@jax.jit(static_argnames=("batch_size", "reviews"))
 def fit_universal(
     attack: Attack,
     key: Array,
-    training: Array,
-    validation: Array,
+    training: AnyArray,
+    validation: AnyArray,
     batch_size: int = 32,
     reviews: int = 5,
 ) -> Array:
@@ -32,7 +32,18 @@ def fit_universal(
         meets the goal on most images is returned.
     """
     for images in (training, validation):
+        chex.assert_shape(images, (None, *training.shape[1:]))
         check_images(images)
+    for name, count in {"batch_size": batch_size, "reviews": reviews}.items():
+        check_within(name, count, 1, whole=True)
+    attack.check()
+    return _fit_universal(attack, key, training, validation, batch_size, reviews)
+
+
+@jax.jit(static_argnames=("batch_size", "reviews"))
+def _fit_universal(
+    attack: Attack, key: Array, training: Array, validation: Array, batch_size: int, reviews: int
+) -> Array:
     grey = jnp.full(training.shape[1:], 0.5)  # The image that leaves a perturbation most room.
 
     def answers(key: Array, images: Array, delta: Array) -> Progress:
@@ -69,10 +80,10 @@ def fit_universal(
     return attack.on_grid(delta)
 
 
-@jax.jit
-def apply_universal(delta: Array, images: Array) -> Array:
+def apply_universal(delta: AnyArray, images: AnyArray) -> Array:
     """Adds `delta` [H, W, C] to each of `images` [N, H, W, C], and clips to [0, 1]."""
     check_images(images)
+    check_within("a perturbation", delta, -1, 1)
     if delta.shape != images.shape[1:]:
         raise ValueError(f"the perturbation is for images of {delta.shape}, not {images.shape[1:]}")
     return jnp.clip(images + delta, 0, 1)

@@ -9,6 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from attacks.attack import Attack, Chain, links
+from attacks.checks import check_within
 from attacks.defences import Defence, Transform
 from attacks.objectives import Objective, Progress
 from attacks.trees import as_pytree
@@ -24,6 +25,7 @@ def averaged(objective: Objective, samples: int) -> Objective:
 
     The goal is met only if every sample meets it.
     """
+    check_within("samples", samples, 1, whole=True)
     return Partial(_Averaged(samples), as_pytree(objective))
 
 
@@ -32,6 +34,7 @@ def varied(objective: Objective, transform: Transform, share: Array | float = 1.
 
     Unlike in `through`, the goal is still judged on the untransformed image.
     """
+    check_within("share", share, 0, 1)
     return Partial(_varied, as_pytree(objective), as_pytree(transform), share)
 
 

@@ -26,6 +26,16 @@ def check(name: str, value: Any, valid: Callable[[np.ndarray], Any], rule: str) 
         raise ValueError(f"{name} {rule}, but is {values[~good].flat[0]:.12g}")
 
 
+def check_share(name: str, value: Any) -> None:
+    """Raises ValueError unless every value is from 0 to 1, but for rounding."""
+    check(name, value, lambda x: (x >= 0) & (x <= 1 + 1e-6), "must be a share")
+
+
+def check_amount(name: str, value: Any) -> None:
+    """Raises ValueError unless every value is finite and at least 0."""
+    check(name, value, lambda x: x >= 0, "must be at least 0")
+
+
 def check_whole(name: str, value: Any, low: int = 1) -> None:
     """Raises ValueError unless every value is a whole number from `low` to LARGEST_SIZE."""
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from hwmodel.checks import check, check_share, concrete
 from hwmodel.counts import Counts, checked, count_stack
 from hwmodel.dataflows import Dataflow
 from hwmodel.platforms import WORD_BITS, Board, Platform, check_bits, check_platform, price_at
@@ -53,6 +55,7 @@ def price(counts: Counts, bits: ArrayLike, platform: Platform) -> Energy:
 
 def latency_ms(counts: Counts, platform: Platform) -> Array:
     """Each layer's time, [..., layers], from its cycles and the platform's clock."""
+    check_platform(platform)
     return counts.cycles / (1000 * _for_layers(platform.clock_mhz))
 
 
@@ -84,6 +87,10 @@ def with_early_exit(by_layer: ArrayLike, exit_fractions: ArrayLike) -> Array:
     Returns:
       [...], in the unit of `by_layer`.
     """
+    check_share("an exit fraction", exit_fractions)
+    if concrete(exit_fractions):
+        total = np.sum(np.asarray(exit_fractions), axis=-1)
+        check("the exit fractions' sum", total, lambda x: abs(x - 1) < 0.02, "must be 1")
     return jnp.sum(jnp.cumsum(by_layer, axis=-1) * exit_fractions, axis=-1)
 
 

@@ -1,5 +1,6 @@
 """The Pareto front of designs with two costs."""
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +15,8 @@ def pareto_front(first: ArrayLike, second: ArrayLike) -> Array:
       Booleans [N], true where no other point is at least as good in both costs. Of equal points
       the earliest is marked, and a point with a NaN never is.
     """
+    chex.assert_rank([first, second], 1)
+    chex.assert_equal_shape([jnp.asarray(first), jnp.asarray(second)])
     second = jnp.where(jnp.isnan(first) | jnp.isnan(second), jnp.inf, second)
     order = jnp.lexsort((second, jnp.asarray(first)))
     best_before = jnp.concatenate([jnp.array([jnp.inf]), jax.lax.cummin(second[order])[:-1]])

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from hwmodel.checks import check, check_whole
+from hwmodel.checks import check_amount, check_share, check_whole
 from hwmodel.dataflows import quotient
 from hwmodel.energy import PJ_PER_MJ, PJ_PER_UJ, with_early_exit
 from hwmodel.platforms import Board, Platform, check_platform
@@ -92,6 +92,9 @@ def radio(platform: Platform | Board, image_size: ArrayLike) -> Radio:
 
 def mixed(natural: Flow, adversarial: Flow, adversarial_share: ArrayLike) -> Flow:
     """The Flow of traffic in which `adversarial_share` of the images are adversarial."""
+    check_share("adversarial_share", adversarial_share)
+    for flow in (natural, adversarial):
+        check_share("pass_rate", flow.pass_rate)
     share = jnp.asarray(adversarial_share)
     return Flow(
         (1 - share[..., None]) * natural.exit_fractions
@@ -121,7 +124,7 @@ def system_energy(
     """
     if placement not in PLACEMENTS:
         raise ValueError(f"unknown placement {placement!r}; choose from {', '.join(PLACEMENTS)}")
-    check("adversarial_share", adversarial_share, lambda x: (x >= 0) & (x <= 1), "must be a share")
+    check_amount("send_pj", send_pj)
     share, on_edge = jnp.asarray(adversarial_share), placement == "edge"
     detection_pj = with_early_exit(layer_pj, mixed(natural, adversarial, share).exit_fractions)
     return SystemEnergy(
@@ -140,6 +143,8 @@ def break_even_share(
     It is NaN if there is no such share. A natural image that the detector drops is a mistake, and
     does not count as a saving. The arguments are as in `system_energy`.
     """
+    check_amount("send_pj", send_pj)
+    check_share("pass_rate", adversarial.pass_rate)
     spent = with_early_exit(layer_pj, natural.exit_fractions)
     blocked_pj = (1 - jnp.asarray(adversarial.pass_rate)) * send_pj
     saved = blocked_pj - with_early_exit(layer_pj, adversarial.exit_fractions)
@@ -150,6 +155,9 @@ def battery_hours(
     platform: Platform | Board, frame_pj: ArrayLike, frames_per_s: ArrayLike, battery_wh: ArrayLike
 ) -> Array:
     """How long `battery_wh` lasts at `frame_pj` for each frame, plus the platform's idle power."""
+    amounts = {"frame_pj": frame_pj, "frames_per_s": frames_per_s, "battery_wh": battery_wh}
+    for name, amount in amounts.items():
+        check_amount(name, amount)
     power_mw = platform.idle_mw + frame_pj / PJ_PER_MJ * frames_per_s
     return 1000 * jnp.asarray(battery_wh) / power_mw
 
@@ -171,6 +179,9 @@ def bearable_frames_per_s(
     Returns:
       Frames a second, or 0 if the queue cannot hold one image.
     """
+    check_amount("detection_ms", detection_ms)
+    check_share("pass_rate", pass_rate)
+    check_share("loss", loss)
     decay = -jnp.log(loss) / jnp.maximum(radio.places - 1, 1)
     sends_per_frame = jnp.log1p(pass_rate * jnp.expm1(decay)) / decay
     interval_ms = radio.send_ms * jnp.where(radio.places > 1, sends_per_frame, 1)

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from jax import Array
+from qes.checks import AnyArray, check_range
 
 
 class Architecture(NamedTuple):
@@ -40,14 +40,15 @@ class Architecture(NamedTuple):
             )
         ]
 
-    def check(self, images: Array) -> None:
-        """Raises ValueError unless `images` are floats [N, H, W, C] that fit this detector."""
+    def check(self, images: AnyArray) -> None:
+        """Raises ValueError unless `images` are floats [N, H, W, C] in [0, 1] that fit it."""
         if images.dtype.kind in "iub":
             raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
         if images.ndim != 4 or images.shape[3] != self.channels[0]:
             raise ValueError(f"images must be [N, H, W, {self.channels[0]}], not {images.shape}")
         if self.output_sides(min(images.shape[1:3]))[-1] < 1:
             raise ValueError(f"images of {images.shape[1:3]} are too small for this detector")
+        check_range("images", images, 0, 1)
 
     @property
     def parameters(self) -> int:

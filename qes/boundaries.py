@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from qes.checks import AnyArray, check_range, check_scores
 
 PAPER_PERCENTILES = (92.0, 30.0, 5.0)
 """RobustEdge's K, L and U: the boundaries are the percentiles K - L, K and K + U."""
@@ -53,13 +56,19 @@ class Detection(NamedTuple):
     exit_layer: Array
 
 
-@jax.jit
-def decide(boundaries: Boundaries, scores: Array) -> Detection:
+def decide(boundaries: Boundaries, scores: AnyArray) -> Detection:
     """Applies the early-exit rule to `scores` [N, layers].
 
     An image exits at the first layer whose score is outside the lower and upper boundaries, or else
     at the last. Its scores after that layer do not matter.
     """
+    check_scores(scores, 2)
+    chex.assert_equal_shape([boundaries.middle, scores], dims=-1)
+    return _decide(boundaries, scores)
+
+
+@jax.jit
+def _decide(boundaries: Boundaries, scores: Array) -> Detection:
     exit_index = jnp.argmin(boundaries.leaves_open(scores).at[:, -1].set(False), axis=1)
     distances = (scores - boundaries.middle) / boundaries.span
     distance = jnp.take_along_axis(distances, exit_index[:, None], axis=1)[:, 0]
@@ -79,9 +88,8 @@ def distance_from_passing(boundaries: Boundaries, scores: Array) -> Array:
     return jnp.stack(by_exit).min()
 
 
-@jax.jit
 def fit_boundaries(
-    natural_scores: Array,
+    natural_scores: AnyArray,
     percentile: Array | float = PAPER_PERCENTILES[0],
     below: Array | float = PAPER_PERCENTILES[1],
     above: Array | float = PAPER_PERCENTILES[2],
@@ -94,12 +102,21 @@ def fit_boundaries(
       below: its L. The lower boundary is at the percentile K - L.
       above: its U. The upper boundary is at the percentile K + U.
     """
+    check_scores(natural_scores, 2)
+    for name, value in {"percentile": percentile, "below": below, "above": above}.items():
+        check_range(name, value, 0, 100)
+    return _at_percentiles(natural_scores, percentile, below, above)
+
+
+@jax.jit
+def _at_percentiles(
+    natural_scores: Array, percentile: Array, below: Array, above: Array
+) -> Boundaries:
     ranks = jnp.clip(jnp.array([percentile - below, percentile, percentile + above]), 0, 100)
     return Boundaries(*jnp.percentile(natural_scores, ranks, axis=0))
 
 
-@jax.jit
-def fit_to_rate(natural_scores: Array, false_positive_rate: Array | float) -> Boundaries:
+def fit_to_rate(natural_scores: AnyArray, false_positive_rate: Array | float) -> Boundaries:
     """Searches for the boundaries that flag a given share of natural images, over all exits.
 
     Each candidate leaves a share t of a layer's scores above the middle boundary, 2t above the
@@ -109,6 +126,13 @@ def fit_to_rate(natural_scores: Array, false_positive_rate: Array | float) -> Bo
       natural_scores: [N, layers], from `layer_scores`.
       false_positive_rate: the share to flag, from 0 to 1.
     """
+    check_scores(natural_scores, 2)
+    check_range("false_positive_rate", false_positive_rate, 0, 1)
+    return _at_rate(natural_scores, false_positive_rate)
+
+
+@jax.jit
+def _at_rate(natural_scores: Array, false_positive_rate: Array) -> Boundaries:
     shares = false_positive_rate * jnp.geomspace(1 / 4, 64, _RATES_TRIED)
     tails = jnp.outer(shares, jnp.array([_NOT_PASSED_EARLY, 1, _FLAGGED_EARLY]))
     tried = jnp.quantile(natural_scores, jnp.clip(1 - tails.ravel(), 0, 1), axis=0)

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from qes.architecture import Architecture
 from qes.boundaries import Boundaries, Detection, decide, distance_from_passing
+from qes.checks import AnyArray, check_range
 from qes.convolution import as_rows
 from qes.layers import Layer, architecture_of, for_each, scores_of
 
@@ -31,8 +33,7 @@ class Detector(NamedTuple):
         return int(self.layers[0].bits)
 
 
-@jax.jit
-def detect(detector: Detector, images: Array, sizes: Array | None = None) -> Detection:
+def detect(detector: Detector, images: AnyArray, sizes: Array | None = None) -> Detection:
     """Decides for each image whether it is adversarial, with early exit.
 
     On a CPU, a layer runs only on the images that those before it left undecided. A GPU runs every
@@ -46,6 +47,15 @@ def detect(detector: Detector, images: Array, sizes: Array | None = None) -> Det
         other pixels are zero. This lets pictures of many sizes share one compilation.
     """
     detector.architecture.check(images)
+    if sizes is not None:
+        chex.assert_shape(sizes, (len(images), 2))
+        for name, axis in (("heights", 0), ("widths", 1)):
+            check_range(name, sizes[:, axis], 1, images.shape[1 + axis])
+    return _detect(detector, images, sizes)
+
+
+@jax.jit
+def _detect(detector: Detector, images: Array, sizes: Array | None) -> Detection:
     layers, boundaries = detector
 
     # Most images leave at the first layer, so it is scored first and run in full only for the rest.

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from qes.architecture import Architecture
+from qes.checks import AnyArray
 from qes.convolution import as_rows, convolve, planes
 from qes.quantisation import Bits, quantise_activations, quantise_weights
 
@@ -114,10 +115,14 @@ def scores_of(layers: Sequence[Layer], signal: Array) -> Array:
     return jnp.stack(scores, axis=-1)
 
 
-@jax.jit
-def layer_scores(layers: Sequence[Layer], images: Array) -> Array:
+def layer_scores(layers: Sequence[Layer], images: AnyArray) -> Array:
     """Every layer's score, [N, layers], for `images` [N, H, W, C], without early exit."""
     architecture_of(layers).check(images)
+    return _layer_scores(layers, images)
+
+
+@jax.jit
+def _layer_scores(layers: Sequence[Layer], images: Array) -> Array:
     return for_each(lambda image: scores_of(layers, image), images)
 
 

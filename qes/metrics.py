@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qes.boundaries import Detection
+from qes.checks import check_range, check_scores
 
 
 class Quality(NamedTuple):
@@ -32,20 +33,32 @@ class Quality(NamedTuple):
     f1: Array
 
 
-@jax.jit
 def roc_auc(natural: ArrayLike, adversarial: ArrayLike) -> Array:
     """The area under the ROC curve, from natural images' scores [N] and adversarial ones' [M].
 
     That is the chance that an adversarial score exceeds a natural one, with ties counting half.
     """
+    for scores in (natural, adversarial):
+        check_scores(scores, 1)
+    return _roc_auc(natural, adversarial)
+
+
+@jax.jit
+def _roc_auc(natural: ArrayLike, adversarial: ArrayLike) -> Array:
     ordered = jnp.sort(natural)
     below, up_to = (jnp.searchsorted(ordered, adversarial, side) for side in ("left", "right"))
     return jnp.mean((below + up_to) / (2 * len(ordered)))
 
 
-@jax.jit
 def quality(natural: Detection, adversarial: Detection) -> Quality:
     """Measures a detector from its detections on natural and on adversarial images."""
+    for detection in (natural, adversarial):
+        check_scores(detection.score, 1)
+    return _quality(natural, adversarial)
+
+
+@jax.jit
+def _quality(natural: Detection, adversarial: Detection) -> Quality:
     caught, false_alarms = adversarial.adversarial, natural.adversarial
     threshold = jnp.sort(natural.score)[-1 - len(natural.score) // 20]
     return Quality(
@@ -60,4 +73,5 @@ def quality(natural: Detection, adversarial: Detection) -> Quality:
 
 def exit_fractions(detection: Detection, depth: int) -> Array:
     """The share of images that leave at each layer, [depth]."""
+    check_range("exit layers", detection.exit_layer, 1, depth)
     return jnp.mean(detection.exit_layer[:, None] == jnp.arange(1, depth + 1), axis=0)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 MIN_BITS, MAX_BITS = 2, 16
@@ -60,8 +61,9 @@ def quantise_keeping_sums(kernel: Array, bits: Bits) -> Array:
 
 
 def levels(bits: Bits) -> Bits:
-    """The largest unsigned integer of so many bits. A Python int out of range is a ValueError."""
-    if isinstance(bits, int) and not MIN_BITS <= bits <= MAX_BITS:
+    """The largest unsigned integer of so many bits. A width out of range is a ValueError."""
+    widths = () if isinstance(bits, jax.core.Tracer) else np.ravel(bits)
+    if not all(MIN_BITS <= width <= MAX_BITS for width in widths):
         raise ValueError(f"bits must be between {MIN_BITS} and {MAX_BITS}, not {bits}")
     return (1 << bits) - 1
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from qes.architecture import Architecture
+from qes.checks import check_range
 from qes.convolution import convolve
 from qes.layers import Layer, scores_of
 from qes.squeezers import squeezed
@@ -79,6 +81,9 @@ def train_on_features(
       adversarial: the same images, attacked.
       steps: of Adam, each on 16 pairs.
     """
+    chex.assert_equal_shape([natural, adversarial])
+    for images in (natural, adversarial):
+        check_range("images", images, 0, 1)
     start_key, batch_key = jax.random.split(key)
     params, scale = _start(start_key, network, features, natural[:_IMAGES_FOR_STATISTICS])
     state = optax.scale_by_adam().init(params)

@@ -9,15 +9,16 @@ the whitening is folded into the kernel before it is quantised, so the deployed 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from qes.architecture import Architecture
+from qes.checks import check_range
 from qes.convolution import patches
-from qes.layers import Layer, for_each, forward
+from qes.layers import Layer, architecture_of, for_each, forward
 from qes.quantisation import Bits, levels, quantise_activations, quantise_keeping_sums
 
 PAPER_TARGETS = (0.9, 1.3, 2.0)
@@ -99,9 +100,7 @@ def train(
     Returns:
       The trained layers. With boundaries fitted to their scores, they make a `Detector`.
     """
-    levels(bits)
-    for images in (natural, adversarial):
-        architecture.check(images)
+    architecture.check(natural)  # `train_layer` checks the rest, but sees one layer at a time.
     depth = len(architecture.layers)
     layers: tuple[Layer, ...] = ()
     schedules = default_schedules(architecture) if schedules is None else schedules
@@ -112,7 +111,6 @@ def train(
     return layers
 
 
-@jax.jit(static_argnames=("shape", "saturate", "batch_size"))
 def train_layer(
     key: Array,
     frozen: Sequence[Layer],
@@ -129,7 +127,29 @@ def train_layer(
     `shape` describes the new layer alone, and a step takes `batch_size` images of each kind. The
     other arguments are as in `train`.
     """
-    chex.assert_rank([natural, adversarial], 4)
+    levels(bits)
+    for images in (natural, adversarial):
+        (architecture_of(frozen) if frozen else shape).check(images)
+    check_range("batch_size", batch_size, 1, np.inf)
+    for name in ("steps", "learning_rate"):
+        check_range(name, getattr(schedule, name), 0, np.inf)
+    return _train_layer(
+        key, frozen, shape, bits, natural, adversarial, schedule, saturate, batch_size
+    )
+
+
+@jax.jit(static_argnames=("shape", "saturate", "batch_size"))
+def _train_layer(
+    key: Array,
+    frozen: Sequence[Layer],
+    shape: Architecture,
+    bits: Bits,
+    natural: Array,
+    adversarial: Array,
+    schedule: Schedule,
+    saturate: bool,
+    batch_size: int,
+) -> Layer:
     size, outputs = shape.kernel, shape.channels[-1]
     sample_key, start_key, batch_key = jax.random.split(key, 3)
     targets = jnp.array([[schedule.natural_target], [schedule.adversarial_target]])
