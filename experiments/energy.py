@@ -142,8 +142,9 @@ def _many_designs(config: Config, base: Accelerator) -> tuple[Result, list[Panel
     axes = designs.parse_grid(str(config.grid), base)
     if config.model is not None and (config.quality or axes.keys() & {"detector", "image_size"}):
         raise ValueError("a grid for a --model has no detector, image_size or --quality")
-    measured = _stored_quality(config, axes.get("detector", [str(config.detector)]))
-    given, notes = ({}, []) if config.quality is None else read_quality(Path(config.quality))
+    names = axes.get("detector", [str(config.detector)])
+    measured = _stored_quality(config, names)
+    given, notes = ({}, []) if config.quality is None else read_quality(Path(config.quality), names)
     exits = _mixed_exits(config, len(base.layers))
     grid = designs.explore(axes, config, base, exits, measured | given)
     tried = zip(grid["detector"], grid["bits"].tolist(), strict=True) if given else ()

@@ -181,6 +181,14 @@ def test_a_flat_folder_takes_its_labels_from_a_table(tmp_path, header, line, cla
     assert "--image_labels" in datasets.load(datasets.DataConfig(images=tmp_path)).description
 
 
+def test_a_rare_spelling_of_a_label_is_a_slip_and_a_common_one_a_class(tmp_path):
+    labels = ["cat"] * 6 + ["Cat.", "a", "a", "A", "A"]
+    pictures(tmp_path, [""], len(labels))
+    (tmp_path / "y.csv").write_text("".join(f"0-{n}.png,{x}\n" for n, x in enumerate(labels)))
+    found = datasets.read_folder(tmp_path, None, tmp_path / "y.csv")
+    assert found.class_names == ("A", "a", "cat") and "1 labels are taken" in found.notes[0]
+
+
 def test_a_download_is_unpacked_only_within_its_folder(tmp_path):
     from experiments.datasets.tfds_builder import _unpack_tar
 

@@ -25,6 +25,8 @@ from experiments.storage.sheet_files import read_sheet
         'Timings,,\nhost,service_ms,\n"a, b",27.5,\nc,3e1,\n',
         ",service_ms\n0,27.5\n1,30\n",
         "service_s\n0.0275\n0.03\n",
+        "service_ms,\n27.5,\n30,\n",
+        "27.5;\n30;\n",
         "# service_ms\n27.5\n30\n",
         ",0\n0,27.5\n1,30\n",
         "service_ms\r27.5\r30\r",
@@ -121,7 +123,7 @@ def test_a_table_too_large_is_refused_also_when_it_is_compressed(tmp_path, monke
 
 
 def test_a_table_of_quality_accounts_for_what_it_does_not_use(tmp_path):
-    (tmp_path / "q.csv").write_text("Detector,Bits,ROC AUC,who\nlite,8,0.9,me\nd1,8,0.8,me\n")
+    (tmp_path / "q.csv").write_text("Detector,Bits,ROC AUC,who\nLite,8,0.9,me\nd1,8,0.8,me\n")
     config = energy.Config(detector="lite", grid="bits=8,16", quality=tmp_path / "q.csv")
     assert energy.run(config).summary[-2:] == [
         "q.csv: not used: who.",

@@ -26,6 +26,7 @@ EXTRAS = {
     "y_true": LABELS,
     "confidence": P.max(1),
     "camera": RNG.integers(0, 9, 200),
+    "lens": 1.5,
     "correct": P.argmax(1) == LABELS,
     "file": FILES,
 }
@@ -58,6 +59,14 @@ def test_only_class_columns_are_classes(tmp_path_factory, scores, extras, headin
     assert_is_p(found.logits)
     assert (found.labels is not None) == ("y_true" in extras)
     assert all(x in " ".join(found.notes) for x in {*extras} - {"y_true", "file", "image_id"})
+
+
+def test_a_column_that_may_or_may_not_be_a_class_is_refused(tmp_path):
+    top = pd.DataFrame({name: EXTRAS[name] for name in ("PredictedClass", "confidence")})
+    with pytest.raises(ValueError, match="needs a column for each class, but has Predicted"):
+        read_saved(saved(tmp_path, "a", top))
+    with pytest.raises(ValueError, match="has blank beside its numbered classes"):
+        read_saved(saved(tmp_path, "a", pd.DataFrame(LOGITS, columns=[0, 1, 2, "blank"])))
 
 
 def test_classes_may_have_the_names_of_other_columns_and_others_any_name(tmp_path):
@@ -145,7 +154,7 @@ def test_a_cloud_file_is_joined_by_its_images_and_classes(tmp_path):
 @pytest.mark.parametrize(
     ("labels", "cause"),
     [
-        (LABELS + 1, "'4.0' of image . is not a class number from 0 to 3"),
+        (LABELS + 1, "'4' of image . is not a class number from 0 to 3"),
         (LABELS - 1, "is not a class number"),
         (LABELS[1:], "has 199 rows, but --scores calls for 200"),
         (BY_FILE[1:], f"lacks 1 of the images .* such as '{BY_FILE.File.iloc[0]}'"),
@@ -217,6 +226,7 @@ def test_bad_scores_name_their_cause(tmp_path):
     for array, cause in [
         ([[0.5, 0.5], [0.2, 0.1]], "row 2 does not sum to 1"),
         ([[1, np.nan]], "row 1 holds NaN"),
+        ([[0.5, 0.5], [0.5, 0.5], [np.inf, 0]], "row 3 holds NaN or infinity"),
         ([{}], "not a NumPy array of numbers"),
         ([["1", "2"]], "not a NumPy array of numbers"),
         ([[1j, 2]], "it holds complex"),

@@ -55,7 +55,7 @@ def read_score_file(path: Path) -> ScoreFile:
     first = sheet.take(np.arange(min(len(sheet), SAMPLE_ROWS)))
     # A bad cell matters only in a class, and is named when those are read in full.
     sample = np.column_stack([first.numbers(n, blanks=True) for n in numeric])
-    columns = [numeric[n] for n in _classes(sample, [sheet.headings[n] for n in numeric])]
+    columns = [numeric[n] for n in _classes(path, sample, [sheet.headings[n] for n in numeric])]
     scores = np.empty((len(sheet), len(columns)), np.float32, order="F")
     for place, column in enumerate(columns):
         scores[:, place] = sheet.numbers(column)
@@ -79,7 +79,7 @@ def _from_array(path: Path) -> ScoreFile:
     if np.count_nonzero(np.array(scores.shape[1:]) > 1) > 1:
         raise ValueError(f"{path} must be [images, classes], but its shape is {scores.shape}")
     scores = scores.reshape(len(scores), -1)
-    columns = _classes(scores[:SAMPLE_ROWS], [""] * scores.shape[1])
+    columns = _classes(path, scores[:SAMPLE_ROWS], [""] * scores.shape[1])
     others = [f"column {n + 1}" for n in sorted(set(range(scores.shape[1])) - set(columns))]
     notes = [f"{path.name}: not used: {listed(others)}."] if others else []
     return _finished(path, scores[:, columns] if others else scores, (), None, None, notes)
@@ -99,8 +99,9 @@ def _finished(
         labels = labels and labels._replace(labels=labels.labels[:-1])
     logits = as_logits(path, scores)
     rows, count = logits.values.shape
-    read = f"{path.name}: {rows:,} images and {count:,} classes, read as {logits.form}."
     classes = classes if len(classes) == count else ()
+    named = f" ({listed(classes)})" if classes else ""
+    read = f"{path.name}: {rows:,} images and {count:,} classes{named}, read as {logits.form}."
     return ScoreFile(path, logits, classes, images, labels, [read, *notes])
 
 
@@ -117,38 +118,56 @@ def _may_be_a_class(sheet: Sheet, column: int) -> bool:
     return unfilled and bool(sheet.headings[column])
 
 
-def _classes(sample: np.ndarray, headings: list[str]) -> list[int]:
+def _classes(path: Path, sample: np.ndarray, headings: list[str]) -> list[int]:
     """The columns of `sample` that are classes, in the order of their class numbers.
 
     Columns that sum to a whole are the classes, whatever their names. Of logits, nothing proves
-    that, so a column is dropped for its name, or for holding only whole numbers.
+    that, so a column is dropped for what it is called or for what it holds.
     """
-    everything = np.arange(sample.shape[1])
-    finite = np.nan_to_num(sample, nan=0, posinf=0, neginf=0)
-    whole, filled = np.all(finite == finite.round(), axis=0), ~np.isnan(sample).all(axis=0)
-    stray = np.array([_is_no_class(*each) for each in zip(headings, whole & filled, strict=True)])
-    if len(sample) >= _ROWS_TO_TELL_BY:
-        stray |= np.all(np.diff(finite, axis=0) == 1, axis=0)
-        if (~whole & ~stray).sum() > 1 or sample.shape[1] == 2 > whole.sum():
-            stray |= whole & (np.ptp(finite, axis=0) > 0)
-    numbered = _numbered(headings)
+    everything, numbered = np.arange(sample.shape[1]), _numbered(headings)
+    stray, doubtful = _stray(sample, headings), []
     if len(numbered) > max(1, len(headings) / 2):
-        stray = ~np.isin(everything, numbered)
-    likely, small = everything[~stray], (finite.max(axis=0) <= 1) & (finite.min(axis=0) >= 0)
-    # One unknown column beside probabilities is what the others' sum exceeds 1 by.
-    excess = finite[:, likely].sum(axis=1, keepdims=True) - 1
-    extra = np.all(np.abs(finite[:, likely] - excess) < 1e-3, axis=0) & (np.ptp(excess) > 0.01)
-    choices = [likely, everything, everything[~stray & small], likely[~extra]]
-    misfits = [_misfit(sample[:, each]) for each in choices]
-    # Dropping a column from a few rows of logits may leave a whole by chance.
-    best = np.argmin(misfits if len(sample) >= _ROWS_TO_TELL_BY else misfits[:2])
-    chosen = (choices[best] if len(choices[best]) else everything).tolist()
+        outside = ~np.isin(everything, numbered)
+        if headings[numbered[0]].isdigit():  # Beside 0 to 9, `blank` may be a class too.
+            doubtful = [headings[n] for n in everything[outside & ~stray]]
+        stray = outside
+    likely = everything[~stray]
+    choices = [likely, everything]
+    if len(sample) >= _ROWS_TO_TELL_BY:
+        rest = np.nan_to_num(sample[:, likely], posinf=0, neginf=0)
+        # One unknown column beside probabilities is what the sum exceeds 1 by.
+        excess = rest.sum(axis=1, keepdims=True) - 1
+        extra = np.all(np.abs(rest - excess) < 1e-3, axis=0) & (np.ptp(excess) > 0.01)
+        choices += [likely[np.all((rest >= 0) & (rest <= 1), axis=0)], likely[~extra]]
+    chosen = min(choices, key=lambda each: _misfit(sample[:, each])).tolist()
+    if not chosen:
+        raise ValueError(f"{path} needs a column for each class, but has {listed(headings)}")
+    if doubtful and np.isinf(_misfit(sample[:, chosen])):
+        raise ValueError(
+            f"{path} has {listed(doubtful)} beside its numbered classes; number what is a class "
+            "too, and remove what is not"
+        )
     return numbered if sorted(numbered) == chosen else chosen
+
+
+def _stray(sample: np.ndarray, headings: list[str]) -> np.ndarray:
+    """Whether each column's heading or values suggest that it is no class."""
+    whole = np.all(sample == sample.round(), axis=0) & np.isfinite(sample).all(axis=0)
+    stray = np.array([_is_no_class(*each) for each in zip(headings, whole, strict=True)])
+    if len(sample) < _ROWS_TO_TELL_BY:
+        return stray
+    constant = np.all(sample == sample[0], axis=0)
+    counting = np.all(sample[1:] == sample[:-1] + 1, axis=0) & whole & ~constant
+    fractions = np.sum(~whole & ~constant & ~stray)
+    if fractions > 1 or fractions == whole.sum() == 1:
+        # A class that never occurs may be 0 throughout, or a very low logit.
+        stray |= np.where(constant, sample[0] > 0, whole)
+    return stray | counting
 
 
 def _misfit(scores: np.ndarray) -> float:
     """How far the rows are from summing to a whole, in thousandths, if they are probabilities."""
-    scale = scale_of(scores) if scores.shape[1] > 1 else None
+    scale = scale_of(scores) if scores.shape[1] > 1 and np.isfinite(scores).all() else None
     return round(1000 * np.abs(scores.sum(axis=1) / scale - 1).mean()) if scale else np.inf
 
 

@@ -26,6 +26,7 @@ from experiments.storage.sheets import listed
 # Of the calibrated probability, and of the labels. On EdgeBoost's scores, 0.6% moves T by 2%.
 _MOST_UNKNOWN = 0.01
 _LEAST_AGREEMENT = 0.98
+_DECIMAL = re.compile(r"\d+(\.\d*)?(e\+\d+)?", re.IGNORECASE)
 
 
 class SavedScores(NamedTuple):
@@ -165,12 +166,14 @@ def _class_numbers(path: Path, labels: list[str], edge: ScoreFile, notes: list[s
     """Labels as int32 columns of `edge`: by its headings if they name them, or else as numbers."""
     distinct, rows = np.unique(labels, return_inverse=True)
     count, problem = edge.logits.values.shape[1], f"is not a class in the header of {edge.path}"
-    names = [f"{float(x):.15g}" if re.fullmatch(r"[\d.]+(e\+\d+)?", x) else x for x in distinct]
+    names = [f"{float(x):.15g}" if _DECIMAL.fullmatch(x) else str(x) for x in distinct]
     are_numbers = 2 * sum(map(is_number, names)) > len(names)
     places = {name: n for n, name in enumerate(_bare(edge.classes))}
     places |= {plain_name(name): n for n, name in enumerate(edge.classes)}
     exact = {name: n for n, name in enumerate(edge.classes)}
-    found = [exact.get(name, places.get(plain_name(name), -1)) for name in names]
+    found = [
+        exact.get(x, places.get(plain_name(y), -1)) for x, y in zip(distinct, names, strict=True)
+    ]
     in_range = set(names) <= set(map(str, range(count)))
     if are_numbers and (in_range or min(found) < 0 or any(x[0] == "-" for x in names)):
         found = [int(name) if name.isdigit() and int(name) < count else -1 for name in names]
@@ -183,7 +186,7 @@ def _class_numbers(path: Path, labels: list[str], edge: ScoreFile, notes: list[s
         )
     numbers = np.array(found, np.int32)[rows]
     for row in np.flatnonzero(numbers < 0)[:1]:
-        raise ValueError(f"{path}: the label {labels[row]!r} of image {row + 1} {problem}")
+        raise ValueError(f"{path}: the label {names[rows[row]]!r} of image {row + 1} {problem}")
     return numbers
 
 

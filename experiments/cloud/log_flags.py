@@ -35,4 +35,4 @@ class LogConfig:
     fingerprint_column: str | None = None
     """The column whose equal texts mark near-duplicate images, if not fingerprint."""
     only_rows: str | None = flag(None, is_list=True)
-    """Replay only the rows with these values, such as path=/classify,method=POST."""
+    """Replay only the rows with these values, such as url=/classify,method=POST."""

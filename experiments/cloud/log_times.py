@@ -11,11 +11,11 @@ from experiments.cloud.durations import MICROSECONDS, unit_of, with_units
 from experiments.cloud.log_flags import LogConfig
 from experiments.storage.sheets import Sheet
 
-_STEMS = ("time", "arrival", "arrival_time", "start_time", "start", "timestamp", "ts", "t")
+_STEMS = ("arrival", "arrival_time", "start_time", "timestamp", "ts", "time")
+# In order of trust: beside a timestamp, time_ms is likely to be a duration.
 TIME_HEADINGS = (
-    *(name for name in with_units(_STEMS) if name not in ("t_s", "start_s")),
-    *("arrival", "arrival_time", "start_time", "start_utc", "timestamp", "msec", "time", "ts"),
-    *("datetime", "time_iso8601", "time_local", "data_time", "date"),
+    *("time_s", "arrival", "arrival_time", "start_time", "start_utc", "timestamp", "ts", "msec"),
+    *("datetime", "time_iso8601", "time_local", "data_time", *with_units(_STEMS), "time", "date"),
 )
 MAX_SPAN_S = 10**9
 _UNIX_S = (9e8, 4.2e9)  # From 1998 to 2103. A thousand times as much is in the next unit.
@@ -68,7 +68,7 @@ def _from_dates(sheet: Sheet, column: int, layout: str | None) -> LogTimes:
     if layout is None:
         texts = pc.replace_substring(texts, ",", ".")  # ISO 8601 allows either before a fraction.
     dates = pd.to_datetime(texts.to_pandas(), format=layout or "ISO8601", utc=True, errors="coerce")
-    problem = f"is not a time as {layout or 'ISO 8601'} writes it; --time_format gives another form"
+    problem = f"is no number, and no date in {layout or 'ISO 8601'}; give its --time_format"
     sheet.check(column, dates.notna().to_numpy(), problem)
     unix_us = dates.dt.tz_localize(None).to_numpy().astype("datetime64[us]").astype(np.int64)
     _check_span(sheet, column, unix_us / 1e6)

@@ -11,6 +11,7 @@ from experiments.cloud import durations
 from experiments.cloud.log_flags import LogConfig
 from experiments.cloud.log_times import TIME_HEADINGS, read_times
 from experiments.common.checks import check_choice
+from experiments.storage.headers import folded
 from experiments.storage.sheet_files import read_sheet
 from experiments.storage.sheets import Sheet, listed
 
@@ -20,11 +21,13 @@ _SOURCE_HEADINGS = (
     *("client_ip", "source_ip", "remote_addr", "remote_ip", "ip", "client_host"),
     *("request_client_ip", "request_remote_ip"),
 )
-_K6_ROWS = {
-    ("metric_name", "metric_value"): "metric_name=http_req_duration",
-    ("metric", "data_value"): "metric=http_req_duration,type=Point",
-}
 _LOCUST_COUNT = "total_request_count"
+# By the headings that mark k6's CSV, k6's JSON and Locust's history: the rows that hold requests.
+_REQUEST_ROWS = {
+    ("metric_name", "metric_value"): {"metric_name": "http_req_duration"},
+    ("metric", "data.value"): {"metric": "http_req_duration", "type": "Point"},
+    ("name", _LOCUST_COUNT): {"name": "Aggregated"},
+}
 
 
 class Trace(NamedTuple):
@@ -38,9 +41,7 @@ class Trace(NamedTuple):
     service_ms: np.ndarray | None  # NaN where a row has none.
     fingerprint: np.ndarray | None  # int32, equal for near-duplicates. An empty cell has its own.
     notes: list[str]  # How the log was read, and what stood in for what it lacks.
-    within_us: np.ndarray | None = (
-        None  # For a log of counts: a request came so soon after its time.
-    )
+    within_us: np.ndarray | None = None  # Of a log of counts: how much later each may have come.
 
 
 def read_trace(config: LogConfig) -> Trace:
@@ -51,16 +52,13 @@ def read_trace(config: LogConfig) -> Trace:
     named = [x for name, x in vars(config).items() if name.endswith("_column") and x]
     known = (*named, *TIME_HEADINGS, *_SOURCE_HEADINGS, *durations.SERVICE_HEADINGS, "tier")
     sheet, notes = read_sheet(Path(str(config.trace)), known), list[str]()
-    is_locust = sheet.find([_LOCUST_COUNT]) is not None
-    sheet, filters = _chosen_rows(sheet, config.only_rows, is_locust, notes)
+    sheet, filters = _chosen_rows(sheet, config.only_rows, notes)
 
     def find(name: str | None, usual: Sequence[str]) -> int | None:
         return sheet.find(usual) if name is None else sheet.column(name)
 
-    time, source = (
-        find(config.time_column, TIME_HEADINGS),
-        find(config.source_column, _SOURCE_HEADINGS),
-    )
+    time = find(config.time_column, TIME_HEADINGS)
+    source = find(config.source_column, _SOURCE_HEADINGS)
     tier = find(config.tier_column, ["tier"])
     fingerprint = find(config.fingerprint_column, ["fingerprint"])
     service = find(config.service_column, ())
@@ -95,17 +93,17 @@ def numbered(codes: np.ndarray) -> np.ndarray:
     return np.where(unknown, codes.max() + np.cumsum(unknown), codes).astype(np.int32)
 
 
-def _chosen_rows(
-    sheet: Sheet, wanted: str | None, is_locust: bool, notes: list[str]
-) -> tuple[Sheet, list[int]]:
+def _chosen_rows(sheet: Sheet, wanted: str | None, notes: list[str]) -> tuple[Sheet, list[int]]:
     """The rows that --only_rows names, and its columns. Load testers write other rows too."""
     rules: dict[int, str] = {}
-    usual = [x for names, x in _K6_ROWS.items() if all(sheet.find([n]) is not None for n in names)]
-    for rule in ",".join(filter(None, [*usual, "name=Aggregated" * is_locust, wanted])).split(","):
+    for headings, usual in _REQUEST_ROWS.items():
+        if all(sheet.find([heading]) is not None for heading in headings):
+            rules = {sheet.column(name): value for name, value in usual.items()}
+    for rule in wanted.split(",") if wanted else ():
         name, equals, value = rule.partition("=")
-        if rule and not equals:
-            raise ValueError(f"--only_rows must look like path=/classify, but is {wanted!r}")
-        rules |= {sheet.column(name): value.strip()} if rule else {}
+        if not equals:
+            raise ValueError(f"--only_rows must look like url=/classify, but is {wanted!r}")
+        rules[sheet.column(name)] = value.strip()
     kept = np.ones(len(sheet), bool)
     for column, value in rules.items():
         codes, texts = sheet.coded(column)
@@ -140,7 +138,7 @@ def _sources(sheet: Sheet, column: int | None, notes: list[str]) -> tuple[np.nda
 
 def _tiers(sheet: Sheet, column: int | None, config: LogConfig, notes: list[str]) -> np.ndarray:
     listed_as = {
-        value.strip().casefold(): queueing.TIERS.index(tier)
+        folded(value): queueing.TIERS.index(tier)
         for tier in ("trusted", "attacker")
         for value in filter(None, (getattr(config, f"{tier}_values") or "").split(","))
     }
@@ -151,7 +149,7 @@ def _tiers(sheet: Sheet, column: int | None, config: LogConfig, notes: list[str]
         notes.append("There is no tier (--tier_column), so every request counts as anonymous.")
         return np.full(len(sheet), anonymous, np.int32)
     codes, texts = _coded(sheet, column)
-    texts = [text.casefold() for text in texts]
+    texts = [folded(text) for text in texts]
     for value in sorted(listed_as.keys() - set(texts)):
         raise ValueError(f"{sheet.path} has no {sheet.title(column)} {value!r}: {listed(texts)}")
     numbers = {name: number for number, name in enumerate(queueing.TIERS)} | listed_as

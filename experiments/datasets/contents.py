@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from experiments.datasets.image_files import is_picture
+from experiments.storage.headers import folded
 
 MAX_IMAGES = 2_000_000
 SPLITS = ("training", "validation", "test")
@@ -143,4 +144,17 @@ def _listed_classes(names: list[Path], path: Path, notes: list[str]) -> list[str
     if spare := len(sheet) - is_header - np.sum(rows >= 0):
         notes.append(f"{spare:,} rows of {path.name} name no image in the folder.")
     labels = [column.classes[int(x)] for x in column.labels] if column.classes else column.labels
-    return [labels[row] if row >= 0 else "" for row in rows]
+    spelling = _usual_spellings(labels)
+    if slips := sum(spelling[label] != label for label in labels):
+        notes.append(f"{slips:,} labels are taken for a commoner spelling of the same word.")
+    return [spelling[labels[row]] if row >= 0 else "" for row in rows]
+
+
+def _usual_spellings(labels: list[str]) -> dict[str, str]:
+    """A rare `Cat` among many `cat` is a slip. `A` and `a` in like numbers are two classes."""
+    counts, spelling = Counter(labels), {}
+    commonest: dict[str, str] = {}
+    for label, count in counts.most_common():
+        usual = commonest.setdefault(folded(label), label)
+        spelling[label] = usual if 5 * count <= counts[usual] else label
+    return spelling

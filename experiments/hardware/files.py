@@ -10,7 +10,7 @@ import numpy as np
 
 import hwmodel
 from experiments.common.checks import check_choice
-from experiments.storage.headers import squeezed
+from experiments.storage.headers import folded, squeezed
 
 _PLATFORM_FORMAT = 1
 _MOST_PLATFORM_BYTES = 2**20
@@ -58,10 +58,13 @@ def read_platform(name: str) -> hwmodel.Platform | hwmodel.Board:
     return platform
 
 
-def read_quality(path: Path) -> tuple[dict[tuple[str, int], Measured], list[str]]:
+def read_quality(
+    path: Path, detectors: Iterable[str]
+) -> tuple[dict[tuple[str, int], Measured], list[str]]:
     """What a CSV file says was measured of each detector, by its name and bit width, and notes.
 
-    The columns `exit_at_layer_N` are optional, and blank past a detector's last layer.
+    The columns `exit_at_layer_N` are optional, and blank past a detector's last layer. A name
+    that is one of `detectors` but for its case is that detector's.
     """
     from experiments.storage.sheet_files import read_sheet  # pyarrow is slow to import.
 
@@ -73,8 +76,9 @@ def read_quality(path: Path) -> tuple[dict[tuple[str, int], Measured], list[str]
     depth = sum(squeezed(name).startswith("exitatlayer") for name in sheet.headings)
     exits = [sheet.column(f"exit_at_layer_{n + 1}") for n in range(depth)]
     by_layer = np.reshape([sheet.numbers(n, blanks=True) for n in exits], (depth, len(bits))).T
-    measured = {}
+    measured, spelt = {}, {folded(name): name for name in detectors}
     for n, (line, name) in enumerate(zip(sheet.lines, sheet.texts(names), strict=True)):
+        name = name if name in spelt.values() else spelt.get(folded(name), name)
         given = by_layer[n, : np.isfinite(by_layer[n]).sum()]
         if (name, bits[n]) in measured:
             raise ValueError(f"{path}, line {line}: {name} at {bits[n]:g} bits is listed twice")

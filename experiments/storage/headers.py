@@ -2,11 +2,12 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-_SEPARATORS = ("\t", ";", ",", "|")  # Of two that fit equally well, the first is taken.
+_SEPARATORS = ("\t", ";", ",", "|")  # Of equals the first, so 27,5 in one column is a number.
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?|[-+]?(inf|infinity|nan)", re.IGNORECASE)
 
 
@@ -28,7 +29,7 @@ def table_start(lines: list[str], known: Collection[str]) -> TableStart:
     readings = {each: [cells_of(line, each) for line in lines] for each in _SEPARATORS}
     known = {*map(squeezed, known)}
     named = {
-        (separator, number): (count, len(cells))
+        (separator, number): (count, len(cells), separator in lines[number])
         for separator, rows in readings.items()
         for number, cells in enumerate(rows)
         if known and (count := len(known.intersection(map(squeezed, cells))))
@@ -36,11 +37,10 @@ def table_start(lines: list[str], known: Collection[str]) -> TableStart:
     header: int | None
     if named:
         separator, header = max(named, key=named.__getitem__)
-        if len(readings[separator][header]) == 1:
-            separator = _SEPARATORS[0]  # One column, in which a comma is a decimal one.
         first = header + 1
     else:
-        separator = max(_SEPARATORS, key=lambda each: _evenly_split(readings[each]))
+        last = next(line.rstrip("\r\n") for line in reversed(lines) if line.strip())
+        separator = max(_SEPARATORS, key=lambda x: (_evenly_split(readings[x]), last.endswith(x)))
         header, first = _above_the_numbers(readings[separator])
     rows = readings[separator]
     headings = [""] * _usual_width(rows[first:]) if header is None else rows[header]
@@ -61,7 +61,12 @@ def cells_of(line: str, separator: str) -> list[str]:
 def plain_name(heading: str) -> str:
     """A heading as lower-case words between underscores: `ServiceMs` and `Service (ms)` agree."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)
-    return "_".join(re.findall(r"[^\W_]+", spaced.casefold()))
+    return "_".join(re.findall(r"[^\W_]+", folded(spaced)))
+
+
+def folded(word: str) -> str:
+    """A word without what typing varies: its case, its letters' forms and a last full stop."""
+    return unicodedata.normalize("NFKC", word).casefold().strip().removesuffix(".")
 
 
 def squeezed(heading: str) -> str:
@@ -95,8 +100,6 @@ def _above_the_numbers(rows: list[list[str]]) -> tuple[int | None, int]:
 
     def is_heading(cells: list[str]) -> bool:
         numbers = [cells[n] for n in numeric if is_number(cells[n])]
-        if "" in cells[:1] and 0 in numeric and not cells[-1].isdigit():
-            return True
         # pandas numbers columns that have no names. Among whole numbers, 0 or 0,1 may be data.
         counted = any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
         sure = len(numbers) > 2 or len(numbers) < len(numeric) or not whole

@@ -36,8 +36,8 @@ def read_sheet(path: Path, known: Collection[str] = ()) -> Sheet:
         head = content[:_HEAD_BYTES].splitlines(keepends=True)[:_HEAD_LINES]
         lines = [line.decode(errors="ignore") for line in head]
         if not any(re.search(r"\w", line) for line in lines):
-            raise ValueError(f"{path} holds no numbers: it is empty")
-        if "".join(lines).lstrip().startswith("{"):
+            raise ValueError(f"{path} is empty: it holds no numbers or names")
+        if re.search(r'^[\s\[]*\{\s*"', "".join(lines[:3]), re.MULTILINE):
             return _from_json_lines(path, content)
         start = table_start(lines, known)
         body = pa.py_buffer(content)[sum(map(len, head[: start.first_line])) :]
@@ -61,7 +61,7 @@ def _parse(
         return "skip"
 
     if not body.size or not names:
-        raise ValueError(f"{path} holds no numbers: it has a header and no rows")
+        raise ValueError(f"{path} has a header and no rows")
     table = pyarrow.csv.read_csv(
         pa.BufferReader(body),
         # In one block, since a quote that never closes may run to the file's end.
@@ -119,7 +119,7 @@ def _without_other_lines(
             kept[last] = False
             notes.append(f"{path.name}: line {lines[last]} holds totals, and is left out.")
     if not kept.any():
-        raise ValueError(f"{path} holds no numbers: it has a header and no rows")
+        raise ValueError(f"{path} has a header and no rows")
     for index, column in enumerate(() if kept.all() else columns):
         columns[index] = column.filter(kept)
     return Sheet(path, start.headings, columns, lines[kept], notes)
@@ -137,7 +137,9 @@ def _from_json_lines(path: Path, content: bytes) -> Sheet:
                     lines.append(number)
                     yield _flat(decode(line))
             except (ValueError, AttributeError, RecursionError):
-                raise ValueError(f"{path}, line {number} is not one whole JSON object") from None
+                raise ValueError(
+                    f"{path}, line {number} is not one whole JSON object, as in JSON Lines"
+                ) from None
 
     rows = records()
     batches = iter(lambda: list(itertools.islice(rows, _ROWS_IN_A_BATCH)), [])
@@ -153,5 +155,5 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, str]:
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")
         else:
-            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value)
+            flat[prefix + key] = "" if value is None else str(value)
     return flat
