@@ -7,6 +7,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import processes
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -196,6 +197,11 @@ def test_a_few_round_times_are_meant_exactly(tmp_path):
 def test_a_log_that_cannot_be_read_says_why(tmp_path, text, flags, cause):
     with pytest.raises(ValueError, match=cause):
         read(tmp_path, text, **flags)
+
+
+def test_the_help_lists_the_flags_for_a_log():
+    printed = processes.run([*processes.OFFGATE, "simulate", "--help"], check=True).stdout
+    assert "--time_format" in printed.partition("A log to replay:")[2]
 
 
 def test_a_flag_for_a_log_needs_one():

@@ -17,7 +17,7 @@ class LogConfig:
     time_unit: str | None = None
     """s, ms, us or ns, for times that are neither Unix times nor under a name such as time_ms."""
     time_format: str | None = flag(None, is_list=True)
-    """For dates that are not in ISO 8601, their strptime format, such as '%d/%m/%Y %H:%M:%S'."""
+    """For dates that are not in ISO 8601, their format in the codes of Python's strptime."""
     spread_times: bool = True
     """Spread requests that share a coarse time, such as a whole second, at random over it."""
     source_column: str | None = None
