@@ -171,6 +171,12 @@ def test_whole_seconds_and_locusts_counts_are_spread_over_their_second(tmp_path)
     assert "latency is overstated" in summary
 
 
+def test_a_long_log_gets_fewer_seeds_and_says_so(tmp_path):
+    log, flags = "time_s\n0\n1\n2\n", {"service_cv": 0.5}
+    row, _, summary = replayed(tmp_path, log, seeds=9, max_replayed=10, **flags)
+    assert row == replayed(tmp_path, log, seeds=3, **flags)[0] and "3 of 9 seeds" in summary
+
+
 def test_a_few_round_times_are_meant_exactly(tmp_path):
     _, requests, _ = replayed(tmp_path, "time_s\n0\n0\n1\n")
     assert requests.wait_ms.tolist() == [0, 25, 0]

@@ -36,3 +36,5 @@ class LogConfig:
     """The column whose equal texts mark near-duplicate images, if not fingerprint."""
     only_rows: str | None = flag(None, is_list=True)
     """Replay only the rows with these values, such as url=/classify,method=POST."""
+    max_replayed: int = flag(4_000_000, 1)
+    """A long log gets only as many of --seeds as make this many offloads, and at least two."""

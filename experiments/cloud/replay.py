@@ -48,7 +48,10 @@ def replay(
         in_log_order = jax.tree.map(lambda column: np.asarray(column)[log_order], records)
         return summary, request_files.of(in_log_order)
 
-    seeds = range(config.seeds if offered.random else 1)
+    notes, enough = trace.notes + offered.notes, max(log.max_replayed // len(log_order), 2)
+    seeds = range(min(config.seeds, enough) if offered.random else 1)
+    if offered.random and enough < config.seeds:
+        notes.append(f"The log is long, so {enough} of {config.seeds} seeds run (--max_replayed).")
     # Each run holds a record for every line of the log.
     runs = map_on_threads(run, itertools.product(seeds, policies), threads_for_large_jobs())
     done = list(terminal.track(runs, "Replaying", len(seeds) * len(policies)))
@@ -58,7 +61,6 @@ def replay(
         by_policy[name] = flatten(jax.tree.map(lambda *x: np.array(x), *summaries), transmit_mj)
         suffix = "_" + re.sub(r"[^\w+]", "_", name) if index else ""
         files[f"requests{suffix}.csv"] = texts[0]
-    notes = trace.notes + offered.notes
     if trace.service_ms is None or config.service_times is not None:
         notes += service_notes(config.service_times, config.service_ms)
     return Result(compare(by_policy), [*notes], files)
