@@ -57,8 +57,9 @@ def read_score_file(path: Path) -> ScoreFile:
     sample = np.column_stack([first.numbers(n, blanks=True) for n in numeric])
     columns = [numeric[n] for n in _classes(path, sample, [sheet.headings[n] for n in numeric])]
     scores = np.empty((len(sheet), len(columns)), np.float32, order="F")
-    for place, column in enumerate(columns):
-        scores[:, place] = sheet.numbers(column)
+    with np.errstate(over="ignore"):  # Infinity is refused later, by its row.
+        for place, column in enumerate(columns):
+            scores[:, place] = sheet.numbers(column)
     others = {n: sheet.columns[n] for n in range(len(sheet.columns)) if n not in columns}
     rest = Sheet(
         path, [sheet.headings[n] for n in others], [*others.values()], sheet.lines, sheet.notes
@@ -128,7 +129,7 @@ def _classes(path: Path, sample: np.ndarray, headings: list[str]) -> list[int]:
     stray, doubtful = _stray(sample, headings), []
     if len(numbered) > max(1, len(headings) / 2):
         outside = ~np.isin(everything, numbered)
-        if headings[numbered[0]].isdigit():  # Beside 0 to 9, `blank` may be a class too.
+        if headings[numbered[0]].isdecimal():  # Beside 0 to 9, `blank` may be a class too.
             doubtful = [headings[n] for n in everything[outside & ~stray]]
         stray = outside
     likely = everything[~stray]

@@ -93,7 +93,7 @@ def _read_alike(path: Path, edge: ScoreFile, notes: list[str]) -> np.ndarray:
     if ours != theirs and sorted(set(ours)) == sorted(theirs):
         logits = logits[:, [theirs.index(name) for name in ours]]
         notes.append(f"{path.name}: its classes are in another order, and are matched by name.")
-    elif ours != theirs and not all(map(str.isdigit, set(ours) & set(theirs))):
+    elif ours != theirs and not all(map(str.isdecimal, set(ours) & set(theirs))):
         differing = listed(sorted(set(ours) ^ set(theirs)))
         raise ValueError(f"{path} and {edge.path} differ in their classes: {differing}")
     return logits[rows]
@@ -176,9 +176,9 @@ def _class_numbers(path: Path, labels: list[str], edge: ScoreFile, notes: list[s
     ]
     in_range = set(names) <= set(map(str, range(count)))
     if are_numbers and (in_range or min(found) < 0 or any(x[0] == "-" for x in names)):
-        found = [int(name) if name.isdigit() and int(name) < count else -1 for name in names]
+        found = [int(name) if name.isdecimal() and int(name) < count else -1 for name in names]
         problem = f"is not a class number from 0 to {count - 1}"
-    elif max(found) < 0 and len(names) == count and all(map(str.isdigit, _bare(edge.classes))):
+    elif max(found) < 0 and len(names) == count and all(map(str.isdecimal, _bare(edge.classes))):
         found = [*range(count)]
         notes.append(
             f"{edge.path.name} does not name its classes, so they are taken to be the labels "

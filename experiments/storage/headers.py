@@ -96,7 +96,7 @@ def _above_the_numbers(rows: list[list[str]]) -> tuple[int | None, int]:
     full = [number for number, cells in enumerate(rows) if len(cells) >= width]
     sample = [rows[number] for number in full[-20:]]
     numeric = [n for n in range(width) if 2 * sum(is_number(x[n]) for x in sample) >= len(sample)]
-    whole = all(x[n].isdigit() for x in sample for n in numeric)
+    whole = all(x[n].isdecimal() for x in sample for n in numeric)
 
     def is_heading(cells: list[str]) -> bool:
         numbers = [cells[n] for n in numeric if is_number(cells[n])]
