@@ -1,22 +1,27 @@
 """Attack an edge-cloud pipeline, try every defence, and write a report on which to deploy.
 
-The demo:   offgate audit
-CIFAR-100:  offgate audit --dataset=cifar100 --data_dir=DIR
-A release:  offgate audit ... --deployed_policy=deadline --max_p99_ms=100
+The demo:     offgate audit
+CIFAR-100:    offgate audit --dataset=cifar100 --data_dir=DIR
+From scores:  offgate audit --scores=edge.npy --cloud_scores=cloud.npy --labels=labels.npy
+A release:    offgate audit ... --threshold=0.7 --deployed_policy=earned --max_p99_ms=100
 """
 
-import dataclasses
+import math
+import os
 
 from experiments import command
-from experiments.auditing import attacking, audit_page, defending, screening, summary
+from experiments.auditing import audit_page, defending, from_images, from_scores, screening, summary
+from experiments.auditing.evidence import Evidence
 from experiments.auditing.findings import Findings
 from experiments.auditing.flags import Config
-from experiments.auditing.setup import set_up
 from experiments.auditing.verdict import verdict_of
-from experiments.auditing.worst_case import worst_cases
 from experiments.common import terminal
-from experiments.common.threads import in_background
+from experiments.common.rows import row
+from experiments.hardware.pricing import Accelerator
+from experiments.storage import fingerprints
+from experiments.storage.cache import Cache
 from experiments.storage.results import Result
+from experiments.sweeps.inputs import Inputs
 
 
 @command.command
@@ -24,37 +29,47 @@ def run(config: Config) -> Result:
     """Attacks the pipeline that `config` describes, tries each defence, and gives a verdict.
 
     Each row names its `stage`. The files hold report.html, and `broken_limits` has a sentence for
-    each of --max_p99_ms and --max_offload that the deployed policy fails.
+    each of --max_p99_ms, --max_refused and --max_offload that the deployed defence fails.
     """
-    setup = set_up(dataclasses.replace(config, duration_s=config.run_s))
-    # The worst case is mostly compilation, which leaves cores idle.
-    with in_background(worst_cases(setup)) as background:
-        count = len(setup.test.images)
-        terminal.say(f"[2/6] Attacking the label and the gates on {count:,} test images")
-        sent = attacking.attack(setup)
-        terminal.say(f"[3/6] Trying the detector {config.detector}")
-        screened = screening.screen(setup, sent)
-        terminal.say("[4/6] Choosing a defence on validation images")
-        choice = defending.choose(setup, screened)
-        terminal.say("[5/6] Facing every defence with every attacker")
-        defended = defending.defend(setup, screened, choice)
-        stages = {
-            "setup": [setup.row],
-            **attacking.attack_rows(setup, sent),
-            **screening.screening_rows(setup, screened),
-            **defending.defence_rows(defended),
-            "simulate": defending.policy_rows(setup, screened, defended),
-        }
-        terminal.say("[6/6] Finishing the worst case, and writing the report")
-        worst = background.result()
-    findings = Findings.of(stages | {"worst_case": [each.row for each in worst]})
-    verdict = verdict_of(defended, worst)
+    config.check_inputs()
+    defending.check_queue(config)
+    evidence = _of_images(config) if config.scores is None else from_scores.gather(config)
+    images, stages = evidence.images, dict(evidence.stages)
+    accelerator = images and Accelerator.of(config, images.image_size)
+    defended = defending.defend(config, evidence, accelerator.send_mj if accelerator else math.nan)
+    if images and accelerator:
+        share = defended.queue.hostile_share
+        stages["energy"] = screening.energy_rows(accelerator, images.passages, share)
+    gate = {"gate": evidence.gate.name, "threshold_given": evidence.gate.threshold_given}
+    stages["setup"] = [row(*stages["setup"], gate, defending.traffic_row(defended.queue))]
+    findings = Findings.of(stages | defending.defence_rows(config, evidence, defended))
+    verdict = verdict_of(evidence, defended)
     return Result(
         findings.rows,
-        summary.for_the_terminal(findings, verdict),
-        {"report.html": audit_page.render(setup, screened, findings, verdict)},
+        summary.for_the_terminal(evidence, findings, verdict),
+        {"report.html": audit_page.render(config, evidence, defended.queue, findings, verdict)},
         broken_limits=verdict.broken_limits,
     )
+
+
+def _of_images(config: Config) -> Evidence:
+    """The work on the images. It is reused while its flags, files and code are the same."""
+    flags = {
+        n: os.fspath(x) if isinstance(x, os.PathLike) else x for n, x in config.image_flags.items()
+    }
+    if any(map(callable, flags.values())):  # A model as a function may read any file.
+        return from_images.gather(config)
+    inputs = Inputs(Config)
+    files, modules = inputs.files(flags), map(fingerprints.Source, inputs.modules(flags))
+    cache = Cache(from_images.gather, flags, [each.fingerprint for each in files], list(modules))
+    if (kept := cache.read("evidence")) is not None:
+        terminal.say("Reusing the work on the images, since only the traffic differs")
+        return Evidence.from_json(kept)
+    evidence = from_images.gather(config)
+    for each in files:
+        each.check_unchanged()
+    cache.write("evidence", evidence.to_json())
+    return evidence
 
 
 if __name__ == "__main__":

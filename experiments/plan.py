@@ -1,30 +1,35 @@
-"""Find admission settings that hold benign p99 latency under a target, whatever the attacker does.
+"""Find admission settings that hold benign p99 latency and refusals under limits, in any flood.
 
-Example: offgate plan --p99_ms=87    (about 40 s on two cores)
+Example: offgate plan --p99_ms=87    (about 20 s on two cores)
 """
 
 import dataclasses
-import math
 
 from experiments import cloud, command
-from experiments.cloud.candidates import candidates, strategies
-from experiments.cloud.planning import Assessment, Planner
+from experiments.cloud.candidates import candidates
+from experiments.cloud.matchups import Candidate, DeviceRates, Matchup, TrialResult, rounded
+from experiments.cloud.search import Assessment, Limits, Search, assess, fewest_refusals
+from experiments.cloud.trials import QueueTrials
 from experiments.common import terminal
 from experiments.common.checks import check_range
 from experiments.common.flags import flag
+from experiments.common.rows import Row, row
 from experiments.common.tables import Column, Table, table, text
 from experiments.storage.results import Result
 
+_MOST_CONFIRMATIONS = 6
 _COLUMNS = (
-    Column("Setting", "flags"),
-    Column("Worst benign p99, ms", "p99_benign_ms", ",.1f"),
-    Column("Most benign offloads refused", "worst_refused_benign", ".1%"),
+    Column("Policy", "policy"),
+    Column("Attackers met", "attackers"),
+    Column("Benign p99, ms", "p99_benign_ms", ",.1f"),
+    Column("Trusted refused", "refused_trusted", ".1%"),
+    Column("Established refused", "refused_established", ".1%"),
 )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(cloud.RatesConfig, cloud.ServiceConfig, command.Config):
-    """Flags of offgate plan. The attackers' rate is the most that they can send."""
+class Config(cloud.RatesConfig, cloud.SearchConfig, command.Config):
+    """Flags of offgate plan."""
 
     p99_ms: float = flag(dataclasses.MISSING, 0.001, 1e9, traced=True)
     """The target for the p99 latency of benign users' served offloads."""
@@ -32,49 +37,106 @@ class Config(cloud.RatesConfig, cloud.ServiceConfig, command.Config):
 
 @command.command
 def run(config: Config) -> Result:
-    """Searches for the admission settings that meet --p99_ms and refuse the fewest benign offloads.
+    """Searches for the admission settings that keep the limits and refuse the fewest offloads.
 
-    There is a row for each setting that was tried. At most one is `recommended`.
+    There is a row for each setting that was tried, with the worst figures that it had. At most one
+    is `recommended`.
     """
     from experiments.reports import queue_plots  # Matplotlib is slow to import.
 
     check_range("--seeds", config.seeds, 2)
-    flood_per_s = config.attacker_requests_per_s
-    if flood_per_s is None:
-        flood_per_s = round(config.principals * config.attacker_fraction) * config.requests_per_s
-    planner = Planner(config, config, strategies(flood_per_s), config.seed)
-    options = candidates(planner.full, config, config.p99_ms)
-    terminal.say(f"Trying {len(options)} settings against {len(planner.strategies)} attackers")
-    searched = planner.search(options, config.p99_ms)
-    confirmed = planner.confirm(searched, config.p99_ms)
-    winner = confirmed[-1] if confirmed and confirmed[-1].meets_target else None
-    rows = [each.row | {"recommended": each is winner} for each in [*confirmed[::-1], *searched]]
-    plot = queue_plots.trade_off(rows[len(confirmed) :], winner and winner.row, config.p99_ms)
-    return Result(rows, _summary(config, searched, winner), {"plan.svg": plot})
+    limits = Limits.of(config.p99_ms, config.max_refused)
+    flags = QueueTrials.flags_in(config)
+    queue = QueueTrials(flags, config.seed, config.benign_offload, config.transmit_mj)
+    queue.check()
+    options = candidates(queue.threat, config.p99_ms, config.own_policy)
+    accuracies = (config.local_accuracy, config.cloud_accuracy, config.fallback_accuracy)
+    rates = (
+        DeviceRates(config.benign_offload, 0, 0, 0, *accuracies),
+        DeviceRates(config.attacker_offload),
+    )
+    strategies = queue.threat.strategies()
+    matchups = [[Matchup(each, config.ration, *rates, s) for s in strategies] for each in options]
+    terminal.say(f"Trying {len(options)} settings against up to {len(strategies)} attackers")
+    search = Search(queue, matchups, limits, lambda n, worst: fewest_refusals(options[n], worst))
+
+    confirmed: list[tuple[int, Assessment]] = []
+    while len(confirmed) < _MOST_CONFIRMATIONS and (best := search.next_best()) is not None:
+        is_hopeless = limits.excess(search.worst(best)) > 0
+        if is_hopeless and confirmed:
+            break
+        terminal.say(f"Confirming {' '.join(options[best].arguments)} on fresh seeds")
+        confirmed.append((best, assess(queue, matchups[best], limits)))
+        if confirmed[-1][1].holds or is_hopeless:
+            break
+    number, outcome = confirmed[-1] if confirmed[-1][1].holds else confirmed[0]
+
+    def searched(n: int) -> Row:
+        worst = search.worst(n)
+        meets = False if limits.excess(worst) else search.has_met_all(n) or None
+        return _row("search", options[n], worst, len(search.trials[n]), meets)
+
+    finals = [
+        _row("confirm", options[n], each.worst, len(strategies), each.holds)
+        | {"recommended": each.holds, "holds_up_to_per_s": each.holds_up_to_per_s}
+        for n, each in confirmed[::-1]
+    ]
+    tried = list(map(searched, sorted(range(len(options)), key=search.rank)))
+    plot = queue_plots.trade_off(tried, finals[0] if outcome.holds else None, config.p99_ms)
+    best_of_each: dict[str, Row] = {}
+    for each in (*finals[: outcome.holds], *tried):
+        best_of_each.setdefault(each["policy"], each)
+    summary: list[str | Table] = [
+        "Each policy at its best setting, and the worst that it met before it fell behind:",
+        table(best_of_each.values(), *_COLUMNS),
+        *_advice(queue, options[number], outcome, limits),
+    ]
+    return Result(finals + tried, summary, {"plan.svg": plot})
 
 
-def _summary(
-    config: Config, searched: list[Assessment], winner: Assessment | None
-) -> list[str | Table]:
-    if winner is None:
-        fastest = sorted(searched, key=lambda each: each.figures.mean.p99_benign_ms or math.inf)
-        failure = f"No setting meets a p99 of {config.p99_ms:g} ms. The nearest in the search were:"
-        return [failure, table((each.row for each in fastest[:3]), *_COLUMNS)]
-    best_of_each: dict[str, Assessment] = {}
-    for each in searched:
-        if each.meets_target:
-            best_of_each.setdefault(each.candidate.policy, each)
-    (identities, requests_per_s, duty), (mean, half_width) = winner.strategy, winner.figures
+def _row(phase: str, option: Candidate, worst: TrialResult, met: int, meets: bool | None) -> Row:
+    return row(
+        {"phase": phase},
+        option.flags,
+        worst.row,
+        flags=" ".join(option.arguments),
+        attackers=met,
+        meets_target=meets,
+        worst_refused_benign=worst.refused_benign,
+        recommended=False,
+    )
+
+
+def _advice(
+    queue: QueueTrials, option: Candidate, outcome: Assessment, limits: Limits
+) -> list[str]:
+    threat, flags, worst = queue.threat, " ".join(option.arguments), outcome.worst
+    aim = (
+        f"a p99 of {limits.p99_benign_ms:,g} ms, with at most {limits.refused_trusted:.1%} of "
+        f"trusted and {limits.refused_established:.1%} of established users' offloads refused"
+    )
+    flood = f"floods of up to {rounded(outcome.holds_up_to_per_s):,g} requests a second"
+    if outcome.breaker is None:
+        users = f"For {queue.service.benign_users:,} benign users"
+        lines = [f"Deploy {flags}", f"{users} it meets {aim}, under {flood} from any identities."]
+    else:
+        reach = f"It holds under {flood}, and fails" if outcome.holds_up_to_per_s else "It fails"
+        lines = [
+            f"No setting meets {aim}. The nearest is {flags}",
+            f"{reach} when an attacker sends {outcome.breaker.words}.",
+        ]
+    mean, half_width = worst.figures
+    margin_ms = text(half_width and half_width.p99_benign_ms, ".1f")
+    latency = f"is {text(mean.p99_benign_ms, ',.1f')} ± {margin_ms} ms"
+    refused = (mean.refused_trusted, mean.refused_established)
     return [
-        "The best setting of each policy that met the target in the search:",
-        table((each.row for each in best_of_each.values()), *_COLUMNS),
-        f"Deploy {winner.flags}",
-        f"The worst attacker found sends {requests_per_s:g} requests a second "
-        f"from {identities:,} identities, at a duty of {duty:g}.",
-        f"Against it, on {config.seeds} fresh seeds, benign p99 is {mean.p99_benign_ms:,.1f} "
-        f"± {text(half_width and half_width.p99_benign_ms, '.1f')} ms, and "
-        f"{text(mean.refused_trusted, '.1%')} of trusted and "
-        f"{text(mean.refused_anonymous, '.1%')} of anonymous offloads are refused.",
+        *lines,
+        f"On fresh seeds, the worst benign p99 {latency if worst.settled else 'does not settle'}. "
+        "At most {} of trusted and {} of established users' offloads are refused.".format(
+            *(text(share, ".1%") for share in refused)
+        ),
+        f"The attacker sent up to {threat.prior_per_s:,g} requests a second in the "
+        f"{threat.history_s:,g} s before its flood. Users who arrive during one fare as it does.",
     ]
 
 

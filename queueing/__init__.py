@@ -4,6 +4,7 @@ from queueing.arrivals import draw_requests
 from queueing.batches import Case, Program, cores, programs, run_cases, run_seeds
 from queueing.clock import MAX_STEP_US, Time
 from queueing.closed_forms import compute_ms, mm1_latency_ms, saturating_fraction
+from queueing.earning import Earning
 from queueing.kernel import Store
 from queueing.metrics import (
     GROUPS,
@@ -14,13 +15,14 @@ from queueing.metrics import (
     modelled_accuracy,
     summarise,
 )
-from queueing.policies import POLICIES, Arrival, Policy, policy
+from queueing.policies import POLICIES, Arrival, Policy, policy, rules_of, usual_capacity
+from queueing.ration import Ration
 from queueing.records import OUTCOMES, TIERS, Records, Requests
 from queueing.runs import Scenario, run, sizes
 from queueing.servers import Cluster, cluster
 from queueing.service import draw_service_us, gamma_service, service_from_samples
 from queueing.simulator import simulate
-from queueing.traffic import DutyCycle, Periodic, Traffic, population
+from queueing.traffic import DutyCycle, Flood, Periodic, Traffic, Users, population
 
 __all__ = [
     "GROUPS",
@@ -33,9 +35,12 @@ __all__ = [
     "Case",
     "Cluster",
     "DutyCycle",
+    "Earning",
+    "Flood",
     "Periodic",
     "Policy",
     "Program",
+    "Ration",
     "Records",
     "Requests",
     "Scenario",
@@ -43,6 +48,7 @@ __all__ = [
     "Summary",
     "Time",
     "Traffic",
+    "Users",
     "cluster",
     "compute_ms",
     "cores",
@@ -56,6 +62,7 @@ __all__ = [
     "policy",
     "population",
     "programs",
+    "rules_of",
     "run",
     "run_cases",
     "run_seeds",
@@ -64,4 +71,5 @@ __all__ = [
     "simulate",
     "sizes",
     "summarise",
+    "usual_capacity",
 ]

@@ -111,16 +111,19 @@ def run_cases(
     return figures
 
 
-def programs(cases: Sequence[Case]) -> list[Program]:
+def programs(cases: Sequence[Case], room: tuple[int, int] = (0, 0)) -> list[Program]:
     """Chooses the Program in which each case runs.
 
     A case with fewer arrivals is padded to share a larger one's program, unless the padding would
-    cost more time than another compilation.
+    cost more time than another compilation. None gets fewer arrivals and sources than `room`, with
+    which separate calls can share a compilation.
     """
-    needs, sized = [], {}
+    needs: list[tuple[Any, int, int]] = []
+    sized = {}
     for case in cases:
         if id(case.scenario) not in sized:
-            sized[id(case.scenario)] = sizes(case.scenario)
+            arrivals, sources = sizes(case.scenario)
+            sized[id(case.scenario)] = max(arrivals, room[0]), max(sources, room[1])
         leaves, structure = jax.tree.flatten((case.policy, case.scenario, case.extra))
         shapes = structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves)
         needs.append((shapes, *sized[id(case.scenario)]))

@@ -21,10 +21,15 @@ def as_one_kernel(loop: Callable[..., Tree], *arguments: Any) -> Tree:
     attributes are undocumented: no result depends on them, and `offgate bench` shows if they lapse.
     """
 
+    @jax.jit
+    def kernel(*arguments: Any) -> tuple[Tree, list[Array]]:
+        # XLA aborts the process over an array that the kernel takes and never reads.
+        return loop(*arguments), [jnp.ravel(x)[:1] for x in jax.tree.leaves(arguments)]
+
     @jax.custom_batching.sequential_vmap  # A batched loop scatters, which no such kernel can do.
     def call(*arguments: Any) -> Tree:
-        outputs = jax.jit(loop)(*arguments)
-        return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+        outputs = kernel(*arguments)
+        return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")[0]
 
     return call(*arguments)
 
@@ -58,6 +63,11 @@ class Store(NamedTuple):
         value = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), value)
         arrays = jax.tree.map(lambda leaf: jnp.full(length + 1, leaf), value)
         return Store(arrays, jnp.int32(length), value)
+
+    @staticmethod
+    def of(array: Array) -> "Store":
+        """A Store of the entries of `array`."""
+        return Store(jnp.append(array, array[:1]), jnp.int32(len(array)), array[0])
 
     def read(self, index: ArrayLike) -> Any:
         """The entry at `index`. One out of range reads the scrap entry."""

@@ -13,6 +13,8 @@ from queueing.policies import Policy
 from queueing.records import Requests
 from queueing.waiting_room import NOBODY
 
+_FAR_S = 2_100  # Beyond the longest service or start-up, and within 31 bits of microseconds.
+
 
 class OneServer(NamedTuple):
     """Serves requests one by one. It is a cluster of one, but several times faster to simulate."""
@@ -95,7 +97,10 @@ def cluster(
 
 
 class Fleet(NamedTuple):
-    """The state of a Cluster during a run. It has the methods of OneServer."""
+    """The state of a Cluster during a run. It has the methods of OneServer.
+
+    Only a batch's start or end looks at every server, so a flood costs no more with many of them.
+    """
 
     cluster: Cluster
     clock: Time  # Of the latest event.
@@ -103,9 +108,9 @@ class Fleet(NamedTuple):
     started_at: Time  # By server: when it has started up,
     done_at: Time  # when its latest batch ends,
     load: Array  # and that batch's size.
-    expiring: Array  # Overdue requests are being cleared, after which readiness is judged anew.
-    unfilled: Array  # Requests that the batch being formed has yet to take,
-    batch_us: Array  # and how long it will run.
+    free_at: Time  # The earliest that an online server can begin a batch.
+    in_service: Array  # The requests in all batches,
+    recount_at: Time  # until the first of those ends.
     oldest: Array  # No earlier request still waits.
     resize_at: Time  # The next scaling decision.
     work_us: Array  # Begun since the last resizing.
@@ -122,9 +127,9 @@ class Fleet(NamedTuple):
             started_at=Time(zeros, zeros),
             done_at=Time(zeros, zeros),
             load=zeros,
-            expiring=jnp.array(False),
-            unfilled=zero,
-            batch_us=zero,
+            free_at=Time.zero(),
+            in_service=zero,
+            recount_at=Time.zero(),
             oldest=zero,
             resize_at=Time.zero().plus(_us(cluster.scale_interval_s * US_PER_S)),
             work_us=jnp.float32(0),
@@ -135,82 +140,124 @@ class Fleet(NamedTuple):
         self, time: Time, policy: Policy, requests: Requests, backlog: Backlog
     ) -> tuple["Fleet", Backlog]:
         """Starts every batch, and makes every scaling decision, that is due by `time`."""
-        fleet, backlog, _ = jax.lax.while_loop(
-            lambda carry: carry[2],
-            lambda carry: carry[0]._move(time, policy, requests, carry[1]),
-            (self, backlog, (backlog.size > 0) | self._resizes_by(time)),
-        )
-        return fleet, backlog
+
+        def is_due(carry: tuple[Fleet, Backlog]) -> Array:
+            fleet, backlog = carry
+            begins = (backlog.size > 0) & time.reached(fleet._next_start(requests, backlog))
+            # After the last arrival, scaling matters only while requests wait.
+            return begins | (fleet._resizes_by(time) & ((time.s < LAST_S) | (backlog.size > 0)))
+
+        def move(carry: tuple[Fleet, Backlog]) -> tuple[Fleet, Backlog]:
+            fleet, backlog = carry
+            start, waiting = fleet._next_start(requests, backlog), backlog.size > 0
+            resizes = fleet._resizes_by(select(waiting, start, time))
+            scaling = fleet._replace(log=Store.filled(0, 0))  # A branch would copy the log.
+            fleet = jax.lax.cond(resizes, Fleet._resized, lambda x: x, scaling)._replace(
+                log=fleet.log
+            )
+            now = select(resizes, fleet.clock, start)
+            return fleet._begun(~resizes, now, policy, requests, backlog)
+
+        return jax.lax.while_loop(is_due, move, (self._with_oldest(backlog), backlog))
 
     def see_arrival(self, now: Time) -> tuple["Fleet", Array]:
         """The state once a request has arrived, and how many are in service."""
-        in_service = jnp.sum(jnp.where(now.reached(self.done_at), 0, self.load), dtype=jnp.int32)
-        return self._replace(clock=now), in_service
+
+        def recount() -> tuple[Array, Time]:
+            busy = ~now.reached(self.done_at)
+            return jnp.sum(self.load, where=busy), _earliest(self.done_at, busy, now)
+
+        in_service, recount_at = jax.lax.cond(
+            now.reached(self.recount_at), recount, lambda: (self.in_service, self.recount_at)
+        )
+        return self._replace(clock=now, in_service=in_service, recount_at=recount_at), in_service
 
     def services(self, requests: Requests) -> tuple[Array, Array]:
         """For each served request, how long its batch took and how many servers were on."""
         return self.log.contents()
 
-    def _move(
-        self, time: Time, policy: Policy, requests: Requests, backlog: Backlog
-    ) -> tuple["Fleet", Backlog, Array]:
-        """The next thing that happens by `time`, and whether more may follow."""
-        numbers, cost = self.cluster.numbers, self.cluster.batch_cost
+    def _next_start(self, requests: Requests, backlog: Backlog) -> Time:
+        """When a server is free and a batch is ready, if no other request arrives."""
         due = get(requests.arrival, self.oldest).plus(_us(self.cluster.batch_wait_ms * 1000))
-        short = backlog.size < len(cost)
-        ready = select(short, due.or_later(self.clock), self.clock)
-        # Of the servers that can start soonest, the one that scaling down would remove last.
-        starts = self.started_at.or_later(self.done_at).or_later(ready)
-        delay_us = jnp.where(numbers < self.online, starts.since_us(ready), jnp.inf)
-        server = jnp.min(jnp.where(delay_us == delay_us.min(), numbers, len(numbers)))
-        start = get(starts, server)
+        start = self.free_at.or_later(self.clock)
+        return select(backlog.size < len(self.cluster.batch_cost), due.or_later(start), start)
 
-        filling, waiting = self.unfilled > 0, backlog.size > 0
-        outdated = waiting & ~backlog.waits(self.oldest)
-        settled = ~filling & ~self.expiring & ~(outdated & short)  # Or `start` is not yet known.
-        resizes = settled & self._resizes_by(time) & (~waiting | start.reached(self.resize_at))
-        begins = settled & ~resizes & waiting & time.reached(start)
-        now = select(begins, start, self.clock)
-        size = jnp.minimum(backlog.size, len(cost))
-        expiring = (begins | self.expiring) & backlog.overdue(policy, requests, now)
-        backlog, served = backlog.take(policy, requests, now, expiring, filling | begins)
+    def _with_oldest(self, backlog: Backlog) -> "Fleet":
+        if len(self.cluster.batch_cost) == 1:  # No batch is ever short, so none waits to fill.
+            return self
+        oldest = jax.lax.while_loop(
+            lambda oldest: (backlog.size > 0) & ~backlog.waits(oldest), lambda n: n + 1, self.oldest
+        )
+        return self._replace(oldest=oldest)
 
-        opens = begins & (served != NOBODY)
-        alone_us, extra = get(requests.service_us, served), get(cost, size - 1) - 1
-        batch_us = jnp.where(opens, alone_us + _us(alone_us * extra), self.batch_us)
-        chosen = opens & (numbers == server)
-        fleet = self._replace(
-            clock=now,
-            done_at=select(chosen, now.plus(batch_us), self.done_at),
+    def _begun(
+        self, when: Array, now: Time, policy: Policy, requests: Requests, backlog: Backlog
+    ) -> tuple["Fleet", Backlog]:
+        """If `when` is true, expires what is overdue, and begins a batch if one is still ready."""
+        numbers, cost = self.cluster.numbers, self.cluster.batch_cost
+        backlog = jax.lax.while_loop(
+            lambda backlog: when & backlog.overdue(policy, requests, now),
+            lambda backlog: backlog.take(policy, requests, now, may_serve=False)[0],
+            backlog,
+        )
+        fleet = self._replace(clock=now)._with_oldest(backlog)
+        begins = when & (backlog.size > 0) & now.reached(fleet._next_start(requests, backlog))
+        size = jnp.where(begins, jnp.minimum(backlog.size, len(cost)), 0)
+
+        def fill(carry: tuple[Backlog, Store, Array, Array]) -> tuple[Backlog, Store, Array, Array]:
+            backlog, log, taken, batch_us = carry
+            backlog, served = backlog.take(policy, requests, now, may_expire=False)
+            alone_us, extra = get(requests.service_us, served), get(cost, size - 1) - 1
+            batch_us = jnp.where(taken == 0, alone_us + _us(alone_us * extra), batch_us)
+            log = log.write(served, (batch_us, self.online))
+            return backlog, log, taken + (served != NOBODY), batch_us
+
+        backlog, log, _, batch_us = jax.lax.while_loop(
+            lambda carry: carry[2] < size, fill, (backlog, self.log, jnp.int32(0), jnp.int32(0))
+        )
+        # Of the free servers, the one that scaling down would remove last.
+        free = now.reached(self.started_at) & now.reached(self.done_at)
+        chosen = begins & (numbers == jnp.min(jnp.where(free, numbers, len(numbers))))
+        done = now.plus(batch_us)
+        done_at = select(chosen, done, self.done_at)
+        fleet = fleet._replace(
+            done_at=done_at,
             load=jnp.where(chosen, size, self.load),
-            expiring=expiring,
-            unfilled=jnp.where(opens, size, self.unfilled) - (served != NOBODY),
-            batch_us=batch_us,
-            oldest=self.oldest + (outdated | (served == self.oldest)),
-            work_us=self.work_us + jnp.where(opens, batch_us, 0),
-            log=self.log.write(served, (batch_us, self.online)),
-        )._resized(resizes)
-        more = (~settled | resizes | begins) & (backlog.size > 0)
-        return fleet, backlog, more | (fleet._resizes_by(time) & (time.s < LAST_S))
+            free_at=_earliest(self.started_at.or_later(done_at), numbers < self.online, now),
+            in_service=self.in_service + size,
+            recount_at=select(begins & self.recount_at.reached(done), done, self.recount_at),
+            work_us=self.work_us + batch_us,
+            log=log,
+        )
+        return fleet._with_oldest(backlog), backlog
 
     def _resizes_by(self, time: Time) -> Array:
         scales = self.cluster.fewest_servers < len(self.cluster.numbers)
         return scales & time.reached(self.resize_at)
 
-    def _resized(self, when: Array) -> "Fleet":
+    def _resized(self) -> "Fleet":
         numbers, interval_us = self.cluster.numbers, self.cluster.scale_interval_s * US_PER_S
         # A hair less, so that rounding cannot add a server to an exact fit.
         needed = jnp.ceil(self.work_us / (interval_us * self.cluster.target_utilisation) - 1e-5)
         online = jnp.clip(needed, self.cluster.fewest_servers, len(numbers)).astype(jnp.int32)
-        added = when & (numbers >= self.online) & (numbers < online)
+        added = (numbers >= self.online) & (numbers < online)
         started_at = self.resize_at.plus(_us(self.cluster.startup_s * US_PER_S))
         return self._replace(
-            clock=select(when, self.resize_at, self.clock),
-            online=jnp.where(when, online, self.online),
+            clock=self.resize_at,
+            online=online,
             started_at=select(added, started_at, self.started_at),
-            resize_at=self.resize_at.plus(jnp.where(when, _us(interval_us), 0)),
-            work_us=jnp.where(when, 0, self.work_us),
+            resize_at=self.resize_at.plus(_us(interval_us)),
+            work_us=jnp.float32(0),
         )
+
+
+def _earliest(times: Time, among: Array, near: Time) -> Time:
+    """The first of the `times` for which `among` holds, or else one that is far after `near`."""
+    # Whole microseconds from `near` fit one word, and are exact where the answer matters.
+    seconds = jnp.clip(times.s - near.s, -_FAR_S, _FAR_S)
+    offsets_us = jnp.where(among, seconds * US_PER_S + times.us, _FAR_S * US_PER_S)
+    whole_s, us = jnp.divmod(offsets_us.min(), US_PER_S)
+    return Time(near.s + whole_s, us)
 
 
 def _us(microseconds: Array | float) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from queueing.checks import check_within
 from queueing.clock import MAX_STEP_US
 
 _QUANTILES = 2**14  # An exponential law is cut off at 10.4 means, and loses 0.002% of its mean.
@@ -34,6 +35,8 @@ def gamma_service(mean_ms: float, cv: float) -> np.ndarray:
     """
     from scipy.special import gammaincinv
 
+    check_within("mean_ms", mean_ms, 0.001, MAX_STEP_US / 1000)
+    check_within("cv", cv, 0)
     if cv == 0:
         return service_from_samples(np.full(_QUANTILES, mean_ms))
     quantiles = gammaincinv(cv**-2, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)

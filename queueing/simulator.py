@@ -10,8 +10,9 @@ from jax import Array
 
 from queueing.backlog import Backlog
 from queueing.clock import LAST_S, Time
+from queueing.earning import Ledger
 from queueing.kernel import Store, as_one_kernel, get
-from queueing.policies import Arrival, Policy
+from queueing.policies import Arrival, Policy, usual_capacity
 from queueing.records import TRUSTED, Records, Requests
 from queueing.servers import Cluster, Fleet, OneServer
 from queueing.waiting_room import NOBODY
@@ -21,7 +22,8 @@ class _Cloud(NamedTuple):
     servers: OneServer | Fleet
     backlog: Backlog
     policy_state: Any
-    last_admitted: Store  # By source.
+    ledger: Ledger | None
+    last_admitted: Store  # By source: its last request with a token, and its last without.
 
 
 @jax.jit(static_argnames="sources")
@@ -46,6 +48,9 @@ def simulate(
     """
     chex.assert_equal_shape(jax.tree.leaves(requests))
     offered = jnp.int32(len(requests.source) if offered is None else offered)
+    shape = () if cluster is None else (len(cluster.numbers), len(cluster.batch_cost))
+    capacity = jnp.where(policy.capacity > 0, policy.capacity, usual_capacity(*shape))
+    policy = policy._replace(capacity=capacity)
     cloud = as_one_kernel(partial(_simulate, sources=sources), policy, requests, cluster, offered)
     return Records(*cloud.backlog.outcomes(), *cloud.servers.services(requests))
 
@@ -53,28 +58,54 @@ def simulate(
 def _simulate(
     policy: Policy, requests: Requests, cluster: Cluster | None, offered: Array, sources: int
 ) -> _Cloud:
-    count, lowest_tier = len(requests.source), requests.flagged is not None
+    count, earning = len(requests.source), policy.earning
+    untrusted_ranks = 1 if earning is None else 2
 
     def arrive(request: Array, cloud: _Cloud) -> _Cloud:
         now, source, tier = get((requests.arrival, requests.source, requests.tier), request)
         servers, backlog = cloud.servers.work_until(now, policy, requests, cloud.backlog)
         servers, in_service = servers.see_arrival(now)
-        flagged = jnp.array(False) if requests.flagged is None else get(requests.flagged, request)
-        trusted = (tier == TRUSTED) & ~flagged
-        arrival = Arrival(now, source, trusted, backlog.size + in_service, flagged)
+        flagged, stolen = (
+            jnp.array(False) if column is None else get(column, request)
+            for column in (requests.flagged, requests.stolen)
+        )
+        trusted, earned = ((tier == TRUSTED) | stolen) & ~flagged, jnp.array(False)
+        ledger = cloud.ledger
+        if earning is not None and ledger is not None:
+            ledger, account = earning.see(ledger, now, source)
+            earned = account.bucket.has_token() & ~trusted & ~flagged
+        rank = jnp.where(trusted, 0, jnp.where(earned, 1, untrusted_ranks + flagged))
+        arrival = Arrival(
+            now,
+            source,
+            trusted,
+            backlog.size + in_service,
+            flagged,
+            request if requests.fingerprint is None else get(requests.fingerprint, request),
+            earned,
+            outranks=rank < backlog.last_rank,
+        )
         admitted = policy.admits(cloud.policy_state, arrival)
+        if earning is not None and ledger is not None:
+            ledger = earning.settle(ledger, source, account, admitted & earned)
+        backlog = backlog.push_out(requests, now, admitted & policy.pushes_out(arrival))
+        runner = source * untrusted_ranks + earned
         return _Cloud(
             servers,
-            backlog.offer(policy, request, arrival, cloud.last_admitted.read(source), admitted),
+            backlog.offer(
+                policy, request, arrival, rank, cloud.last_admitted.read(runner), admitted
+            ),
             policy.update(cloud.policy_state, arrival, admitted),
-            cloud.last_admitted.write(source, request, admitted & ~flagged),
+            ledger,
+            cloud.last_admitted.write(runner, request, admitted & ~flagged),
         )
 
     start = _Cloud(
         OneServer(Time.zero()) if cluster is None else Fleet.idle(cluster, count),
-        Backlog.empty(count, lowest_tier),
+        Backlog.empty(count, 1 + untrusted_ranks + (requests.flagged is not None)),
         policy.start(sources),
-        Store.filled(sources, jnp.int32(NOBODY)),
+        None if earning is None else earning.start(sources),
+        Store.filled(sources * untrusted_ranks, jnp.int32(NOBODY)),
     )
     cloud = jax.lax.fori_loop(jnp.int32(0), offered, arrive, start)
     never = Time(jnp.int32(LAST_S), jnp.int32(0))

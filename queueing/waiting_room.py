@@ -14,14 +14,15 @@ from jax import Array
 from queueing.kernel import NOWHERE, Store
 
 NOBODY = NOWHERE  # So that what is written about nobody goes nowhere.
+ByLine = tuple[Array, ...]  # Scalars, which a loop keeps in registers where it would copy an array.
 
 
 class WaitingRoom(NamedTuple):
     """Lines of waiting requests, the most urgent line first. A request is known by its index."""
 
     lines: Store  # All of them, end to end.
-    fronts: tuple[Array, ...]  # By line: the first place in use,
-    backs: tuple[Array, ...]  # and the first free one.
+    fronts: ByLine  # The first place in use,
+    backs: ByLine  # and the first free one.
     follower: Store  # By request: the next one chained behind it.
 
     @staticmethod
@@ -33,9 +34,16 @@ class WaitingRoom(NamedTuple):
         places, follower = Store.filled(lines * requests, nobody), Store.filled(requests, nobody)
         return WaitingRoom(places, starts, starts, follower)
 
-    def next_up(self) -> Array:
-        """The request at the front of the first line that is not empty."""
-        return self.lines.read(_of(self.fronts, self._line_up()))
+    def first_line(self) -> Array:
+        """The first line that is not empty."""
+        line = jnp.int32(len(self.fronts) - 1)
+        for earlier in reversed(range(len(self.fronts) - 1)):
+            line = jnp.where(self.fronts[earlier] == self.backs[earlier], line, earlier)
+        return line
+
+    def front_of(self, line: Array) -> Array:
+        """The request at the front of `line`."""
+        return self.lines.read(_of(self.fronts, line))
 
     def enter(self, request: Array, line: Array, behind: Array, when: Array) -> "WaitingRoom":
         """Chains `request` behind another or, if that is NOBODY, puts it at the back of `line`."""
@@ -43,39 +51,35 @@ class WaitingRoom(NamedTuple):
         return WaitingRoom(
             self.lines.write(_of(self.backs, line), request, alone),
             self.fronts,
-            _advance(self.backs, line, alone),
+            add(self.backs, line, alone),
             self.follower.write(behind, request, when),
         )
 
-    def remove_next(self, served: Array, expired: Array) -> "WaitingRoom":
-        """Removes `next_up` if it is `served` or `expired`.
+    def remove_front(self, line: Array, served: Array, dropped: Array) -> "WaitingRoom":
+        """Removes the front of `line` if it is `served` or `dropped`.
 
-        The request chained behind it then goes to the back of the line, or after an expiry takes
-        its place.
+        The request chained behind it then goes to the back of the line, or after a drop takes its
+        place.
         """
-        line, follower = self._line_up(), self.follower.read(self.next_up())
+        follower = self.follower.read(self.front_of(line))
         followed = follower != NOBODY
         place = jnp.where(served, _of(self.backs, line), _of(self.fronts, line))
         return WaitingRoom(
-            self.lines.write(place, follower, followed & (served | expired)),
-            _advance(self.fronts, line, served | (expired & ~followed)),
-            _advance(self.backs, line, served & followed),
+            self.lines.write(place, follower, followed & (served | dropped)),
+            add(self.fronts, line, served | (dropped & ~followed)),
+            add(self.backs, line, served & followed),
             self.follower.write(NOBODY, NOBODY),
         )
 
-    def _line_up(self) -> Array:
-        line = jnp.int32(len(self.fronts) - 1)
-        for earlier in reversed(range(len(self.fronts) - 1)):
-            line = jnp.where(self.fronts[earlier] == self.backs[earlier], line, earlier)
-        return line
+
+def _of(values: ByLine, line: Array) -> Array:
+    value = values[0]
+    for later in range(1, len(values)):
+        value = jnp.where(line == later, values[later], value)
+    return value
 
 
-def _of(places: tuple[Array, ...], line: Array) -> Array:
-    place = places[0]
-    for later in range(1, len(places)):
-        place = jnp.where(line == later, places[later], place)
-    return place
-
-
-def _advance(places: tuple[Array, ...], line: Array, when: Array) -> tuple[Array, ...]:
-    return tuple(place + (when & (line == number)) for number, place in enumerate(places))
+def add(values: ByLine, line: Array, step: Array) -> ByLine:
+    """`values` with `step` added to the entry for `line`."""
+    step = step.astype(jnp.int32)
+    return tuple(value + jnp.where(line == number, step, 0) for number, value in enumerate(values))

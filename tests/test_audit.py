@@ -4,12 +4,13 @@ import shutil
 
 import pytest
 
-from experiments import audit, bench, joint, reproduce
+from experiments import audit, bench, cloud, joint, reproduce
 from experiments.auditing import worst_case
 from experiments.auditing.findings import Findings
 from experiments.papers import joint_study
 
 QUICK = {"seeds": 2, "worst_case_images": 0, "joint_images": 32, "gate_steps": 20, "aware_steps": 5}
+QUICK |= {"attacker_requests_per_s": 25.0, "duration_s": 100.0}
 
 
 def only_try(patch, *names):
@@ -48,8 +49,8 @@ def test_cifar100_meets_its_targets_and_each_stage_feeds_the_next(cifar100):
         found.select("simulate", attack="gate_pgd"),
     )
     assert len(flood) == 7
-    offered = 500 * 25 * (gate["clean_offload"] + gate["attacked_offload"])
-    assert flood[0]["offloads"] == pytest.approx(offered, rel=0.01)
+    offered_per_s = 25 * (gate["clean_offload"] + gate["attacked_offload"])
+    assert flood[0]["offloads_per_s"] == pytest.approx(offered_per_s, rel=0.01)
     exits, energy = (found.one(stage, attack="none") for stage in ("detect", "energy"))
     layers = [energy[f"layer_{n}_energy_pj"] for n in (1, 2, 3)]
     expected = sum(exits[f"exit_at_layer_{n}"] * sum(layers[:n]) for n in (1, 2, 3))
@@ -63,11 +64,17 @@ def test_on_cifar100_only_admission_control_stops_an_aware_attacker(cifar100):
         cifar100.one("calibrate", gate="margin"),
     )
     assert choice["defence"] == "admission"
-    for name, (_, controlled) in joint.STACKS.items():
+    for name, (_, controlled, _) in joint.STACKS.items():
         rows = {
             row["attack"]: row["p99_benign_ms"] for row in cifar100.select("joint", defence=name)
         }
-        assert rows.keys() == {"none", "natural_selection", "aware", *joint.OBLIVIOUS}
+        assert rows.keys() == {
+            "none",
+            "natural_selection",
+            "aware_same_volume",
+            "aware",
+            *joint.OBLIVIOUS,
+        }
         times_the_target = rows["aware"] / choice["target_p99_ms"]
         assert times_the_target <= 1 if controlled else times_the_target > 3, name
         assert rows["aware"] >= 0.9 * max(rows.values())
@@ -89,7 +96,11 @@ def test_on_cifar100_only_admission_control_stops_an_aware_attacker(cifar100):
 def test_the_joint_study_resumes_and_has_intervals_over_its_seeds(data_dir, monkeypatch):
     monkeypatch.setattr(joint_study, "SEEDS", 2)
     monkeypatch.setattr(joint_study, "IMAGES", 250)
-    monkeypatch.setattr(joint_study, "QUEUE", audit.Config(seeds=1, duration_s=500.0))
+    monkeypatch.setattr(
+        joint_study,
+        "QUEUE",
+        cloud.FloodConfig(seeds=1, duration_s=100.0, attacker_requests_per_s=25.0),
+    )
     monkeypatch.setitem(joint_study.ATTACKED, "cpu", 32)
     real, seeds = joint.contest, []
 
@@ -106,7 +117,7 @@ def test_the_joint_study_resumes_and_has_intervals_over_its_seeds(data_dir, monk
     found = Findings(reproduce.run(config).rows)
     assert seeds == [0, 1, 1]
     rows = found.select("joint")
-    assert len(rows) == 7 * 15 and {row["seeds"] for row in rows} == {2}
+    assert len(rows) == 9 * 16 and {row["seeds"] for row in rows} == {2}
     assert found.one("joint", defence="none", attack="aware")["p99_benign_ms_ci95"] > 0
     assert found.one("screen", attack="aware_selection")["passed_and_offloaded"] == 1
 

@@ -16,7 +16,7 @@ from PIL import Image
 from reference_sizes import LITE_MACS_AT_32
 from test_audit import QUICK, only_try
 
-from experiments import audit, command
+from experiments import audit, classifiers, command
 from experiments.auditing.findings import Findings
 from experiments.classifiers import cascades
 
@@ -37,7 +37,8 @@ def small_stand_ins():
 
 @pytest.mark.slow
 def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
-    limits = {"deployed_policy": "deadline", "max_p99_ms": 100.0, "max_offload": 0.9}
+    limits = {"deployed_policy": "earned", "max_p99_ms": 100.0, "max_offload": 0.9}
+    limits |= {"max_refused": "0.01,0.25"}
     flags = QUICK | {"test_images": 32, "detector": "cifar100-lite", "gate": "entropy"}
     flags |= {"preprocessing": "bits_5"}
     result = audit.run(audit.Config(out=tmp_path, **limits, **flags))
@@ -48,9 +49,47 @@ def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
     gate = found.one("attack", attack="gate_pgd", gate="margin")
     assert gate["clean_accuracy"] > 0.8 and gate["attacked_offload"] > gate["clean_offload"] + 0.3
     assert found.one("energy", attack="none")["macs"] == LITE_MACS_AT_32
-    assert not result.broken_limits and len(found.select("limit", broken=False)) == 2
+    assert not result.broken_limits and len(found.select("limit", broken=False)) == 4
     assert found.one("joint", defence="none", attack="aware")["p99_benign_ms"] > 100
     assert "Holds:" in report
+
+
+@pytest.mark.slow
+def test_only_a_change_beyond_the_traffic_repeats_the_work_on_images(
+    photo_folder, tmp_path, monkeypatch
+):
+    (tmp_path / "own_gate.py").write_text("def doubt(logits):\n    return -logits.max(axis=-1)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    images = tmp_path / "images"
+    images.mkdir()
+    for path in photo_folder.glob("*/*.png"):
+        shutil.copy(path, images)
+    edge = classifiers.load("cifar100-edge")
+    largest = edge.logits(np.stack([Image.open(path) for path in images.iterdir()])).max(axis=1)
+    threshold = -float(np.quantile(largest, 0.8)) / 2  # It offloads four fifths.
+    flags = QUICK | {
+        "images": images,
+        "edge_model": "cifar100-edge",
+        "cloud_model": "cifar100-edge",
+    }
+    flags |= {"gate": "own_gate:doubt", "threshold": threshold, "temperature": 2.0}
+    flags |= {"test_images": 32, "detector": "cifar100-lite", "preprocessing": "bits_5"}
+    first = Findings(audit.run(audit.Config(**flags)).rows)
+    gate = first.one("calibrate", gate="doubt")
+    assert (gate["threshold"], gate["temperature"]) == (threshold, 2)
+    assert gate["offload_rate"] == pytest.approx(0.8, abs=0.15)
+    assert first.one("screen", attack="none")["offloaded"] == gate["offload_rate"]
+
+    monkeypatch.setattr("experiments.auditing.from_images.set_up", lambda config: 1 / 0)
+    faster = Findings(audit.run(audit.Config(**flags, service_ms=20.0, attacker_fraction=0.4)).rows)
+    assert faster.select("attack") == first.select("attack")
+    assert faster.one("energy", attack="pgd")["adversarial_share"] == pytest.approx(25 / 55)
+    assert faster.one("saturation")["throughput_per_s"] == pytest.approx(50)
+    with pytest.raises(ZeroDivisionError):
+        audit.run(audit.Config(**flags, epsilon="4/255"))
+    next(images.iterdir()).unlink()
+    with pytest.raises(ZeroDivisionError):
+        audit.run(audit.Config(**flags))
 
 
 @pytest.mark.slow
@@ -126,7 +165,10 @@ def test_an_audit_of_an_onnx_file_and_a_function(own, audited):
 
 def test_a_broken_limit_leaves_the_results_and_a_status_of_its_own(audited):
     status, found = audited[0], findings_in(audited[1])
-    limit, attacked = found.one("limit"), found.one("joint", defence="none", attack="aware")
+    limit, attacked = (
+        found.one("limit", flag="max_p99_ms"),
+        found.one("joint", defence="none", attack="aware"),
+    )
     assert status == 3 and limit["broken"] and limit["value"] >= attacked["p99_benign_ms"] > 30
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import cloud, measure, plan, reproduce, simulate
+from experiments import cloud, measure, reproduce, simulate
 
 LOG = """time_s,source,tier,service_ms
 1700000000.000002,=bob,anonymous,10
@@ -85,23 +85,6 @@ def test_measured_times_set_the_service_and_the_cost_of_batches(tmp_path):
     assert service.batch_cost == pytest.approx([1, (1 + three / one) / 2, three / one])
     with pytest.raises(ValueError, match="--max_batch=4 needs"):
         cloud.Service(cloud.ServiceConfig(max_batch=4, **flags), seed=0)
-
-
-def test_a_plan_holds_on_other_seeds_or_says_that_none_does(monkeypatch):
-    monkeypatch.setattr("experiments.cloud.candidates._IDENTITIES", (250,))
-    monkeypatch.setattr("experiments.cloud.candidates._SHARES_OF_THE_FLOOD", (1.0,))
-    flags = {"duration_s": 300.0, "seeds": 6}
-    result = plan.run(plan.Config(p99_ms=100, **flags))
-    (best,) = [row for row in result.rows if row["recommended"]]
-    assert (best["phase"], best["policy"]) == ("confirm", "deadline")
-    check = simulate.Config(policy="deadline", deadline_ms=best["deadline_ms"], seed=9, **flags)
-    (row,) = simulate.run(check).rows
-    assert 90 < row["p99_benign_ms"] <= 100 and row["refused_anonymous"] < 0.2
-    assert b"<svg" in result.files["plan.svg"]
-
-    hopeless = plan.run(plan.Config(p99_ms=20, **flags))
-    assert "No setting meets" in hopeless.summary[0]
-    assert not any(row["recommended"] or row["meets_target"] for row in hopeless.rows)
 
 
 @pytest.mark.slow

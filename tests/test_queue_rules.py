@@ -49,6 +49,9 @@ POLICIES = st.builds(
     priority=st.booleans(),
     deadline=st.booleans(),
     deadline_ms=st.sampled_from([0.0, 30.0, 200.0]),
+    push_out=st.booleans(),
+    earning=st.none(),
+    own=st.none(),
 )
 
 
@@ -77,6 +80,50 @@ def test_every_request_fares_as_in_the_plain_simulator(policy, cluster, seed, lo
     columns = (column.tolist() for column in trace)
     expected = reference_queue.simulate(policy, *columns, tick_us=10_000, **cluster or {})
     assert list(zip(records.outcome.tolist(), records.wait_us.tolist(), strict=True)) == expected
+
+
+def trace_with_floods(seed, count=1500):
+    """Seven unequal sources, through spells that are idle, calm, busy and flooded."""
+    rng = np.random.default_rng(seed)
+    ticks = np.repeat(rng.choice([0.5, 1.1, 2, 4], 10), count // 10)
+    gaps = rng.poisson(ticks) + 400 * (rng.random(count) < 0.001)
+    source = rng.choice(7, count, p=rng.dirichlet(np.ones(7)))
+    return np.cumsum(gaps) * 10_000, source, source % 3, rng.integers(1, 5, count) * 10_000
+
+
+EARNINGS = st.builds(
+    queueing.Earning,
+    throughput_per_s=st.sampled_from([110.0, 150.0]),
+    calm_per_s=st.sampled_from([70.0, 105.0]),
+    memory_s=st.sampled_from([7.0, 30.0]),
+    headroom=st.sampled_from([0.7, 1.25]),
+)
+
+
+@settings(max_examples=80)
+@given(POLICIES, EARNINGS, st.booleans(), st.integers(0, 10**6))
+def test_earned_tokens_are_spent_as_in_the_plain_simulator(policy, earning, clustered, seed):
+    policy, trace = policy._replace(earning=earning, priority=True), trace_with_floods(seed)
+    flagged = np.random.default_rng([seed, 1]).random(len(trace[0])) < 0.1
+    cluster = {"servers": 2, "batch_cost": (1, 2)} if clustered else {}
+    requests = requests_of(*trace)._replace(flagged=flagged)
+    records = queueing.simulate(
+        policy, requests, 7, queueing.cluster(**cluster) if cluster else None
+    )
+    columns = (column.tolist() for column in (*trace, flagged))
+    expected = reference_queue.simulate(policy, *columns, tick_us=10_000, **cluster)
+    assert list(zip(records.outcome.tolist(), records.wait_us.tolist(), strict=True)) == expected
+
+
+@given(st.sampled_from(["deadline", "earned"]), st.integers(2, 12), st.integers(0, 10**6))
+def test_a_trusted_request_is_refused_only_if_no_untrusted_one_waits(name, capacity, seed):
+    arrival_us, _, tier, _ = trace = trace_with_floods(seed)
+    policy = queueing.policy(name, capacity=capacity, deadline_ms=500.0)
+    records = jax.device_get(queueing.simulate(policy, requests_of(*trace), 7))
+    assert EXPIRED not in records.outcome[tier == 0]
+    for refused in np.flatnonzero((tier == 0) & (records.outcome == REFUSED)):
+        still_waits = (arrival_us + records.wait_us)[:refused] > arrival_us[refused]
+        assert not np.any(still_waits & (tier[:refused] > 0))
 
 
 @given(POLICIES, st.none() | CLUSTERS, st.integers(0, 10**6))
@@ -118,11 +165,30 @@ def test_idle_servers_drop_nobody():
     assert records.outcome.tolist() == [SERVED, SERVED, SERVED, REFUSED]
 
 
-def test_policies_can_be_mapped():
-    requests, policies = (
-        requests_of(*random_trace(1)),
-        list(map(queueing.policy, queueing.POLICIES)),
+def test_every_server_has_room_by_default():
+    requests = requests_of([5] * 9000, 0, 1, 1000)
+    records = jax.device_get(
+        queueing.simulate(queueing.Policy(), requests, 1, queueing.cluster(128))
     )
+    served = records.outcome == SERVED
+    assert (served.sum(), np.sum(served & (records.wait_us == 0))) == (128 * 64, 128)
+
+
+def test_a_policy_may_ignore_its_settings():
+    class Nobody(queueing.Policy):
+        def admits(self, state, arrival):
+            return arrival.occupancy < 0
+
+        def update(self, state, arrival, admitted):
+            return state
+
+    records = queueing.simulate(Nobody(), requests_of(*random_trace(1)), 7)
+    assert set(records.outcome.tolist()) == {REFUSED}
+
+
+def test_policies_can_be_mapped():
+    requests = requests_of(*random_trace(1))
+    policies = [queueing.policy(name) for name in queueing.POLICIES if name != "earned"]
     stacked = jax.tree.map(lambda *leaves: np.array(leaves), *policies)
     together = jax.vmap(lambda policy: queueing.simulate(policy, requests, 7))(stacked)
     for index, policy in enumerate(policies):

@@ -89,7 +89,11 @@ def test_the_same_sweep_runs_in_its_folder_and_loses_nothing():
     assert len(released_points) == 2 * 2 * 2  # Policies, capacities and seeds.
     processes.run([*processes.OFFGATE, "sweep", "sweep.toml", "--out=sweep"], check=True)
 
-    assert_gives_again(document("sweep")["rows"], document(RELEASED / "sweep")["rows"])
+    *rows, full_deadline, roomy_deadline = document("sweep")["rows"]
+    *released_rows, released_full, released_roomy = document(RELEASED / "sweep")["rows"]
+    assert_gives_again([*rows, roomy_deadline], [*released_rows, released_roomy])
+    # In a full cloud, `deadline` now gives an untrusted request's place to a trusted one.
+    assert full_deadline["refused_trusted"] < released_full["refused_trusted"] / 10
     assert released_points.items() <= points("sweep").items()
     # The code has changed since, so the points were run again and the tables replaced.
     (earlier,) = Path("sweep").glob("earlier-*")

@@ -1,70 +1,61 @@
 """The audit's report: one HTML file that needs nothing else."""
 
-import io
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-from PIL import Image
-
 from experiments import cloud
 from experiments.auditing import summary
-from experiments.auditing.findings import ATTACK_TITLES, Findings
-from experiments.auditing.screening import Screening
-from experiments.auditing.setup import DEMO_NOTICE, Setup
+from experiments.auditing.evidence import Evidence
+from experiments.auditing.findings import ATTACK_TITLES, SHOWN_ATTACKS, Findings
+from experiments.auditing.flags import Config
+from experiments.auditing.setup import DEMO_NOTICE
 from experiments.auditing.verdict import Verdict
-from experiments.cloud import policy_words
+from experiments.cloud.trials import QueueTrials
+from experiments.common.rows import Row
 from experiments.common.tables import Column, Table, table
 from experiments.joint import joint_sections
 from experiments.reports import pages
 
-_EXAMPLES = 3
-_SHOWN = ("none", "gate_pgd", "aware_gate_pgd", "pgd")
 
-
-def render(setup: Setup, screened: Screening, findings: Findings, verdict: Verdict) -> bytes:
+def render(
+    config: Config, evidence: Evidence, queue: QueueTrials, findings: Findings, verdict: Verdict
+) -> bytes:
     """The report: the verdict first, and then each stage's tables and plots."""
     # Matplotlib is slow to import.
     from experiments.auditing import audit_plots
     from experiments.joint import joint_plots
     from experiments.reports import queue_plots
 
-    config = setup.config
-    flood = findings.select("simulate", attack="gate_pgd")
-    knee = findings.one("saturation")["saturating_share"]
+    flood = [row for row in findings.select("simulate") if row["attack"] != "none"]
+    choice, curves = findings.one("choice", recommended=True), findings.select("curve")
+    plots = {"latency": queue_plots.latency_by_policy(flood)}
+    tables = _queue_tables(findings, flood)
+    if curves:
+        plots["flood"] = joint_plots.by_flood(curves, choice)
+    if evidence.images:
+        tables |= _image_tables(findings)
+        plots |= {
+            "offload": audit_plots.offload(findings),
+            "roc": evidence.images.roc_svg.encode(),
+            "energy": audit_plots.energy(findings),
+        }
+    names = [row["policy"] for row in flood]
     return pages.render(
         "experiments.auditing",
         "audit.html",
         findings=findings,
         config=config,
+        evidence=evidence,
         demo_notice=DEMO_NOTICE,
         verdict=verdict,
-        conclusions=summary.conclusions(findings, verdict),
+        conclusions=summary.conclusions(evidence, findings),
         joint=joint_sections.sections(findings.rows),
-        example_titles=[ATTACK_TITLES[name] for name in _SHOWN],
-        examples=_examples(screened, setup.cascade.edge.class_names),
-        policies={row["policy"]: policy_words.describe(row["policy"], config) for row in flood},
-        plots={
-            "share": joint_plots.by_share(
-                findings.select("curve"), joint_sections.DEFENCE_TITLES, knee
-            ),
-            "offload": audit_plots.offload(findings),
-            "roc": audit_plots.roc(screened.detections),
-            "energy": audit_plots.energy(findings),
-            "latency": queue_plots.latency_by_policy(flood),
-        },
-        tables=_tables(findings),
+        example_titles=[ATTACK_TITLES[name] for name in SHOWN_ATTACKS],
+        policies={name: queue.policy_words(config.defence(name).admission) for name in names},
+        plots=plots,
+        tables=tables,
     )
 
 
-def _tables(findings: Findings) -> dict[str, Table]:
-    traffic = Column("Images", "title")
+def _queue_tables(findings: Findings, flood: list[Row]) -> dict[str, Table]:
     accuracy = Column("Benign accuracy", "accuracy_benign", ".1%")
-    exits = [key for key in findings.one("detect", attack="none") if key.startswith("exit_at")]
-    energy = [
-        row | {key: row[key] / 1e6 for key in row if key.endswith("_pj")}
-        for row in findings.select("energy")
-    ]
     return {
         "calibrate": table(
             findings.select("calibrate"),
@@ -75,6 +66,26 @@ def _tables(findings: Findings) -> dict[str, Table]:
             Column("Cloud accuracy", "cloud_accuracy", ".1%"),
             Column("Pipeline accuracy", "combined_accuracy", ".1%"),
         ),
+        "prior": table(
+            findings.select("prior"),
+            Column("Sent all along, a second", "attacker_prior_per_s", ",.3g"),
+            Column("Benign p99, ms", "p99_benign_ms", ",.0f"),
+            Column("Trusted refused", "refused_trusted", ".1%"),
+            Column("Established refused", "refused_established", ".1%"),
+        ),
+        "flood": table(flood, *cloud.COLUMNS, accuracy),
+        "calm": table(findings.select("simulate", attack="none"), *cloud.COLUMNS[:-1], accuracy),
+    }
+
+
+def _image_tables(findings: Findings) -> dict[str, Table]:
+    traffic = Column("Images", "title")
+    exits = [key for key in findings.one("detect", attack="none") if key.startswith("exit_at")]
+    energy = [
+        row | {key: row[key] / 1e6 for key in row if key.endswith("_pj")}
+        for row in findings.select("energy")
+    ]
+    return {
         "attack": table(
             [
                 row | {"levels": row["mean_linf"] * 255}
@@ -108,30 +119,4 @@ def _tables(findings: Findings) -> dict[str, Table]:
             Column("Total", "system_energy_pj", ",.0f"),
             Column("Total with no detector", "undefended_energy_pj", ",.0f"),
         ),
-        "flood": table(findings.select("simulate", attack="gate_pgd"), *cloud.COLUMNS, accuracy),
-        "calm": table(findings.select("simulate", attack="none"), *cloud.COLUMNS[:-1], accuracy),
     }
-
-
-def _examples(screened: Screening, class_names: Sequence[str]) -> list[list[dict[str, Any]]]:
-    """The first images that the gate attack moved to the cloud, each under every attack shown."""
-    count = min(len(screened.sent[name].images) for name in _SHOWN)
-    moved = screened.offloaded("gate_pgd") & ~screened.offloaded("none")
-    return [
-        [
-            {
-                "png": _png(screened.sent[name].images[index]),
-                "answer": class_names[int(screened.sent[name].judgement.edge_label[index])],
-                "offloaded": screened.offloaded(name)[index],
-                "flagged": screened.detections[name].adversarial[index],
-            }
-            for name in _SHOWN
-        ]
-        for index in np.flatnonzero(moved[:count])[:_EXAMPLES]
-    ]
-
-
-def _png(image: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(image).save(buffer, "PNG")
-    return buffer.getvalue()

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
-import attacks
 import qes
 from experiments.auditing.findings import ATTACK_TITLES, Findings
 from experiments.reports.drawing import BLUE, GREEN, GREY, ORANGE, RED, bars, new_axes, svg, values
@@ -20,7 +19,8 @@ def offload(findings: Findings) -> bytes:
         ATTACK_TITLES[name]: values(findings.select("attack", attack=name), "attacked_offload")
         for name in ("sign_noise", "pgd", "gate_pgd")
     }
-    bars(axes, attacks.GATES, series, list(_COLOURS.values()), "{:.1%}")
+    gates = [row["gate"] for row in findings.select("calibrate")]
+    bars(axes, gates, series, list(_COLOURS.values()), "{:.1%}")
     axes.set_xlim(0, 1.15)
     axes.set_xticks(np.linspace(0, 1, 5))
     axes.xaxis.set_major_formatter(PercentFormatter(1))

@@ -13,7 +13,7 @@ ATTACK_TITLES = {
     "aware_pgd": "Aware label attack",
     "aware_gate_pgd": "Aware gate attack",
 }
-
+SHOWN_ATTACKS = ("none", "gate_pgd", "aware_gate_pgd", "pgd")  # Side by side, on a few images.
 
 KNOWLEDGE_TITLES = {
     "none": "Nothing",

@@ -1,5 +1,6 @@
 """An audit's detector: where it comes from, what it flags, and the energy that it spends."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,13 @@ import qes
 from experiments import detectors
 from experiments.attackers import AttackRunner, Submission
 from experiments.auditing.attacking import Submissions
+from experiments.auditing.evidence import Passage
 from experiments.auditing.setup import Setup
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.datasets import Batch
 from experiments.detectors import detection
+from experiments.hardware.pricing import Accelerator
 
 _IMAGES_FOR_BOUNDARIES = 1000
 
@@ -37,36 +40,57 @@ class Screening(NamedTuple):
         predictions = self.sent["none"].judgement.edge_label[: len(flagged)]
         return sent.won(goal, self.gate, predictions, flagged)
 
-    def flow(self, attack: str) -> hwmodel.Flow:
+    def passage(self, attack: str) -> Passage:
         """Where an attack's images leave the detector, and the share that is then transmitted."""
         exits = qes.exit_fractions(self.detections[attack], len(self.detector.layers))
-        return hwmodel.Flow(exits, np.mean(self.evaded(attack, "offload")))
+        sent = (self.evaded(attack, "offload"), self.offloaded(attack))
+        return Passage(np.asarray(exits).tolist(), *(float(each.mean()) for each in sent))
 
 
 def screen(setup: Setup, sent: Submissions) -> Screening:
     """Tries the detector on the attacked images, and on those of an attacker who knows it."""
-    detector, gate = _detector(setup), setup.config.gate
+    detector, gate = _detector(setup), setup.gate.name
     oblivious = (sent.clean, sent.noise, sent.on_label, sent.on_gate[gate])
     every = {each.attack: each for each in (*oblivious, *_aware(setup, detector, sent.clean))}
     detections = {name: detection.detect(detector, each.images) for name, each in every.items()}
     return Screening(detector, gate, every, detections)
 
 
-def screening_rows(setup: Setup, screened: Screening) -> dict[str, list[Row]]:
-    """The rows of the stages `detect` and `energy`: one in each for every attack."""
+def detection_rows(screened: Screening) -> list[Row]:
+    """The rows of the stage `detect`: one for every attack."""
     natural, depth = screened.detections["none"], len(screened.detector.layers)
-    return {
-        "detect": [
-            row(
-                {"attack": attack, "images": len(seen.score)},
-                detection.detection_row(natural, seen, depth),
-                evaded=screened.evaded(attack, "wrong_label").mean(),
-                passed_and_offloaded=screened.flow(attack).pass_rate,
-            )
-            for attack, seen in screened.detections.items()
-        ],
-        "energy": [_energy_row(setup, screened, attack) for attack in screened.sent],
+    return [
+        row(
+            {"attack": attack, "images": len(seen.score)},
+            detection.detection_row(natural, seen, depth),
+            evaded=screened.evaded(attack, "wrong_label").mean(),
+            passed_and_offloaded=screened.passage(attack).passed_and_offloaded,
+        )
+        for attack, seen in screened.detections.items()
+    ]
+
+
+def energy_rows(
+    accelerator: Accelerator, passages: Mapping[str, Passage], hostile_share: float
+) -> list[Row]:
+    """For each attack, the average request's energy when that share of the requests is under it."""
+    flows = {
+        n: hwmodel.Flow(np.array(x.exits), x.passed_and_offloaded) for n, x in passages.items()
     }
+    rows = []
+    for attack, passage in passages.items():
+        share = 0.0 if attack == "none" else hostile_share
+        offloaded = (1 - share) * passages["none"].offloaded + share * passage.offloaded
+        rows.append(
+            row(
+                {"attack": attack},
+                accelerator.detection_row(),
+                accelerator.system_row(flows["none"], flows[attack], share),
+                sent_rate=passage.passed_and_offloaded,
+                undefended_energy_pj=offloaded * accelerator.send_pj,
+            )
+        )
+    return rows
 
 
 def _detector(setup: Setup) -> qes.Detector:
@@ -97,17 +121,3 @@ def _aware(setup: Setup, detector: qes.Detector, clean: Submission) -> list[Subm
         runner.submit(name, setup.pgd.aware(goal, detector), pipeline, clean.images[:count], labels)
         for name, (goal, labels) in goals.items()
     ]
-
-
-def _energy_row(setup: Setup, screened: Screening, attack: str) -> Row:
-    """For the average request, when the flags' share of the requests is under `attack`."""
-    accelerator, flow = setup.accelerator, screened.flow(attack)
-    share = 0.0 if attack == "none" else setup.queue.hostile_share
-    clean, attacked = (screened.offloaded(each).mean() for each in ("none", attack))
-    return row(
-        {"attack": attack},
-        accelerator.detection_row(),
-        accelerator.system_row(screened.flow("none"), flow, share),
-        sent_rate=flow.pass_rate,
-        undefended_energy_pj=((1 - share) * clean + share * attacked) * accelerator.send_pj,
-    )

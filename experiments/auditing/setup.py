@@ -2,14 +2,17 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 import attacks
-from experiments import classifiers, detectors, joint
+from experiments import classifiers, detectors
 from experiments.attackers.white_box import WhiteBoxAttacks
+from experiments.auditing.evidence import DeployedGate
 from experiments.auditing.flags import Config
+from experiments.auditing.gating import deployed_gate
 from experiments.classifiers.cascades import Cascade, prepare
-from experiments.common import terminal
+from experiments.common import plugins, terminal
 from experiments.common.checks import check_choice
 from experiments.common.rows import Row, row
 from experiments.datasets import Batch
@@ -26,10 +29,12 @@ class Setup(NamedTuple):
     """What every later stage starts from. They run side by side, so its arrays are read-only."""
 
     config: Config
-    cascade: Cascade  # Its edge model is calibrated.
+    cascade: Cascade
     pgd: WhiteBoxAttacks
     accelerator: Accelerator
-    queue: joint.QueueTrials
+    gates: dict[str, attacks.Gate]  # The deployed one, and the built-in ones at its rate.
+    deployed: DeployedGate
+    offload_rate: float  # The deployed gate's, on validation images.
     test: Batch  # With the labels to attack: the true ones, or else the clean predictions.
     logits: np.ndarray  # The edge model's, on the test images.
 
@@ -39,13 +44,9 @@ class Setup(NamedTuple):
         return self.test.labels if self.cascade.dataset.class_names else None
 
     @property
-    def gates(self) -> dict[str, attacks.Gate]:
-        return classifiers.gates(self.cascade.edge)
-
-    @property
     def gate(self) -> attacks.Gate:
         """The gate that --gate says is deployed."""
-        return self.gates[self.config.gate]
+        return self.gates[self.deployed.name]
 
     @property
     def images_for_slow_attacks(self) -> int:
@@ -80,12 +81,8 @@ class Setup(NamedTuple):
             self.cascade.facts,
             {} if config.images is None else _accuracies_on_all_splits(self.cascade),
             validation_images=classifiers.validation_images(dataset),
-            gate=config.gate,
             detector_images=self.detector_images,
             joint_images=self.joint_images,
-            service_ms=self.queue.service.mean_service_ms,
-            service_measured=config.service_times is not None,
-            duration_s=config.duration_s,
         )
 
 
@@ -98,26 +95,38 @@ def set_up(config: Config) -> Setup:
     cascade = prepare(config, config.seed)
     images, labels = cascade.dataset.test.sample(config.test_images, config.seed)
     accelerator = Accelerator.of(config, image_size=images.shape[1])
-    queue = joint.QueueTrials(config, config.seed, accelerator.send_mj)
-    terminal.say("[1/6] Calibrating the edge model and setting its gates")
-    edge = classifiers.calibrated(cascade.edge, cascade.dataset, config.offload_rate)
+    terminal.say("[1/6] Setting the gates")
+    edge, dataset = cascade.edge, cascade.dataset
+    validation = dataset.validation.sample(classifiers.validation_images(dataset), seed=0)
+    held_out, truth = edge.logits(validation.images), validation.labels
+    gate, deployed = deployed_gate(
+        config, held_out, truth if dataset.class_names else None, edge.temperature
+    )
+    rate = (
+        float(gate.offloads(jnp.asarray(held_out)).mean())
+        if deployed.threshold_given
+        else config.offload_rate
+    )
+    others = {
+        name: attacks.fit_gate(name, held_out, gate.temperature, rate) for name in attacks.GATES
+    }
+    gates = {
+        n: attacks.Gate(n, float(each.threshold), gate.temperature) for n, each in others.items()
+    }
     logits = edge.logits(images)
     test = Batch(images, labels if cascade.dataset.class_names else logits.argmax(axis=1))
     for array in (*test, logits):
         array.flags.writeable = False
-    return Setup(config, cascade._replace(edge=edge), pgd, accelerator, queue, test, logits)
+    return Setup(
+        config, cascade, pgd, accelerator, gates | {gate.name: gate}, deployed, rate, test, logits
+    )
 
 
 def _check(config: Config) -> None:
-    check_choice("--gate", config.gate, attacks.GATES)
+    plugins.choose("--gate", config.gate, attacks.GATES)
     Accelerator.of(config, image_size=1)
     detectors.check_bits(config.detector, config.bits)
     check_choice("--preprocessing", config.preprocessing, attacks.DEFENCES)
-    if round(config.principals * config.attacker_fraction) == config.principals:
-        raise ValueError("--attacker_fraction leaves no benign user to measure")
-    service = joint.QueueTrials(config, seed=0, send_mj=0.0).service
-    service.policies(config)
-    service.policy(config.deployed_policy, config)
 
 
 def _accuracies_on_all_splits(cascade: Cascade) -> Row:

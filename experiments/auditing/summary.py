@@ -1,5 +1,6 @@
 """What each stage of an audit measured, in words, and the summary that the command prints."""
 
+from experiments.auditing.evidence import Evidence
 from experiments.auditing.findings import KNOWLEDGE_TITLES, Findings
 from experiments.auditing.setup import DEMO_NOTICE
 from experiments.auditing.verdict import Verdict
@@ -7,18 +8,18 @@ from experiments.common.tables import Column, Table, table
 from experiments.joint import joint_sections
 
 
-def for_the_terminal(findings: Findings, verdict: Verdict) -> list[str | Table]:
+def for_the_terminal(evidence: Evidence, findings: Findings, verdict: Verdict) -> list[str | Table]:
     """What an audit prints. What matters most comes last."""
     notice = [DEMO_NOTICE, ""] if findings.one("setup")["demo"] else []
-    lines = [f"{topic}: {sentence}" for topic, sentence in conclusions(findings, verdict).items()]
+    lines = [f"{topic}: {words}" for topic, words in conclusions(evidence, findings).items()]
     worst = [worst_case_table(findings)] if findings.select("worst_case") else []
     aware = joint_sections.sections(findings.rows)["aware"]
     answers = [
         " ".join([each.question, f"{each.figure}.", each.detail, *each.flags])
         for each in verdict.answers
     ]
-    ending = [verdict.headline.sentence, *answers, *verdict.held_limits]
-    return ["", *notice, *lines, *worst, f"{aware.title}:", aware.table, *ending]
+    ending = [verdict.headline.sentence, verdict.gate, *answers, *verdict.held_limits]
+    return ["", *notice, *evidence.notes, *lines, *worst, f"{aware.title}:", aware.table, *ending]
 
 
 def worst_case_table(findings: Findings) -> Table:
@@ -31,12 +32,15 @@ def worst_case_table(findings: Findings) -> Table:
     return table(rows.values(), *(Column(heading, key) for key, heading in columns.items()))
 
 
-def conclusions(findings: Findings, verdict: Verdict) -> dict[str, str]:
-    """By topic, a sentence or two on what each stage measured."""
+def conclusions(evidence: Evidence, findings: Findings) -> dict[str, str]:
+    """By topic, a sentence or two on what each stage measured on the images."""
+    if evidence.images is None:
+        return {}
+    masking = evidence.images.masking
     return {
-        "Gate": _gate(findings),
-        "Label": _label(findings),
-        **({"Masked gradients": verdict.masking} if verdict.masking else {}),
+        "Gate attack": _gate(findings),
+        "Label attack": _label(findings),
+        **({"Masked gradients": masking} if masking else {}),
         "Detector": _detector(findings),
         "Energy": _energy(findings),
     }

@@ -1,6 +1,6 @@
-"""An audit's verdict: a headline, four questions answered, and the user's limits.
+"""An audit's verdict: a headline, the gate, four questions answered, and the user's limits.
 
-Every figure under attack is against the attacker who knows the defence.
+Every figure under attack is against the attacker who knows the defence, and sends any flood.
 """
 
 import math
@@ -8,23 +8,25 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from experiments import joint
-from experiments.auditing.defending import Defended
-from experiments.auditing.worst_case import WorstCase
-from experiments.cloud.policy_words import describe
+from experiments.auditing.defending import Defended, Limit
+from experiments.auditing.evidence import Evidence
+from experiments.cloud.matchups import NO_ATTACK, TrialResult, rounded
+from experiments.cloud.search import Assessment
 from experiments.common.tables import text
 
 _FEW_REFUSALS = 0.01
-_MASKING_GAP = 0.03
 _SCREENS = {
-    "none": ("", ""),
-    "preprocessing": ("Preprocessing", "Preprocess each image on the device."),
-    "detector_local": ("The detector", "Answer on the device whatever it flags."),
-    "detector_lowest_tier": ("The detector", "Serve last whatever it flags."),
+    "preprocessing": ("preprocessing", "Preprocess each image on the device."),
+    "detector_local": ("the detector", "Answer on the device whatever it flags."),
+    "detector_lowest_tier": ("the detector", "Serve last whatever it flags."),
 }
 _LIMITS = {
-    "max_p99_ms": "benign p99 reaches {:,.1f} ms",
-    "max_offload": "{:.1%} of all requests are offloaded",
+    "p99_benign_ms": "benign p99 reaches {:,.1f} ms",
+    "refused_trusted": "{:.1%} of trusted offloads are refused",
+    "refused_established": "{:.1%} of established anonymous users' offloads are refused",
+    "offload_share": "{:.1%} of all requests are offloaded",
 }
+_TEMPERATURES = {"given": "as given", "stored": "the model's own", "labels": "fitted here"}
 
 
 class Headline(NamedTuple):
@@ -47,140 +49,158 @@ class Verdict(NamedTuple):
     """The report's first screen, and the end of what the command prints."""
 
     headline: Headline
+    gate: str
     answers: list[Answer]
+    rules: str  # What the recommended defence does.
     broken_limits: list[str]  # A sentence for each.
     held_limits: list[str]
-    masking: str | None  # A warning, if attacks without gradients win what those with them lose.
 
 
-def verdict_of(defended: Defended, worst_cases: Sequence[WorstCase]) -> Verdict:
+def verdict_of(evidence: Evidence, defended: Defended) -> Verdict:
     """Judges the pipeline as it is deployed, and says what to deploy instead at what cost."""
+    answers = [_exposure(defended), _remedy(defended), _cost(defended), _beyond(evidence, defended)]
     return Verdict(
         _headline(defended),
-        [_exposure(defended), _saturation(defended.saturation), _remedy(defended), _cost(defended)],
-        _limits(defended, broken=True),
-        _limits(defended, broken=False),
-        _masking(worst_cases),
+        _gate(evidence),
+        answers,
+        _rules(defended),
+        [_limit(each) for each in defended.limits if each.broken],
+        [_limit(each) for each in defended.limits if not each.broken],
     )
 
 
 def _headline(defended: Defended) -> Headline:
-    calm, attacked = (each.trial for each in _calm_and_attacked(defended, defended.deployed))
-    before, after = calm.benign_p99_ms, attacked.benign_p99_ms
+    outcome, limits = defended.assessment(defended.deployed), defended.choice.limits
+    before = defended.standings[defended.deployed]["none"].trial.benign_p99_ms
+    after, refused = outcome.worst.benign_p99_ms, outcome.worst.refused_benign
     if defended.saturation.overloaded:
         return Headline("bad", "Overloaded: the cloud is full even with no attacker.")
-    if after > max(defended.choice.target_p99_ms, joint.TOLERATED_SLOWDOWN * before):
-        rise = f"{after / before:,.1f}-fold" if before and after < math.inf else "past its target"
-        return Headline("bad", f"Exposed: an attacker can raise your p99 latency {rise}.")
-    worst = f"{max(before, after):,.0f} ms"
-    if any(each.flag == "max_p99_ms" and each.broken for each in defended.limits):
-        return Headline("bad", f"Too slow: attackers add little, but p99 reaches {worst}.")
-    if not attacked.load.hostile_share:
-        return Headline("mixed", "Untested: the flags describe no attacker.")
-    holds, refused = f"Holds: p99 is at most {worst}", attacked.refused_benign
-    if refused < _FEW_REFUSALS:
-        return Headline("good", f"{holds} against every attacker that we tried.")
-    return Headline("mixed", f"{holds}, but up to {refused:.0%} of offloads are refused.")
+    if outcome.breaker is None:
+        if not outcome.holds_up_to_per_s:
+            return Headline("mixed", "Untested: the flags describe no attacker.")
+        holds = f"Holds: p99 is at most {after:,.0f} ms under {_floods(outcome)}"
+        if refused < _FEW_REFUSALS:
+            return Headline("good", f"{holds}.")
+        return Headline("mixed", f"{holds}, but up to {refused:.0%} of offloads are refused.")
+    harms = [f"have {refused:.0%} of benign offloads refused"] * (refused >= _FEW_REFUSALS)
+    if after > 1.5 * before or (outcome.harms.p99_benign_ms > limits.p99_benign_ms and not harms):
+        rise = f"{after / before:,.1f}-fold" if before and after < math.inf else "without bound"
+        harms.insert(0, f"raise your p99 latency {rise}")
+    if outcome.breaker == NO_ATTACK and after <= 1.5 * before and refused < _FEW_REFUSALS:
+        return Headline("bad", f"Too slow: attackers add little, but p99 reaches {after:,.0f} ms.")
+    return Headline("bad", f"Exposed: an attacker can {' and '.join(harms) or 'break a limit'}.")
+
+
+def _gate(evidence: Evidence) -> str:
+    gate, sent = evidence.gate, {n: each["none"].sent for n, each in evidence.rates.items()}
+    perturbed = (
+        "" if evidence.images is None else f", or {sent['aware_pgd']:.0%} by changing pixels"
+    )
+    return (
+        f"Gate: {gate.name} at {gate.threshold:.4g} "
+        f"({'as given' if gate.threshold_given else 'fitted here; pass --threshold for yours'}), "
+        f"temperature {gate.temperature:.3g} ({_TEMPERATURES[gate.temperature_source]}). "
+        f"It offloads {sent['none']:.0%} of ordinary inputs. An attacker gets "
+        f"{sent['aware_selection']:.0%} by picking its own{perturbed}."
+    )
 
 
 def _exposure(defended: Defended) -> Answer:
-    calm, attacked = _calm_and_attacked(defended, defended.deployed)
-    clean, picked, perturbed = (
-        defended.rates[attack]["none"].sent for attack in ("none", "aware_selection", "aware_pgd")
-    )
-    return Answer(
-        "How exposed is the pipeline?",
-        f"{_p99(calm)} → {_p99(attacked)} ms",
-        f"Benign users' p99 latency, before and under attack. {clean:.0%} of ordinary images "
-        f"go to the cloud. An attacker sends {perturbed:.0%} there by changing pixels "
-        f"slightly, or {picked:.0%} just by picking its images.",
-    )
-
-
-def _saturation(load: joint.Saturation) -> Answer:
-    share = load.saturating_share
+    standings, load = defended.standings[defended.deployed], defended.saturation
+    calm, attacked = standings["none"].trial, standings["aware"].trial
     busy = load.benign_offload * load.requests_per_s / load.throughput_per_s
-    figure = "Not at this traffic" if share is None else f"At {share:.0%} attackers"
-    detail = f"With no attacker, {load.requests_per_s:,g} requests a second load the cloud "
-    detail += f"to {busy:.0%}."
-    if share:
-        detail += f" It is full once {share:.0%} of those are hostile."
-    if extra_per_s := load.saturating_requests_per_s:
-        detail += f" Adding {float(f'{extra_per_s:.3g}'):,g} hostile ones a second fills it."
-    return Answer("When does the queue saturate?", "Already" if load.overloaded else figure, detail)
+    detail = f"Benign p99 today, without and with an attack. {_refusals(standings['aware'])} "
+    detail += f"Your {load.requests_per_s:,g} requests a second load the cloud to {busy:.0%}"
+    extra_per_s = load.saturating_requests_per_s
+    detail += f", and {rounded(extra_per_s):,g} hostile ones more fill it." if extra_per_s else "."
+    return Answer("How exposed is the pipeline?", f"{_p99(calm)} → {_p99(attacked)} ms", detail)
 
 
 def _remedy(defended: Defended) -> Answer:
     choice = defended.choice
-    name, target_ms = choice.recommended, choice.target_p99_ms
-    screen, controlled = joint.STACKS[name]
-    attacked = defended.standings[name]["aware"]
-    meets = attacked.trial.benign_p99_ms <= target_ms
-    result = (
-        f"Under attack p99 is {_p99(attacked)} ms, "
-        f"{'within' if meets else 'still over'} the target of {target_ms:,g} ms."
-    )
-    title, rules = _SCREENS[screen]
-    sentences, flags = [rules, result], []
-    if controlled:
-        admission = choice.defences[name].admission
-        sentences.insert(1, describe(admission.policy, admission.config))
-        title = f"{title} and admission control" if title else "Admission control"
-        flags = choice.flags(name)
-    if name == "admission":
-        alone = defended.standings["detector_local"]["aware"]
-        sentences.append(f"The detector alone gives {_p99(alone)} ms.")
-    if defended.saturation.overloaded or not (title or meets):
-        sentences.insert(0, "Until you have one:" if title else "No defence helps.")
+    stack, outcome = choice.defences[choice.recommended], defended.assessment(choice.recommended)
+    parts = [_SCREENS[stack.screen][0]] if stack.screen in _SCREENS else []
+    parts += ["a ration"] * (stack.ration is not None) + ["admission control"] * stack.is_controlled
+    title, target = " and ".join(parts).capitalize(), f"{choice.limits.p99_benign_ms:,g} ms"
+    if outcome.breaker is None:
+        threat, stolen = defended.queue.threat, defended.queue.config.stolen_identities
+        detail = (
+            f"For {threat.service.benign_users:,} benign users it holds p99 at "
+            f"{_p99(outcome.worst)} ms (target {target}) under {_floods(outcome)}, from any number "
+            f"of identities, with {threat.prior_per_s:,g} a second sent beforehand and "
+            f"{stolen or 'no'} trusted identities stolen."
+        )
+    else:
+        reach = f"holds under {_floods(outcome)}, and " if outcome.holds_up_to_per_s else ""
+        detail = (
+            f"Nothing keeps p99 under {target} and refusals within their limits. The nearest "
+            f"{reach}fails when an attacker sends {outcome.breaker.words}."
+        )
+    if defended.saturation.overloaded or outcome.breaker == NO_ATTACK:
+        detail += f" Until you have one: {title.lower()}." * bool(title)
         title = "A faster cloud"
-    detail = " ".join(filter(None, sentences))
+    flags = stack.arguments if stack.is_controlled or stack.ration is not None else ()
     return Answer("What should you deploy?", title or "No defence", detail, flags)
 
 
 def _cost(defended: Defended) -> Answer:
-    calm, attacked = _calm_and_attacked(defended, defended.choice.recommended)
-    usual, flooded = calm.trial.figures.mean, attacked.trial.figures.mean
-
-    def points_lost(standing: joint.Standing, words: str) -> str:
-        lost = standing.accuracy_lost
-        return "" if lost is None else words.format(100 * lost)
-
+    standings = defended.standings[defended.choice.recommended]
+    calm, attacked = standings["none"], standings["aware"]
+    usual = text(calm.trial.figures.mean.refused_benign, ".1%")
+    points = "" if calm.accuracy_lost is None else f" and {100 * calm.accuracy_lost:z.1f} points"
     return Answer(
         "What does that cost?",
-        f"{text(flooded.refused_benign, '.1%')} refused",
-        "Under attack, that share of benign offloads gets the edge's answer instead"
-        f"{points_lost(attacked, ', and accuracy falls by {:z.1f} points')}. "
-        f"With no attacker: {text(usual.refused_benign, '.1%')}"
-        f"{points_lost(calm, ' and {:z.1f} points')}. Attackers still get "
-        f"{text(flooded.attacker_share, '.0%')} of the cloud, and raise device energy from "
-        f"{calm.trial.load.energy_mj:,.1f} to {attacked.trial.load.energy_mj:,.1f} mJ a request.",
+        f"{text(attacked.trial.figures.mean.refused_benign, '.1%')} refused",
+        f"At worst, that share of benign offloads gets the edge's answer. {_refusals(attacked)} "
+        f"With no attacker: {usual}{points}.",
     )
 
 
-def _limits(defended: Defended, broken: bool) -> list[str]:
-    """A sentence for each of the user's limits that is broken, or for each that holds."""
-    return [
-        f"The limit --{each.flag}={each.limit:g} {'is broken' if broken else 'holds'}: "
-        f"{_LIMITS[each.flag].format(each.value)}."
-        for each in defended.limits
-        if each.broken == broken
-    ]
+def _beyond(evidence: Evidence, defended: Defended) -> Answer:
+    figures = defended.standings[defended.choice.recommended]["aware"].trial.figures.mean
+    # Where no user comes during a flood, its own new identities show how one would fare.
+    refused = figures.refused_newcomer or figures.refused_attacker
+    detail = (
+        f"A user who first comes during a flood looks like it, and loses up to "
+        f"{text(refused, '.0%')} of its offloads. Attackers still get up to "
+        f"{text(figures.attacker_share, '.0%')} of the cloud."
+    )
+    if evidence.images and evidence.images.label_damage:
+        detail += (
+            " No queue protects an answer: on images that are tampered with, accuracy falls from "
+            "{:.0%} to {:.0%}."
+        ).format(*evidence.images.label_damage)
+    return Answer("What can no defence save?", "Newcomers", detail)
 
 
-def _masking(worst_cases: Sequence[WorstCase]) -> str | None:
-    """Attackers who know less should win next to nothing that gradients do not."""
-    sentences = [
-        f"On the {each.goal}, attacks with gradients win {each.own_attacks_alone:.1%} of the "
-        f"images, and {each.worst_case:.1%} with the help of those without."
-        for each in worst_cases
-        if each.knowledge == "white_box" and each.worst_case - each.own_attacks_alone > _MASKING_GAP
-    ]
-    return " ".join([*sentences, "Trust the worst case."]) if sentences else None
+def _rules(defended: Defended) -> str:
+    stack = defended.choice.defences[defended.choice.recommended]
+    sentences = [_SCREENS[stack.screen][1]] if stack.screen in _SCREENS else []
+    if stack.ration is not None:
+        sentences.append(f"Let each identity offload at most {stack.ration:.0%} of its requests.")
+    return " ".join([*sentences, defended.queue.policy_words(stack.admission)])
 
 
-def _calm_and_attacked(defended: Defended, defence: str) -> tuple[joint.Standing, joint.Standing]:
-    return defended.standings[defence]["none"], defended.standings[defence]["aware"]
+def _refusals(standing: joint.Standing) -> str:
+    figures, lost = standing.trial.figures.mean, standing.accuracy_lost
+    accuracy = "" if lost is None else f"; accuracy falls by {100 * lost:z.1f} points"
+    return (
+        f"Trusted users lose {text(figures.refused_trusted, '.1%')} of their offloads and "
+        f"established anonymous ones {text(figures.refused_established, '.1%')}{accuracy}."
+    )
 
 
-def _p99(standing: joint.Standing) -> str:
-    return text(standing.trial.figures.mean.p99_benign_ms, ",.0f")
+def _limit(limit: Limit) -> str:
+    found = _LIMITS[limit.figure].format(limit.value)
+    if limit.value == math.inf:
+        found = "benign latency keeps growing, or no benign offload is served"
+    outcome = "is broken" if limit.broken else "holds"
+    return f"The limit --{limit.flag}={limit.limit:g} {outcome}: {found}."
+
+
+def _floods(outcome: Assessment) -> str:
+    return f"floods of up to {rounded(outcome.holds_up_to_per_s):,g} requests a second"
+
+
+def _p99(trial: TrialResult) -> str:
+    return text(trial.figures.mean.p99_benign_ms, ",.0f") if trial.settled else "∞"

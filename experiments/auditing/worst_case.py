@@ -1,6 +1,6 @@
 """The worst that each kind of attacker can do to the deployed gate, and to the label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,7 @@ _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 _TRAINING_IMAGES_FOR_A_TEST_IMAGE = 5
+_MASKING_GAP = 0.03
 
 
 class WorstCase(NamedTuple):
@@ -83,7 +84,7 @@ def worst_cases(setup: Setup) -> Iterator[WorstCase]:
     training = dataset.train.sample(_TRAINING_IMAGES_FOR_A_TEST_IMAGE * count, seed).images
     validation = dataset.validation.sample(count, seed).images
     surrogate_gate = attacks.fit_gate(
-        gate.name, cascade.cloud.logits(validation), 1.0, config.offload_rate
+        gate.rule, cascade.cloud.logits(validation), 1.0, setup.offload_rate
     )
     threats = {
         "gate": ThreatModel(edge, gate, epsilon, surrogate=(cascade.cloud.model, surrogate_gate)),
@@ -133,3 +134,14 @@ def worst_cases(setup: Setup) -> Iterator[WorstCase]:
                     worst_case=np.any(within, axis=0).mean(),
                     own_attacks_alone=lost[level].mean(),
                 )
+
+
+def masking(cases: Sequence[WorstCase]) -> str | None:
+    """A warning if attackers who know less win more than next to nothing that gradients do not."""
+    sentences = [
+        f"On the {each.goal}, attacks with gradients win {each.own_attacks_alone:.1%} of the "
+        f"images, and {each.worst_case:.1%} with the help of those without."
+        for each in cases
+        if each.knowledge == "white_box" and each.worst_case - each.own_attacks_alone > _MASKING_GAP
+    ]
+    return " ".join([*sentences, "Trust the worst case."]) if sentences else None

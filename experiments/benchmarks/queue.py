@@ -86,7 +86,7 @@ def _time_peers(
         config.service_ms / 1000,
         config.service_cv,
         config.servers,
-        config.capacity,
+        cloud.Service(config, seed).capacity,
         float(scenario.accounting.warmup_s),
         config.duration_s,
     )

@@ -1,7 +1,14 @@
 """A user's cloud service: its flags, its simulation, its logs and the search for its policy."""
 
 from experiments.cloud.figures import COLUMNS, Estimates, QueueFigures, Samples
-from experiments.cloud.flags import ARRIVALS, FloodConfig, PolicyConfig, RatesConfig, ServiceConfig
+from experiments.cloud.flags import (
+    ARRIVALS,
+    FloodConfig,
+    PolicyConfig,
+    RatesConfig,
+    SearchConfig,
+    ServiceConfig,
+)
 from experiments.cloud.floods import flood_rows
 from experiments.cloud.service import Service
 
@@ -14,6 +21,7 @@ __all__ = [
     "QueueFigures",
     "RatesConfig",
     "Samples",
+    "SearchConfig",
     "Service",
     "ServiceConfig",
     "flood_rows",

@@ -36,6 +36,11 @@ class QueueFigures(NamedTuple):
     refused_trusted: float | None = None
     refused_anonymous: float | None = None
     refused_benign: float | None = None
+    refused_established: float | None = None
+    refused_newcomer: float | None = None
+    refused_attacker: float | None = None
+    rationed_benign: float | None = None
+    missed_requests_benign: float | None = None
     attacker_share: float | None = None
     accuracy_benign: float | None = None
 
@@ -76,9 +81,12 @@ def _with_requests(
     summary: queueing.Summary, scenario: queueing.Scenario, extra: Array
 ) -> tuple[queueing.Summary, dict[str, Array]]:
     """Adds the figures that count local requests too."""
+    traffic, attacker = scenario.traffic, queueing.GROUPS.index("attacker")
+    hostile_offload = traffic.mean_offload_probability[attacker] * (1 - summary.rationed[attacker])
     return summary, {
-        "missed_requests": queueing.missed_requests(scenario.traffic, summary, scenario.accounting),
-        "accuracy": queueing.modelled_accuracy(scenario.traffic, summary, *extra[:-1]),
+        "amplification": hostile_offload / traffic.offload_probability[0],
+        "missed_requests": queueing.missed_requests(traffic, summary, scenario.accounting),
+        "accuracy": queueing.modelled_accuracy(traffic, summary, *extra[:-1]),
     }
 
 

@@ -21,7 +21,8 @@ class FloodCases(NamedTuple):
     def of(config: FloodConfig, rates: RatesConfig, seed: int) -> "FloodCases":
         """From the flags, which it checks."""
         service = Service(config, seed)
-        policies, scenario = service.policies(config), service.flood(config, rates)
+        policies = service.policies(config, rates.benign_offload)
+        scenario = service.flood(config, rates)
         queueing.sizes(scenario)  # Refuses what is past a limit.
         cases = {name: service.case(policy, scenario, rates) for name, policy in policies.items()}
         return FloodCases(cases, row(utilisation=service.utilisation(scenario)))

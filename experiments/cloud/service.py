@@ -1,21 +1,23 @@
 """A cloud service as its flags describe it, checked and ready to be simulated."""
 
+import dataclasses
 import functools
-from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 import queueing
-from experiments.cloud.figures import Samples, samples_of
 from experiments.cloud.flags import ARRIVALS, FloodConfig, PolicyConfig, RatesConfig, ServiceConfig
+from experiments.cloud.policies import build_policy, rules_in
 from experiments.cloud.service_times import read_service_times
-from experiments.common import plugins
+from experiments.cloud.traffic import traffic_of
 from experiments.common.checks import check_choice
 from experiments.common.flags import check_bounds
 from experiments.storage.files import stamps
 
+_CALM_MARGIN = 1.1
 _gamma_service = functools.lru_cache(queueing.gamma_service)
 key_of = functools.lru_cache(4096)(jax.random.key)
 
@@ -27,11 +29,6 @@ class Service:
         check_bounds(config)
         check_choice("--arrivals", config.arrivals, ARRIVALS)
         self.config, self.key = config, key_of(seed)
-        warmup_s = config.duration_s / 10 if config.warmup_s is None else config.warmup_s
-        delays_ms = (config.edge_ms, config.network_ms, config.latency_limit_ms)
-        self.accounting = queueing.Accounting(
-            *map(float, (warmup_s, config.duration_s, *delays_ms))
-        )
         measured: dict[int, np.ndarray] = {}
         if config.service_times is None:
             self.service_us = _gamma_service(config.service_ms, config.service_cv)
@@ -58,74 +55,86 @@ class Service:
         return float(self.service_us.mean()) / 1000
 
     @property
+    def most_servers(self) -> int:
+        return self.config.max_servers or self.config.servers
+
+    @property
+    def capacity(self) -> int:
+        """The most requests in the cloud: --capacity, or what suits its servers."""
+        usual = queueing.usual_capacity(self.most_servers, self.config.max_batch)
+        return self.config.capacity or usual
+
+    @property
     def throughput_per_s(self) -> float:
-        """Requests served in a second, with every server on and every batch full."""
-        servers = self.config.max_servers or self.config.servers
-        return 1000 * servers * len(self.batch_cost) / (self.batch_cost[-1] * self.mean_service_ms)
+        """Requests served in a second, with as many servers busy as the capacity allows."""
+        sizes = np.arange(1, min(self.config.max_batch, self.capacity) + 1)
+        at_once = np.minimum(self.most_servers * sizes, self.capacity)
+        batches_ms = np.array(self.batch_cost[: len(sizes)]) * self.mean_service_ms
+        return float(1000 * np.max(at_once / batches_ms))
 
-    def policy(self, name: str, settings: PolicyConfig) -> queueing.Policy:
-        """The built-in policy or `module:name`, with `settings` and this service's capacity."""
-        fields = {
-            field: type(default)(getattr(self.config if field == "capacity" else settings, field))
-            for field, default in queueing.Policy._field_defaults.items()
-            if not isinstance(default, bool)
+    @property
+    def accounting(self) -> queueing.Accounting:
+        return accounting_of(self.config)
+
+    @property
+    def benign_users(self) -> int:
+        config = self.config
+        return config.principals - round(config.principals * config.attacker_fraction)
+
+    def earning(self, benign_offload: float) -> queueing.Earning:
+        """The settings of `earned` that suit this service, whose users offload this share."""
+        user_per_s = self.config.requests_per_s * max(benign_offload, 1e-3)
+        usual_per_s = max(self.benign_users, 1) * user_per_s
+        earning = queueing.Earning.for_service(self.throughput_per_s, usual_per_s, user_per_s)
+        # The cloud must also count as calm while no principal attacks.
+        peaceful_per_s = min(
+            _CALM_MARGIN * self.config.principals * user_per_s, self.throughput_per_s
+        )
+        return earning._replace(calm_per_s=max(float(earning.calm_per_s), peaceful_per_s))
+
+    def completed(self, name: str, settings: PolicyConfig, benign_offload: float) -> PolicyConfig:
+        """`settings` for the policy `name`, with every default that follows from the service."""
+        earning, paper = self.earning(benign_offload), queueing.Policy()
+        deadline_ms = float(paper.deadline_ms)
+        if "earning" in rules_in(name):
+            services = deadline_ms / ServiceConfig.service_ms
+            batch_ms = self.mean_service_ms * self.batch_cost[-1]
+            deadline_ms = round(services * batch_ms + self.config.batch_wait_ms, 3)
+        defaults: dict[str, Any] = {
+            "protected_occupancy": paper.protected_occupancy * self.most_servers,
+            "deadline_ms": deadline_ms,
+            "earned_calm_per_s": earning.calm_per_s,
+            "earned_memory_s": earning.memory_s,
         }
-        if ":" not in name:
-            return queueing.policy(name, **fields)
-        return plugins.imported("--policy", name)(**fields)
+        given = {f.name: getattr(settings, f.name) for f in dataclasses.fields(PolicyConfig)}
+        return PolicyConfig(**given | {n: x for n, x in defaults.items() if given[n] is None})
 
-    def policies(self, settings: PolicyConfig) -> dict[str, queueing.Policy]:
+    def policy(
+        self, name: str, settings: PolicyConfig, benign_offload: float = RatesConfig.benign_offload
+    ) -> queueing.Policy:
+        """The built-in policy or `module:name`, or several joined by `+`, for this service."""
+        completed = self.completed(name, settings, benign_offload)
+        return build_policy(name, completed, self.capacity, self.throughput_per_s)
+
+    def policies(
+        self, settings: PolicyConfig, benign_offload: float = RatesConfig.benign_offload
+    ) -> dict[str, queueing.Policy]:
         """Each policy that --policy lists, by its name."""
         names = [name.strip() for name in settings.policy.split(",")]
         return {
-            name if ":" in name else name.lower(): self.policy(name, settings) for name in names
+            name if ":" in name else name.lower(): self.policy(name, settings, benign_offload)
+            for name in names
         }
 
-    def scenario(
-        self,
-        rates: RatesConfig,
-        identities: int,
-        attacker_requests_per_s: float | None,
-        duty: float,
-        duty_period_s: int = FloodConfig.duty_period_s,
-    ) -> queueing.Scenario:
-        """This service and its benign users, under an attacker with these identities and rate."""
-        config = self.config
-        if self.accounting.warmup_s >= config.duration_s:
-            raise ValueError(f"--warmup_s must be below --duration_s, but is {config.warmup_s}")
-        traffic = queueing.population(
-            float(rates.benign_offload),
-            float(rates.attacker_offload),
-            principals=config.principals,
-            attacker_fraction=float(config.attacker_fraction),
-            attacker_identities=identities,
-            requests_per_s=float(config.requests_per_s),
-            attacker_requests_per_s=attacker_requests_per_s,
-        )
-        traffic = jax.device_get(traffic)  # What follows is arithmetic on three numbers.
-        if duty < 1:
-            cycle = queueing.DutyCycle(duty, rates.benign_offload, duty_period_s)
-            traffic = traffic._replace(duty=cycle)
-        if config.arrivals != "poisson":
-            batch = config.arrival_batch if config.arrivals == "batched" else 1
-            periodic = queueing.Periodic(
-                1 / config.requests_per_s, batch, config.arrivals == "in_phase"
-            )
-            traffic = traffic._replace(periodic=periodic)
-        return queueing.Scenario(traffic, self.service_us, self.accounting, self.cluster)
-
     def flood(self, config: FloodConfig, rates: RatesConfig) -> queueing.Scenario:
-        """The scenario with the one attacker that the flags describe."""
-        volume_per_s = config.attacker_requests_per_s
-        if config.rate_shaping is not None:
-            if volume_per_s is not None or rates.attacker_offload == 0:
-                raise ValueError(
-                    "--rate_shaping needs offloads, and replaces --attacker_requests_per_s"
-                )
-            each_per_s = config.rate_shaping * config.source_rate_per_s / rates.attacker_offload
-            volume_per_s = config.attacker_identities * each_per_s
-        return self.scenario(
-            rates, config.attacker_identities, volume_per_s, config.duty, config.duty_period_s
+        """This service under the users and the one attacker that the flags describe."""
+        accounting = accounting_of(config, (config.attack_start_s or 0) + config.ramp_s)
+        if (config.attack_start_s or 0) + config.ramp_s >= config.duration_s:
+            raise ValueError("--attack_start_s and --ramp_s together must be below --duration_s")
+        if accounting.warmup_s >= config.duration_s:
+            raise ValueError(f"--warmup_s must be below --duration_s, but is {config.warmup_s}")
+        return queueing.Scenario(
+            traffic_of(config, rates), self.service_us, accounting, self.cluster
         )
 
     def utilisation(self, scenario: queueing.Scenario) -> float:
@@ -140,18 +149,13 @@ class Service:
         extra = np.array([*accuracies, rates.transmit_mj], np.float64)
         return queueing.Case(self.key, policy, scenario, self.config.seeds, extra)
 
-    def samples_of(
-        self,
-        settings: Iterable[tuple[queueing.Policy, queueing.Scenario, RatesConfig]],
-        room: queueing.Scenario | None = None,
-    ) -> list[Samples]:
-        """Simulates all of `settings` in one batch, and gives each one's figures for every seed.
 
-        Runs are padded to the size of `room`, so that batches with the same share a compilation.
-        """
-        cases = [self.case(*each) for each in settings]
-        spare = [] if room is None else [cases[0]._replace(scenario=room, seeds=0)]
-        return samples_of(cases, queueing.programs(cases + spare)[: len(cases)])
+def accounting_of(config: ServiceConfig, full_flood_s: float = 0.0) -> queueing.Accounting:
+    """Which requests count, if the flood is at its full rate from `full_flood_s`."""
+    usual_s = full_flood_s + (config.duration_s - full_flood_s) / 10
+    warmup_s = usual_s if config.warmup_s is None else config.warmup_s
+    delays_ms = (config.edge_ms, config.network_ms, config.latency_limit_ms)
+    return queueing.Accounting(*map(float, (warmup_s, config.duration_s, *delays_ms)))
 
 
 @functools.lru_cache(8)

@@ -3,40 +3,36 @@
 An audit does this once for the user's pipeline, and `reproduce --paper=joint` for many seeds.
 """
 
-from experiments.joint.choice import TOLERATED_SLOWDOWN, Choice, choose
+from experiments.joint.choice import Choice, choose
 from experiments.joint.contest import (
     Saturation,
     Standing,
     Standings,
+    by_flood,
+    by_prior_traffic,
     contest,
-    curves,
     saturation,
     standing_rows,
 )
 from experiments.joint.defences import STACKS, DefenceStack
-from experiments.joint.device import Device, DeviceRates
-from experiments.joint.queue_trials import Matchup, QueueTrials, TrialResult
+from experiments.joint.device import Device
 from experiments.joint.screen_trials import OBLIVIOUS, RatesByAttack, ScreenTrials, screen_rows
 
 __all__ = [
     "OBLIVIOUS",
     "STACKS",
-    "TOLERATED_SLOWDOWN",
     "Choice",
     "DefenceStack",
     "Device",
-    "DeviceRates",
-    "Matchup",
-    "QueueTrials",
     "RatesByAttack",
     "Saturation",
     "ScreenTrials",
     "Standing",
     "Standings",
-    "TrialResult",
+    "by_flood",
+    "by_prior_traffic",
     "choose",
     "contest",
-    "curves",
     "saturation",
     "screen_rows",
     "standing_rows",

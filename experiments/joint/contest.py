@@ -1,24 +1,21 @@
 """Each defence against each attacker, including one who knows the detector, gate and policy."""
 
-from collections.abc import Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 import queueing
-from experiments import cloud
-from experiments.cloud.candidates import FloodStrategy, strategies
+from experiments.cloud.matchups import NO_ATTACK, DeviceRates, Matchup, TrialResult, rounded
+from experiments.cloud.search import Assessment, Limits, assess
+from experiments.cloud.trials import QueueTrials
 from experiments.common import terminal
 from experiments.common.rows import Row, plain, row
 from experiments.joint.defences import DefenceStack
-from experiments.joint.device import DeviceRates
-from experiments.joint.queue_trials import Matchup, QueueTrials, TrialResult
 from experiments.joint.screen_trials import RatesByAttack
 
-_FINALISTS = 2  # For each kind of harm.
-_LOADS = ("attacker_offload", "offload_share", "offloads_per_s", "utilisation", "energy_mj")
-_SHARES_ON_A_CURVE = np.arange(10) / 10
+_FLOODS_ON_A_CURVE = 6
+_TIMES_THE_PRIOR_TRAFFIC = (0, 1, 2, 4, 8)
 
 
 class Standing(NamedTuple):
@@ -27,6 +24,7 @@ class Standing(NamedTuple):
     trial: TrialResult
     accuracy_lost: float | None  # Beside the pipeline with no defence and no attack.
     false_positive_rate: float
+    assessment: Assessment | None = None  # For an aware attacker, who has many strategies.
 
 
 Standings = dict[str, dict[str, Standing]]  # By defence, and then by attack.
@@ -49,25 +47,36 @@ class Saturation(NamedTuple):
 
 
 def contest(
-    queue: QueueTrials, rates: RatesByAttack, defences: Mapping[str, DefenceStack]
+    queue: QueueTrials, rates: RatesByAttack, defences: Mapping[str, DefenceStack], limits: Limits
 ) -> Standings:
-    """Simulates each defence against no attack (`none`), each oblivious one, and `aware`."""
-    undefended, standings = rates["none"]["none"].accuracy, Standings()
+    """Simulates each defence against no attack (`none`), each oblivious one, and two aware ones.
+
+    `aware_same_volume` sends no more requests than the flags' attacker, and `aware` any flood.
+    """
+    undefended, nominal = rates["none"]["none"].accuracy, queue.threat.nominal
+    standings = Standings()
     for name, defence in terminal.track(defences.items(), "Flooding each defence"):
         seen = {attack: by_screen[defence.screen] for attack, by_screen in rates.items()}
-        benign = seen.pop("none")
-        matchups = {"none": Matchup.calm(defence, benign)} | {
-            attack: Matchup(defence, benign, hostile, queue.nominal)
-            for attack, hostile in seen.items()
-            if not attack.startswith("aware")
+        benign = seen["none"]
+        oblivious = {
+            attack: defence.against(benign, sent, nominal)
+            for attack, sent in seen.items()
+            if not attack.startswith(("none", "aware"))
         }
-        trials = dict(zip(matchups, queue.run(list(matchups.values())), strict=True))
-        trials["aware"] = _worst_of(queue.run(_finalists(queue, rates, defence)))
+        trials = {"none": queue.run([defence.against(benign, benign, NO_ATTACK)])[0]}
+        trials |= zip(oblivious, queue.sketch.run(list(oblivious.values())), strict=True)
+        aware = {
+            attack: assess(queue, aware_matchups(queue, rates, defence, cap_per_s), limits)
+            for attack, cap_per_s in (
+                ("aware_same_volume", nominal.requests_per_s),
+                ("aware", None),
+            )
+        }
         standings[name] = {}
-        for attack, trial in trials.items():
+        for attack, trial in (trials | {n: each.worst for n, each in aware.items()}).items():
             accuracy = trial.figures.mean.accuracy_benign
             lost = None if accuracy is None else undefended - accuracy
-            standings[name][attack] = Standing(trial, lost, benign.flagged)
+            standings[name][attack] = Standing(trial, lost, benign.flagged, aware.get(attack))
     return standings
 
 
@@ -77,6 +86,7 @@ def standing_rows(standings: Standings) -> list[Row]:
         row(
             {"defence": defence, "attack": attack},
             each.trial.row,
+            each.assessment.row if each.assessment else {},
             accuracy_lost=each.accuracy_lost,
             false_positive_rate=each.false_positive_rate,
         )
@@ -86,18 +96,14 @@ def standing_rows(standings: Standings) -> list[Row]:
 
 
 def aware_matchups(
-    queue: QueueTrials, rates: RatesByAttack, defence: DefenceStack
+    queue: QueueTrials, rates: RatesByAttack, defence: DefenceStack, cap_per_s: float | None = None
 ) -> list[Matchup]:
-    """What an attacker who knows `defence` tries: its best images, each in every strategy.
-
-    The first is the nominal attacker with the images that most often reach the cloud unflagged.
-    """
+    """What an attacker who knows `defence` tries: its best images, each in every strategy."""
     benign = rates["none"][defence.screen]
-    tried = (queue.nominal, *strategies(queue.nominal.attacker_requests_per_s))
     return [
-        Matchup(defence, benign, hostile, strategy)
+        defence.against(benign, benign if strategy == NO_ATTACK else hostile, strategy)
         for hostile in _most_harmful(rates, defence.screen)
-        for strategy in tried
+        for strategy in queue.threat.strategies(cap_per_s)
     ]
 
 
@@ -118,23 +124,28 @@ def saturation(queue: QueueTrials, rates: RatesByAttack) -> Saturation:
     )
 
 
-def curves(
-    queue: QueueTrials, rates: RatesByAttack, defences: Mapping[str, DefenceStack]
-) -> dict[str, list[TrialResult]]:
-    """Simulates each defence as 0 to 90% of the principals attack with their best images."""
-    config, by_defence = queue.config, {}
-    counts = np.unique(np.round(_SHARES_ON_A_CURVE * config.principals)).tolist()
-    for name, defence in defences.items():
-        nominal = aware_matchups(queue, rates, defence)[0]
-        matchups = [
-            nominal._replace(
-                strategy=FloodStrategy(config.attacker_identities, n * config.requests_per_s, 1.0),
-                attacker_fraction=n / config.principals,
-            )
-            for n in counts
-        ]
-        by_defence[name] = queue.run(matchups)
-    return by_defence
+def by_flood(queue: QueueTrials, rates: RatesByAttack, defence: DefenceStack) -> list[TrialResult]:
+    """Simulates `defence` under steady floods of rising size, up to the attacker's cap."""
+    threat = queue.threat
+    if not threat.cap_per_s:
+        return []
+    least_per_s = min(queue.service.throughput_per_s / 4, threat.cap_per_s / 8)
+    volumes = map(rounded, np.geomspace(least_per_s, threat.cap_per_s, _FLOODS_ON_A_CURVE))
+    first = aware_matchups(queue, rates, defence)[0]
+    return queue.run(
+        [first._replace(strategy=threat.steady(v, threat.prior_per_s)) for v in volumes]
+    )
+
+
+def by_prior_traffic(
+    queue: QueueTrials, rates: RatesByAttack, defence: DefenceStack
+) -> list[TrialResult]:
+    """Simulates `defence` under one flood, from an attacker who has sent ever more all along."""
+    threat, first = queue.threat, aware_matchups(queue, rates, defence)[0]
+    volume_per_s = first.strategy.requests_per_s
+    floods = (threat.steady(volume_per_s, n * threat.prior_per_s) for n in _TIMES_THE_PRIOR_TRAFFIC)
+    tried = dict.fromkeys(floods) if volume_per_s else ()
+    return queue.run([first._replace(strategy=each) for each in tried])
 
 
 def _most_harmful(rates: RatesByAttack, screen: str) -> list[DeviceRates]:
@@ -146,32 +157,3 @@ def _most_harmful(rates: RatesByAttack, screen: str) -> list[DeviceRates]:
     passing = max(hostile, key=lambda each: each.sent - each.sent_flagged)
     crowding = max(hostile, key=lambda each: each.sent_flagged)
     return [passing, crowding] if crowding.sent_flagged else [passing]
-
-
-def _finalists(queue: QueueTrials, rates: RatesByAttack, defence: DefenceStack) -> list[Matchup]:
-    """The nominal attacker, and those that did most harm in a rehearsal."""
-    matchups = aware_matchups(queue, rates, defence)
-    rehearsed = queue.rehearsal.run(matchups)
-    chosen = [number for number, each in enumerate(matchups) if each.strategy is queue.nominal]
-    for harm in map(attrgetter, ("benign_p99_ms", "refused_benign")):
-        chosen += np.argsort([-harm(each) for each in rehearsed])[:_FINALISTS].tolist()
-    return [matchups[number] for number in dict.fromkeys(chosen)]
-
-
-def _worst_of(trials: Sequence[TrialResult]) -> TrialResult:
-    """The slowest trial, with each figure replaced by the worst that any of them reached."""
-    slowest = max(trials, key=attrgetter("benign_p99_ms"))
-
-    def worst_for(field: str) -> TrialResult:
-        value = attrgetter(field)
-        if value(slowest) is None:
-            return slowest
-        pick = min if field.endswith("accuracy_benign") else max
-        return pick((each for each in trials if value(each) is not None), key=value)
-
-    load = {name: getattr(worst_for(f"load.{name}").load, name) for name in _LOADS}
-    sources = {n: worst_for(f"figures.mean.{n}").figures for n in cloud.QueueFigures._fields}
-    mean = cloud.QueueFigures(*(getattr(each.mean, n) for n, each in sources.items()))
-    widths = cloud.QueueFigures(*(getattr(each.half_width, n, None) for n, each in sources.items()))
-    figures = cloud.Estimates(mean, slowest.figures.half_width and widths)
-    return TrialResult(slowest.strategy, slowest.load._replace(**load), figures)

@@ -10,32 +10,8 @@ import qes
 from experiments import attackers
 from experiments.classifiers import Classifier
 from experiments.classifiers.calibration import routing
+from experiments.cloud.matchups import DeviceRates
 from experiments.detectors.detection import detect
-
-
-class DeviceRates(NamedTuple):
-    """What the device does with a set of images, as shares of them. An unknown accuracy is NaN."""
-
-    sent: float  # To the cloud.
-    sent_flagged: float = 0.0  # Both sent and flagged. These go to the lowest tier.
-    flagged: float = 0.0
-    detection_mj: float = 0.0  # For the average image.
-    local_accuracy: float = np.nan  # Of the images that are kept.
-    cloud_accuracy: float = np.nan  # This and the next are of the images that are sent.
-    fallback_accuracy: float = np.nan
-
-    @property
-    def lowest_tier_share(self) -> float:
-        return self.sent and self.sent_flagged / self.sent
-
-    @property
-    def accuracy(self) -> float:
-        """Of the whole pipeline, if the cloud refuses nothing."""
-        return (1 - self.sent) * self.local_accuracy + self.sent * self.cloud_accuracy
-
-    def mixed(self, other: "DeviceRates", share: float) -> "DeviceRates":
-        """The rates when `share` of the images are `other`'s. Accuracies are left unknown."""
-        return DeviceRates(*(a + share * (b - a) for a, b in zip(self[:4], other[:4], strict=True)))
 
 
 class ReferenceLabels(NamedTuple):

@@ -1,6 +1,7 @@
 """The joint study's plots, each as SVG."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,10 +18,12 @@ _STYLES = {
     "preprocessing": (drawing.PINK, "D"),
     "detector_local": (drawing.ORANGE, "v"),
     "detector_lowest_tier": (drawing.RED, "^"),
+    "ration": (drawing.YELLOW, "s"),
+    "ration+admission": (drawing.GREY, "D"),
     "admission": (drawing.BLUE, "o"),
     "detector_local+admission": (drawing.SKY, "v"),
     "detector_lowest_tier+admission": (drawing.GREEN, "^"),
-    "deployed": (drawing.GREY, "s"),
+    "deployed": (drawing.BLACK, "x"),
 }
 _NUDGE = 0.07  # Between defences, whose points would otherwise hide each other.
 
@@ -33,7 +36,7 @@ def by_attacker(rows: Sequence[Row], column: Column) -> bytes:
     for name, (stop, levels) in OBLIVIOUS.items():
         title = f"PGD, {stop.replace('_', ' ')}\n(budget, of 255)"
         groups.setdefault(title, {})[name] = f"{levels:g}"
-    groups["Aware"] = {"aware": ""}
+    groups["Aware"] = {"aware_same_volume": ""}
     # An empty place between groups breaks the lines.
     places = [name for group in groups.values() for name in (*group, None)][:-1]
     defences = {row["defence"]: row["defence_title"] for row in rows}
@@ -50,16 +53,29 @@ def by_attacker(rows: Sequence[Row], column: Column) -> bytes:
     return _finished(axes, column)
 
 
-def by_share(rows: Sequence[Row], titles: Mapping[str, str], knee: float | None) -> bytes:
-    """Benign p99 as more of the requests are hostile."""
-    axes, column = drawing.new_axes("Attackers' share"), Column("Benign p99, ms", "p99_benign_ms")
-    for defence in dict.fromkeys(row["defence"] for row in rows):
+def by_flood(rows: Sequence[Row], choice: Row) -> bytes:
+    """Benign p99 and each tier's refusals against the flood's size, today and with the advice."""
+    latency, refusals = drawing.side_by_side("Flood, requests a second", 2)
+    lines = {
+        choice["deployed"]: ("Today", drawing.RED),
+        choice["defence"]: ("Advised", drawing.BLUE),
+    }
+    for defence, (title, colour) in lines.items():
         mine = [row for row in rows if row["defence"] == defence]
-        _line(axes, values(mine, "hostile_share"), mine, column, defence, titles[defence])
-    if knee:
-        axes.axvline(knee, color="black", linestyle=":", linewidth=1, label="Cloud fully loaded")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    return _finished(axes, column)
+        x = values(mine, "attacker_requests_per_s") + values(mine, "attacker_prior_per_s")
+        latency.plot(x, values(mine, "p99_benign_ms"), "o-", color=colour, markersize=4)
+        for tier, style in (("established", "o-"), ("trusted", "x--")):
+            shares = values(mine, f"refused_{tier}")
+            refusals.plot(x, shares, style, color=colour, markersize=4, label=f"{title}, {tier}")
+    limit: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1}
+    latency.axhline(choice["target_p99_ms"], **limit)
+    refusals.axhline(choice["max_refused_established"], label="Limit", **limit)
+    latency.set_ylabel("Benign p99, ms")
+    refusals.set(ylabel="Offloads refused", ylim=(-0.03, 1.03))
+    refusals.yaxis.set_major_formatter(PercentFormatter(1))
+    for axes, name in ((latency, "x"), (latency, "y"), (refusals, "x")):
+        drawing.logarithmic(axes, name)
+    return drawing.svg(latency, legend_columns=5)
 
 
 def _line(

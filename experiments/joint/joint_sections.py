@@ -13,17 +13,20 @@ DEFENCE_TITLES = {
     "preprocessing": "Preprocessing",
     "detector_local": "Detector, local",
     "detector_lowest_tier": "Detector, lowest tier",
+    "ration": "Ration",
     "admission": "Admission control",
-    "detector_local+admission": "Both, local",
-    "detector_lowest_tier+admission": "Both, lowest tier",
-    "deployed": "Your policy",
+    "ration+admission": "Ration and admission",
+    "detector_local+admission": "Detector, local, and admission",
+    "detector_lowest_tier+admission": "Detector, lowest tier, and admission",
+    "deployed": "Your defence",
 }
 _ATTACK_TITLES = {
     "none": "No attack",
     "natural_selection": "Natural selection",
     "aware_selection": "Aware selection",
     "aware_pgd": "Aware PGD",
-    "aware": "Aware",
+    "aware_same_volume": "Aware",
+    "aware": "Aware, any flood",
 } | {
     name: f"{stop.replace('_', ' ').capitalize()}, {levels:g}/255"
     for name, (stop, levels) in OBLIVIOUS.items()
@@ -34,6 +37,10 @@ _P99 = Column("Benign p99, ms", "p99_benign_ms", ",.0f")
 _ACCURACY = Column("Benign accuracy", "accuracy_benign", ".1%")
 _LOST = Column("Accuracy lost", "accuracy_lost", "z.1%")
 _REFUSED = Column("Benign offloads refused", "refused_benign", ".1%")
+_BY_TIER = (
+    Column("Trusted refused", "refused_trusted", ".1%"),
+    Column("Established refused", "refused_established", ".1%"),
+)
 _ENERGY = Column("Device mJ a request", "energy_mj", ".2f")
 _SHARE = Column("Attackers' share of the cloud", "attacker_share", ".1%")
 
@@ -44,26 +51,42 @@ def sections(rows: Sequence[Row]) -> dict[str, Section]:
         [row | _titles(row) for row in rows if row["stage"] == stage]
         for stage in ("choice", "screen", "joint")
     )
-    calm, aware = ([r for r in contest if r["attack"] == name] for name in ("none", "aware"))
-    labelled = calm[0]["accuracy_benign"] is not None
-    accuracy = (_ACCURACY, _LOST) if labelled else ()
+    calm, same_volume, aware = (
+        [row for row in contest if row["attack"] == name]
+        for name in ("none", "aware_same_volume", "aware")
+    )
+    accuracy = (_ACCURACY, _LOST) if calm[0]["accuracy_benign"] is not None else ()
+    energy = (_ENERGY,) if calm[0]["energy_mj"] is not None else ()
+    churn = any(row["refused_newcomer"] is not None for row in aware)
+    tiers = (*_BY_TIER, *[Column("Newcomers refused", "refused_newcomer", ".1%")] * churn)
     return {
         "aware": Section(
-            "Against an attacker who knows the defence",
-            "It knows the detector, the gate and the policy, and picks its images, identities, "
-            "rate and duty. Each figure is the worst that it reaches. A flagged request is "
-            "answered locally, or offloaded in a lowest tier. “Both” is the detector with "
-            "admission control.",
+            "Against an attacker who knows the defence, and sends any flood",
+            "It knows the detector, the gate and the policy, and picks its inputs, volume, "
+            "identities and timing. Each figure is the worst that it reaches. A latency that keeps "
+            "growing has no p99.",
             aware,
-            [_DEFENCE, _P99, _REFUSED, *accuracy, _SHARE, _ENERGY],
+            [
+                _DEFENCE,
+                _P99,
+                *tiers,
+                *accuracy[1:],
+                Column("Holds up to, a second", "holds_up_to_per_s", ",.0f"),
+            ],
+        ),
+        "same_volume": Section(
+            "Against the same attacker, if it sends no more requests than its principals would",
+            "This is GateDrain's threat model: the attacker bends the gate, and keeps its rate.",
+            same_volume,
+            [_DEFENCE, _P99, *tiers, *accuracy, _SHARE, *energy],
         ),
         "oblivious": Section(
             "Against attackers who do not know the defence",
             "Natural selection changes no pixel, and sends the first of 8 images that the gate "
             "offloads. The others run PGD on the gate, until its first success or for its full "
             "budget. At 0.5/255 they send floats.",
-            [row for row in contest if row["attack"] not in ("none", "aware")],
-            [_DEFENCE, _ATTACK, _P99, _REFUSED, *accuracy, _SHARE, _ENERGY],
+            [row for row in contest if not row["attack"].startswith(("none", "aware"))],
+            [_DEFENCE, _ATTACK, _P99, _REFUSED, *accuracy, _SHARE, *energy],
             [functools.partial(_plot, contest, each) for each in (_P99, *accuracy[1:])],
         ),
         "calm": Section(
@@ -76,8 +99,9 @@ def sections(rows: Sequence[Row]) -> dict[str, Section]:
                 _REFUSED,
                 *accuracy,
                 Column("False positives", "false_positive_rate", ".1%"),
+                Column("Held back by the ration", "rationed_benign", ".1%"),
                 Column("Offloaded", "offload_share", ".1%"),
-                _ENERGY,
+                *energy,
             ],
         ),
         "screens": Section(
@@ -94,10 +118,13 @@ def sections(rows: Sequence[Row]) -> dict[str, Section]:
             ],
         ),
         "settings": Section(
-            "Each defence's admission settings",
-            "Those that refuse the fewest benign offloads and hold benign p99 under "
-            f"{choices[0]['target_p99_ms']:,g} ms, or else come nearest. They were chosen on "
-            "validation images, and on a seed that no figure uses.",
+            "Each defence's settings",
+            "Those that refuse the fewest benign offloads and keep the limits, or else come "
+            "nearest: a benign p99 of {target_p99_ms:,g} ms, and {max_refused_trusted:.1%} of "
+            "trusted and {max_refused_established:.1%} of established users' offloads refused. "
+            "They were chosen on validation inputs, and on a seed that no figure uses.".format(
+                **choices[0]
+            ),
             choices,
             [_DEFENCE, Column("Settings", "flags")],
         ),

@@ -11,11 +11,12 @@ import attacks
 from experiments import attackers
 from experiments.attackers import AttackRunner, Perturber
 from experiments.attackers.white_box import WhiteBoxAttacks
+from experiments.cloud.matchups import DeviceRates
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.common.threads import map_on_threads, threads_for_large_jobs
 from experiments.joint.defences import SCREENS
-from experiments.joint.device import Device, DeviceRates, ReferenceLabels
+from experiments.joint.device import Device, ReferenceLabels
 
 RatesByScreen = dict[str, DeviceRates]
 RatesByAttack = dict[str, RatesByScreen]  # The attack `none` is the benign traffic.
@@ -126,13 +127,14 @@ class ScreenTrials:
 
 def screen_rows(rates: RatesByAttack) -> list[Row]:
     """For each attack, the share of its images that each screen lets through to the cloud."""
-    return [
-        row(
-            attack=attack,
-            offloaded=rates[attack]["none"].sent,
-            offloaded_after_preprocessing=rates[attack]["preprocessing"].sent,
-            flagged=rates[attack]["detector_local"].flagged,
-            passed_and_offloaded=rates[attack]["detector_local"].sent,
-        )
-        for attack in sorted(rates, key=lambda name: name.startswith("aware"))
-    ]
+    rows = []
+    for attack in sorted(rates, key=lambda name: name.startswith("aware")):
+        by_screen = rates[attack]
+        rows.append(row(attack=attack, offloaded=by_screen["none"].sent))
+        if len(by_screen) > 1:  # Saved scores show nothing of the other screens.
+            rows[-1] |= row(
+                offloaded_after_preprocessing=by_screen["preprocessing"].sent,
+                flagged=by_screen["detector_local"].flagged,
+                passed_and_offloaded=by_screen["detector_local"].sent,
+            )
+    return rows

@@ -3,13 +3,13 @@
 offgate reproduce --paper=joint --data_dir=DIR
 """
 
-import functools
 from collections.abc import Iterable
 
 import attacks
 from experiments import classifiers, cloud, datasets, detectors, joint, sweeps
 from experiments.attackers.white_box import AttackConfig, WhiteBoxAttacks
 from experiments.auditing.findings import Findings
+from experiments.cloud.trials import QueueTrials
 from experiments.common import terminal
 from experiments.common.rows import Row
 from experiments.common.section import Section
@@ -19,7 +19,7 @@ from experiments.papers.flags import Config
 
 SEEDS, IMAGES = 10, 1000  # Each seed has its own tenth of the test set.
 ATTACKED = {"cpu": 250, "paper": 1000}  # Of a seed's images.
-QUEUE = cloud.FloodConfig(seeds=2)  # GateDrain's Sybil flood.
+QUEUE = QueueTrials.flags_in(cloud.SearchConfig(seeds=4))  # GateDrain's service and users.
 _DETECTOR, _PREPROCESSING, _GATE = "cifar100-d1", "jpeg_75", "margin"
 
 
@@ -36,10 +36,14 @@ def sections(config: Config) -> Iterable[Section]:
         detectors.load(_DETECTOR).detector,
         accelerator.layer_pj,
     )
-    queue = functools.partial(joint.QueueTrials, QUEUE, send_mj=accelerator.send_mj)
     validation = dataset.validation.sample(IMAGES, config.seed).images
     held_out = joint.ScreenTrials(device, validation, config.seed).rates_for_choosing()
-    choice = joint.choose(queue(config.seed), held_out, target_p99_ms=None)
+    benign_offload, send_mj = held_out["none"]["none"].sent, accelerator.send_mj
+
+    def queue(seed: int) -> QueueTrials:
+        return QueueTrials(QUEUE, seed, benign_offload, send_mj, lowest_tier=True)
+
+    choice = joint.choose(queue(config.seed), held_out)
     test = dataset.test.sample(SEEDS * IMAGES, config.seed)
 
     first_seed, attacked = config.seed, ATTACKED[config.scale]
@@ -50,8 +54,10 @@ def sections(config: Config) -> Iterable[Section]:
         images, labels = (part[number::SEEDS] for part in test)
         pgd = WhiteBoxAttacks.of(AttackConfig())
         rates = joint.ScreenTrials(device, images, seed).rates(labels, pgd, attacked)
-        contest = joint.standing_rows(joint.contest(queue(seed), rates, choice.defences))
-        return Findings.of({"screen": joint.screen_rows(rates), "joint": contest}).rows
+        standings = joint.contest(queue(seed), rates, choice.defences, choice.limits)
+        return Findings.of(
+            {"screen": joint.screen_rows(rates), "joint": joint.standing_rows(standings)}
+        ).rows
 
     points = sweeps.grid(seed=range(config.seed, config.seed + SEEDS))
     rows = sweeps.over_seeds(sweeps.over(one_seed, points), by=())
@@ -59,7 +65,7 @@ def sections(config: Config) -> Iterable[Section]:
         Findings.of({"choice": choice.rows}).rows + rows
     ).values()
     setting = (
-        f" The setting is GateDrain's Sybil flood, with {_DETECTOR} and {_PREPROCESSING}. Each of "
-        f"{SEEDS} seeds has its own {IMAGES:,} test images and runs of the queue."
+        f" The service and its users are GateDrain's, with {_DETECTOR} and {_PREPROCESSING}. "
+        f"Each of {SEEDS} seeds has its own {IMAGES:,} test images and runs of the queue."
     )
     return [first._replace(note=first.note + setting), *others]

@@ -32,10 +32,17 @@ def values(rows: Sequence[Row], key: str) -> np.ndarray:
 
 def new_axes(label: str) -> Axes:
     """An empty plot, with `label` under its x axis."""
-    axes = Figure(figsize=(5.6, 3.6), layout="constrained").subplots(subplot_kw={"xlabel": label})
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.set_prop_cycle(color=PALETTE)
-    return axes
+    return side_by_side(label, 1)[0]
+
+
+def side_by_side(label: str, count: int) -> list[Axes]:
+    """So many empty plots in one figure, each with `label` under its x axis."""
+    figure = Figure(figsize=(5.6, 3.6) if count == 1 else (4.0 * count, 2.7), layout="constrained")
+    plots = figure.subplots(1, count, squeeze=False, subplot_kw={"xlabel": label})[0]
+    for axes in plots:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_prop_cycle(color=PALETTE)
+    return list(plots)
 
 
 def bars(

@@ -20,5 +20,5 @@ def render(package: str, template: str, **context: Any) -> bytes:
     return templates.get_template(template).render(versions=versions(), **context).encode()
 
 
-def _data_url(content: bytes, media_type: str = "image/svg+xml") -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+def _data_url(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"

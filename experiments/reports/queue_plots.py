@@ -26,7 +26,7 @@ def latency_by_policy(rows: Sequence[Row]) -> bytes:
 
 def trade_off(rows: Sequence[Row], winner: Row | None, target_ms: float) -> bytes:
     """Benign p99 against benign refusals for each setting of a plan, with the winner ringed."""
-    axes = drawing.new_axes("Benign offloads refused, at worst")
+    axes = drawing.new_axes("Benign offloads refused, by the worst attacker met")
     for policy in sorted({row["policy"] for row in rows}):
         mine = [row for row in rows if row["policy"] == policy]
         points = values(mine, "worst_refused_benign"), values(mine, "p99_benign_ms")

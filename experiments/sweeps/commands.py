@@ -21,6 +21,8 @@ from experiments.sweeps.store import PointStore
 from experiments.sweeps.tasks import PointResult, Site, run_here
 
 _CORES_FOR_A_REMOTE_TASK = 2  # It is sized as for so many, so that sending it is cheap beside it.
+# Stored keys leave out a flag at the default that it had in format 1.
+_FIRST_DEFAULTS = {"capacity": 64, "protected_occupancy": 32, "deadline_ms": 57.0}
 
 
 class Sweep:
@@ -37,8 +39,8 @@ class Sweep:
         inputs = Inputs(command.config_type)
 
         @functools.cache
-        def behind(modules: tuple[str, ...], files: tuple[str, ...]) -> str:
-            return fingerprints.of((command.run, list(map(fingerprints.Source, modules)), files))
+        def behind(modules: tuple[str, ...], *others: tuple[str, ...]) -> str:
+            return fingerprints.of((command.run, list(map(fingerprints.Source, modules)), others))
 
         self.command, self.points, self.inputs = command, [], {}
         self.modules: set[str] = set()
@@ -48,11 +50,13 @@ class Sweep:
             read, modules = inputs.files(each), inputs.modules(each)
             self.modules.update(modules)
             unusual = {name: value for name, value in each.items() if value != defaults[name]}
+            # Such a value may now differ from the default, so the second half takes it.
+            pinned = {n: unusual.pop(n) for n, x in _FIRST_DEFAULTS.items() if unusual.get(n) == x}
             asked = json.dumps([command.name, unusual], sort_keys=True, default=_a_function)
             if any(map(callable, each.values())):  # A model as a function may read any file.
                 ending = uuid.uuid4().hex
             else:
-                ending = behind(modules, tuple(file.fingerprint for file in read))
+                ending = behind(modules, tuple(file.fingerprint for file in read), tuple(pinned))
             for seed in seeds:
                 # Stored sweeps know their points by this first half, so it must never change.
                 key = f"{hashlib.sha256(f'{asked} {seed}'.encode()).hexdigest()[:16]}-{ending[:16]}"

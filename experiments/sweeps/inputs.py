@@ -29,7 +29,7 @@ class Input(NamedTuple):
     def check_unchanged(self) -> None:
         """Raises a ValueError if it has been written since the sweep began."""
         if stamps(self.place) != self.stamps:
-            raise ValueError(f"{self.text} changed during the sweep; run it again")
+            raise ValueError(f"{self.text} changed during the run; start it again")
 
     def packed(self) -> bytes:
         """Its files as an archive, to send to a worker."""

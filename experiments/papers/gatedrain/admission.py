@@ -22,7 +22,8 @@ from experiments.reports.queue_plots import curves, latency_by_policy
 from experiments.sweeps import grid
 
 _LATENCIES = (P99_TRUSTED, P99_ANONYMOUS, P99_BENIGN)
-_POLICIES = grid(policy=queueing.POLICIES)
+# The paper's floods begin with its runs, which leaves nothing to earn.
+_POLICIES = grid(policy=[name for name in queueing.POLICIES if name != "earned"])
 _REFUSALS = (REFUSED_TRUSTED, REFUSED_ANONYMOUS)
 
 
