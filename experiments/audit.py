@@ -46,7 +46,7 @@ def run(config: Config) -> Result:
     verdict = verdict_of(evidence, defended)
     return Result(
         findings.rows,
-        summary.for_the_terminal(evidence, findings, verdict),
+        [*defended.queue.service.notes, *summary.for_the_terminal(evidence, findings, verdict)],
         {"report.html": audit_page.render(config, evidence, defended.queue, findings, verdict)},
         broken_limits=verdict.broken_limits,
     )

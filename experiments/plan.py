@@ -87,6 +87,7 @@ def run(config: Config) -> Result:
     for each in (*finals[: outcome.holds], *tried):
         best_of_each.setdefault(each["policy"], each)
     summary: list[str | Table] = [
+        *queue.service.notes,
         "Each policy at its best setting, and the worst that it met before it fell behind:",
         table(best_of_each.values(), *_COLUMNS),
         *_advice(queue, options[number], outcome, limits),
@@ -136,7 +137,8 @@ def _advice(
             *(text(share, ".1%") for share in refused)
         ),
         f"The attacker sent up to {threat.prior_per_s:,g} requests a second in the "
-        f"{threat.history_s:,g} s before its flood. Users who arrive during one fare as it does.",
+        f"{threat.history_s:,g} s before its flood. A user who first comes during a flood "
+        "fares no better than it.",
     ]
 
 

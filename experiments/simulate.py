@@ -8,9 +8,17 @@ import dataclasses
 
 from experiments import cloud, command
 from experiments.cloud.log_flags import LogConfig
-from experiments.cloud.service_times import service_notes
+from experiments.cloud.settling import growth_notes
 from experiments.common.tables import Column, table
 from experiments.storage.results import Result
+
+# Each is shown if some row has a figure under the key beside it.
+_WHEN_PRESENT = (
+    ("sent_newcomer", Column("Refused established", "refused_established", ".1%")),
+    ("sent_newcomer", Column("Refused newcomers", "refused_newcomer", ".1%")),
+    ("rationed_benign", Column("Benign rationed", "rationed_benign", ".1%")),
+    ("rationed_attacker", Column("Amplification", "amplification", ".2f")),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,12 +30,13 @@ class Config(LogConfig, cloud.RatesConfig, cloud.FloodConfig, command.Config):
 def run(config: Config) -> Result:
     """Simulates the flood or replays --trace, and returns a row of figures for each policy."""
     late = f"Benign over {config.latency_limit_ms:g} ms"
+    service = cloud.Service(config, config.seed)
     if config.trace is None:
         for field in dataclasses.fields(LogConfig):
             if getattr(config, field.name) != field.default:
                 raise ValueError(f"--{field.name} describes a log; name one as --trace")
         rows = cloud.flood_rows(config, config, config.seed)
-        result = Result(rows, [*service_notes(config.service_times, config.service_ms)])
+        result = Result(rows, [*service.notes, *growth_notes(rows)])
         missed = Column(late, "missed_requests_benign", ".1%")
         heading = (
             f"Offered load is {rows[0]['utilisation']:.0%} of the cloud's capacity. "
@@ -36,11 +45,11 @@ def run(config: Config) -> Result:
     else:
         from experiments.cloud.replay import replay  # pandas and pyarrow are slow to import.
 
-        service = cloud.Service(config, config.seed)
-        result = replay(service, service.policies(config), config, config.transmit_mj)
+        result = replay(service, config, config, config.transmit_mj)
         rows, missed = result.rows, Column(late, "missed_offloads_benign", ".1%")
         heading = f"{rows[0]['offloads']:,.0f} offloads; requests.csv is under {rows[0]['policy']}."
-    result.summary[:0] = [heading, table(rows, *cloud.COLUMNS, missed)]
+    shown = [column for key, column in _WHEN_PRESENT if any(row.get(key) for row in rows)]
+    result.summary[:0] = [heading, table(rows, *cloud.COLUMNS, missed, *shown)]
     return result
 
 

@@ -105,6 +105,28 @@ def test_all_of_many_servers_work():
     assert figures(policy="none", servers=128, capacity=64, **flags)["utilisation"] > 1.7
 
 
+def test_a_queue_that_is_still_filling_gets_a_warning():
+    flags = {"policy": "none,deadline", "capacity": 10**6, "attacker_requests_per_s": 29.0}
+    summary = simulate.run(simulate.Config(**flags)).summary
+    (warning,) = [line for line in summary if "still growing" in line]
+    assert "under none" in warning
+
+
+def test_a_log_teaches_earned_its_own_rates_and_shows_fingerprints(tmp_path):
+    """Five users offload 0.4 a second each for 3,000 s. A flood of one image takes the last 20."""
+    rng = np.random.default_rng(0)
+    users = [f"{t},u{n % 5},anonymous,i{n}" for n, t in enumerate(rng.uniform(0, 3000, 6000))]
+    flood = [f"{t},a{n},attacker,same" for n, t in enumerate(rng.uniform(2980, 3000, 6000))]
+    (tmp_path / "log.csv").write_text("\n".join(["time_s,source,tier,fingerprint", *users, *flood]))
+    flags = {"trace": tmp_path / "log.csv", "warmup_s": 2980.0, "seeds": 1}
+    config = simulate.Config(policy=f"deadline,earned,{__name__}:NoRepeats", **flags)
+    deadline, earned, own = simulate.run(config).rows
+    assert deadline["refused_anonymous"] > 0.7 and earned["refused_anonymous"] < 0.1
+    assert (own["refused_anonymous"], own["refused_attacker"]) == (0, pytest.approx(1, abs=0.001))
+    with pytest.raises(ValueError, match="only the offloads"):
+        figures(ration=0.5, **flags)
+
+
 class NoRepeats(queueing.Policy):
     def start(self, sources):
         return super().start(sources), queueing.Store.filled(2**16, -1)

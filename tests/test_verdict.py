@@ -90,7 +90,7 @@ def test_the_search_finds_what_trying_every_pair_would():
 
 def test_an_impossible_target_gets_no_recommendation():
     result = plan.run(plan.Config(p99_ms=20))
-    assert "No setting meets" in result.summary[2] and b"<svg" in result.files["plan.svg"]
+    assert "No setting meets" in str(result.summary) and b"<svg" in result.files["plan.svg"]
     assert not any(row["recommended"] or row["meets_target"] for row in result.rows)
 
 

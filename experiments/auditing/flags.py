@@ -107,7 +107,7 @@ class Config(
         """Refuses flags for saved scores beside those for models and images."""
         with_scores, with_images = (
             ("cloud_scores", "labels"),
-            ("images", "dataset", "edge_model", "cloud_model"),
+            ("images", "image_labels", "dataset", "edge_model", "cloud_model"),
         )
         for name in with_scores if self.scores is None else with_images:
             if getattr(self, name) is not None:

@@ -16,7 +16,7 @@ from experiments.auditing.findings import SHOWN_ATTACKS
 from experiments.auditing.flags import Config
 from experiments.auditing.setup import Setup, set_up
 from experiments.auditing.worst_case import masking, worst_cases
-from experiments.classifiers.calibration import routing
+from experiments.classifiers.calibration import made_worse, routing
 from experiments.common import terminal
 from experiments.common.threads import in_background
 
@@ -64,7 +64,9 @@ def gather(config: Config) -> Evidence:
         _examples(screened, setup.cascade.edge.class_names),
         audit_plots.roc(screened.detections).decode(),
     )
-    return Evidence(setup.deployed, stages, held_out, rates, [], images)
+    errors = (stages["calibrate"][0][f"ece_{when}"] for when in ("before", "after"))
+    notes = [f"Images: {setup.cascade.dataset.description}.", *made_worse(*errors)]
+    return Evidence(setup.deployed, stages, held_out, rates, notes, images)
 
 
 def _label_damage(setup: Setup, sent: attacking.Submissions) -> list[float] | None:

@@ -9,7 +9,7 @@ import attacks
 from experiments.auditing.evidence import Evidence
 from experiments.auditing.flags import Config
 from experiments.auditing.gating import deployed_gate
-from experiments.classifiers.calibration import NATURAL_CANDIDATES, gate_row
+from experiments.classifiers.calibration import NATURAL_CANDIDATES, gate_row, made_worse
 from experiments.classifiers.scores import read_saved
 from experiments.cloud.matchups import DeviceRates
 from experiments.common.rows import row
@@ -67,7 +67,7 @@ def gather(config: Config) -> Evidence:
         {"setup": [setup], "calibrate": [tested]},
         held_out=rates(fitted, answers, np.where(sent, answers, edge_labels)),
         rates=rates(tried, cloud_labels, saved.labels),
-        notes=saved.notes,
+        notes=saved.notes + made_worse(tested["ece_before"], tested["ece_after"]),
         images=None,
     )
 

@@ -161,8 +161,8 @@ def _beyond(evidence: Evidence, defended: Defended) -> Answer:
     # Where no user comes during a flood, its own new identities show how one would fare.
     refused = figures.refused_newcomer or figures.refused_attacker
     detail = (
-        f"A user who first comes during a flood looks like it, and loses up to "
-        f"{text(refused, '.0%')} of its offloads. Attackers still get up to "
+        f"A user who first comes during a flood looks like it, and can have "
+        f"{text(refused, '.0%')} of its offloads refused. Attackers still get up to "
         f"{text(figures.attacker_share, '.0%')} of the cloud."
     )
     if evidence.images and evidence.images.label_damage:

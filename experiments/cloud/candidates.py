@@ -21,7 +21,7 @@ Grid = Mapping[str, Sequence[float]]
 def candidates(threat: Threat, p99_ms: float, own: str | None = None) -> list[Candidate]:
     """The settings to try for the target `p99_ms`, the simplest first, and then those of `own`."""
     service, config, benign_offload = threat.service, threat.config, threat.benign_offload
-    earning = service.earning(benign_offload)
+    earning = threat.earning
     slack_ms = max(p99_ms - config.edge_ms - config.network_ms - service.mean_service_ms, 0)
     deadlines = {"deadline_ms": _scaled(slack_ms, _SHARES_OF_THE_SLACK)}
     global_rates = {"global_rate_per_s": _scaled(service.throughput_per_s, (0.8, 0.6, 0.4, 0.2))}

@@ -21,7 +21,7 @@ class FloodCases(NamedTuple):
     def of(config: FloodConfig, rates: RatesConfig, seed: int) -> "FloodCases":
         """From the flags, which it checks."""
         service = Service(config, seed)
-        policies = service.policies(config, rates.benign_offload)
+        policies = service.policies(config, service.earning(rates.benign_offload))
         scenario = service.flood(config, rates)
         queueing.sizes(scenario)  # Refuses what is past a limit.
         cases = {name: service.case(policy, scenario, rates) for name, policy in policies.items()}

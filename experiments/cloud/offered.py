@@ -11,6 +11,7 @@ from experiments.cloud.traces import Trace, numbered
 
 _TICKS_US = (60 * 10**6, 10**6, 10**5, 10**4, 10**3)
 _FEWEST_TICKS = 10  # A few round times may be meant exactly, as in a log written by hand.
+_SPELLS = 20  # The median over so many parts of a log is that of its calm times.
 
 
 class Offered:
@@ -29,6 +30,9 @@ class Offered:
             x[self.order].astype(np.int32) for x in (source, trace.tier, service_us)
         ]
         self._requests = queueing.Requests(_time(self._time_us), *columns)
+        if trace.fingerprint is not None:
+            fingerprint: Any = trace.fingerprint[self.order]
+            self._requests = self._requests._replace(fingerprint=fingerprint)
         self._within_us = self._spread(trace, spread)
         self.last_s = (self._time_us[-1] + np.max(self._within_us)) / 1e6
         self.random = bool(np.any(self._within_us) or not service_us.all())
@@ -46,6 +50,15 @@ class Offered:
             later_us = self._time_us + (shares * self._within_us).astype(np.int64)
             requests = requests._replace(arrival=_time(np.sort(later_us)))  # Rows keep their order.
         return jax.device_put(requests, cpu)
+
+    def earning(self, throughput_per_s: float) -> queueing.Earning:
+        """The settings of `earned` that suit the log's users, at their median rate."""
+        benign = np.asarray(self._requests.tier) != queueing.TIERS.index("attacker")
+        span_s = max(float(self.last_s), 1.0)
+        counts, _ = np.histogram(self._time_us[benign] / 1e6, _SPELLS, (0, span_s))
+        usual_per_s = max(float(np.median(counts)), 1.0) * _SPELLS / span_s
+        users = max(len(np.unique(np.asarray(self._requests.source)[benign])), 1)
+        return queueing.Earning.for_service(throughput_per_s, usual_per_s, usual_per_s / users)
 
     def _service(self, trace: Trace, service: Service) -> tuple[np.ndarray, np.ndarray]:
         """The times to draw from, and each row's own or else 0, in microseconds."""

@@ -9,27 +9,30 @@ import numpy as np
 
 import queueing
 from experiments.cloud.figures import compare, flatten
+from experiments.cloud.flags import PolicyConfig
 from experiments.cloud.log_flags import LogConfig
 from experiments.cloud.offered import Offered
 from experiments.cloud.request_files import RequestFiles
 from experiments.cloud.service import Service
-from experiments.cloud.service_times import service_notes
 from experiments.cloud.traces import read_trace
 from experiments.common import terminal
 from experiments.common.threads import map_on_threads, threads_for_large_jobs
 from experiments.storage.results import Result
 
 
-def replay(
-    service: Service, policies: dict[str, queueing.Policy], log: LogConfig, transmit_mj: float
-) -> Result:
+def replay(service: Service, settings: PolicyConfig, log: LogConfig, transmit_mj: float) -> Result:
     """Replays a log under each policy. It returns their rows and CSV files, and notes on the log.
 
     A file lists what became of each request in the first seed; the first policy's is requests.csv.
     A log that leaves nothing to chance runs once.
     """
-    trace, config = read_trace(log), service.config
+    config = service.config
+    if config.ration is not None:
+        raise ValueError("--ration needs every request, and a log has only the offloads")
+    service.policies(settings)  # A mistake in them shows before the log is read.
+    trace = read_trace(log)
     offered = Offered(trace, service, log.spread_times)
+    policies = service.policies(settings, offered.earning(service.throughput_per_s))
     accounting = service.accounting._replace(
         warmup_s=float(config.warmup_s or 0), duration_s=2.0 * int(offered.last_s) + 2
     )
@@ -62,5 +65,5 @@ def replay(
         suffix = "_" + re.sub(r"[^\w+]", "_", name) if index else ""
         files[f"requests{suffix}.csv"] = texts[0]
     if trace.service_ms is None or config.service_times is not None:
-        notes += service_notes(config.service_times, config.service_ms)
+        notes += service.notes
     return Result(compare(by_policy), [*notes], files)

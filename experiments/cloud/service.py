@@ -11,7 +11,7 @@ import numpy as np
 import queueing
 from experiments.cloud.flags import ARRIVALS, FloodConfig, PolicyConfig, RatesConfig, ServiceConfig
 from experiments.cloud.policies import build_policy, rules_in
-from experiments.cloud.service_times import read_service_times
+from experiments.cloud.service_times import read_service_times, service_notes
 from experiments.cloud.traffic import traffic_of
 from experiments.common.checks import check_choice
 from experiments.common.flags import check_bounds
@@ -92,9 +92,14 @@ class Service:
         )
         return earning._replace(calm_per_s=max(float(earning.calm_per_s), peaceful_per_s))
 
-    def completed(self, name: str, settings: PolicyConfig, benign_offload: float) -> PolicyConfig:
-        """`settings` for the policy `name`, with every default that follows from the service."""
-        earning, paper = self.earning(benign_offload), queueing.Policy()
+    def completed(
+        self, name: str, settings: PolicyConfig, earning: queueing.Earning | None = None
+    ) -> PolicyConfig:
+        """`settings` for the policy `name`, with every default that follows from the service.
+
+        Those of `earned` are from `earning`, or else for users who offload as the paper's do.
+        """
+        earning, paper = earning or self.earning(RatesConfig.benign_offload), queueing.Policy()
         deadline_ms = float(paper.deadline_ms)
         if "earning" in rules_in(name):
             services = deadline_ms / ServiceConfig.service_ms
@@ -110,19 +115,19 @@ class Service:
         return PolicyConfig(**given | {n: x for n, x in defaults.items() if given[n] is None})
 
     def policy(
-        self, name: str, settings: PolicyConfig, benign_offload: float = RatesConfig.benign_offload
+        self, name: str, settings: PolicyConfig, earning: queueing.Earning | None = None
     ) -> queueing.Policy:
         """The built-in policy or `module:name`, or several joined by `+`, for this service."""
-        completed = self.completed(name, settings, benign_offload)
+        completed = self.completed(name, settings, earning)
         return build_policy(name, completed, self.capacity, self.throughput_per_s)
 
     def policies(
-        self, settings: PolicyConfig, benign_offload: float = RatesConfig.benign_offload
+        self, settings: PolicyConfig, earning: queueing.Earning | None = None
     ) -> dict[str, queueing.Policy]:
         """Each policy that --policy lists, by its name."""
         names = [name.strip() for name in settings.policy.split(",")]
         return {
-            name if ":" in name else name.lower(): self.policy(name, settings, benign_offload)
+            name if ":" in name else name.lower(): self.policy(name, settings, earning)
             for name in names
         }
 
@@ -136,6 +141,14 @@ class Service:
         return queueing.Scenario(
             traffic_of(config, rates), self.service_us, accounting, self.cluster
         )
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on where its service times come from, and on servers that can never work."""
+        notes = service_notes(self.config.service_times, self.config.service_ms)
+        if self.capacity < self.most_servers:
+            notes.append(f"Warning: --capacity={self.capacity} leaves some servers always idle.")
+        return notes
 
     def utilisation(self, scenario: queueing.Scenario) -> float:
         """The scenario's offered load as a share of the throughput."""

@@ -1,6 +1,7 @@
 """How long a run of the queue must last, and whether its figures have settled."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from experiments.cloud.figures import Samples
 from experiments.cloud.matchups import FloodStrategy
 from experiments.cloud.strategies import Threat
 from experiments.common.intervals import mean_interval
+from experiments.common.rows import Row
 
 # Benign offloads in a run. Under the largest floods, each costs hundreds of hostile ones.
 _WANTED, _IN_A_LARGE_FLOOD, _FEWEST = 3000, 1200, 500
@@ -74,6 +76,17 @@ def has_settled(samples: Samples, load: float) -> bool:
     allowed = {"growth_ms": _LATENCY_GROWTH * latency_ms, "growth_refused": _REFUSALS_GROWTH}
     growths = ((*mean_interval(samples[key]), most) for key, most in allowed.items())
     return not any(mean - half_width > most for mean, half_width, most in growths)
+
+
+def growth_notes(rows: Sequence[Row]) -> list[str]:
+    """A warning for each row of `offgate simulate` whose latency was still growing at its end."""
+    return [
+        f"Warning: under {row['policy']}, latency is still growing when a run ends, so these "
+        "figures are too low. Raise --duration_s."
+        for row in rows
+        if (row["growth_ms"] or 0) - (row.get("growth_ms_ci95") or 0)
+        > _LATENCY_GROWTH * (row["mean_benign_ms"] or 0)
+    ]
 
 
 def _still_filling(samples: Samples, load: float) -> bool:

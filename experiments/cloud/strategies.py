@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
+import queueing
 from experiments.cloud.flags import MOST_IDENTITIES, FloodConfig, RatesConfig
 from experiments.cloud.matchups import NO_ATTACK, FloodStrategy, rounded
 from experiments.cloud.service import Service
@@ -65,9 +66,14 @@ class Threat:
         return float(f"{self.benign_per_s * anonymous / max(users, 1) / 2:.2g}")
 
     @property
+    def earning(self) -> queueing.Earning:
+        """The default settings of `earned` for this service."""
+        return self.service.earning(self.benign_offload)
+
+    @property
     def memory_s(self) -> float:
         """The time over which `earned` would remember this service's users."""
-        return float(self.service.earning(self.benign_offload).memory_s)
+        return float(self.earning.memory_s)
 
     @property
     def history_s(self) -> float:

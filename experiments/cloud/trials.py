@@ -123,7 +123,7 @@ class QueueTrials:
 
     def policy_words(self, admission: Candidate) -> str:
         """What a policy does on this service, in sentences."""
-        settings = self.service.completed(admission.policy, admission.config, self.benign_offload)
+        settings = self.service.completed(admission.policy, admission.config, self.threat.earning)
         return describe(admission.policy, settings)
 
     def run(self, matchups: Sequence[Matchup]) -> list[TrialResult]:
@@ -210,7 +210,7 @@ class QueueTrials:
 
     def _case(self, matchup: Matchup, scenario: queueing.Scenario) -> queueing.Case:
         admission = matchup.admission
-        policy = self.service.policy(admission.policy, admission.config, self.benign_offload)
+        policy = self.service.policy(admission.policy, admission.config, self.threat.earning)
         if policy.earning is None:  # One in which nothing is earned shares the program of `earned`.
             policy = policy._replace(earning=queueing.Earning(headroom=0.0))
         rates = dataclasses.replace(matchup.rates, transmit_mj=self.send_mj)
