@@ -8,7 +8,7 @@ import dataclasses
 from experiments import cloud, command
 from experiments.cloud.candidates import candidates
 from experiments.cloud.matchups import Candidate, DeviceRates, Matchup, TrialResult, rounded
-from experiments.cloud.search import Assessment, Limits, Search, assess, fewest_refusals
+from experiments.cloud.search import Assessment, DefenceSearch, Limits, assess, fewest_refusals
 from experiments.cloud.trials import QueueTrials
 from experiments.common import terminal
 from experiments.common.checks import check_range
@@ -58,7 +58,9 @@ def run(config: Config) -> Result:
     strategies = queue.threat.strategies()
     matchups = [[Matchup(each, config.ration, *rates, s) for s in strategies] for each in options]
     terminal.say(f"Trying {len(options)} settings against up to {len(strategies)} attackers")
-    search = Search(queue, matchups, limits, lambda n, worst: fewest_refusals(options[n], worst))
+    search = DefenceSearch(
+        queue, matchups, limits, lambda n, worst: fewest_refusals(options[n], worst)
+    )
 
     confirmed: list[tuple[int, Assessment]] = []
     while len(confirmed) < _MOST_CONFIRMATIONS and (best := search.next_best()) is not None:
@@ -119,12 +121,15 @@ def _advice(
     flood = f"floods of up to {rounded(outcome.holds_up_to_per_s):,g} requests a second"
     if outcome.breaker is None:
         users = f"For {queue.service.benign_users:,} benign users"
-        lines = [f"Deploy {flags}", f"{users} it meets {aim}, under {flood} from any identities."]
+        lines = [
+            f"Deploy {flags}",
+            f"{users} it meets {aim}, under {flood} from any number of identities.",
+        ]
     else:
         reach = f"It holds under {flood}, and fails" if outcome.holds_up_to_per_s else "It fails"
         lines = [
             f"No setting meets {aim}. The nearest is {flags}",
-            f"{reach} when an attacker sends {outcome.breaker.words}.",
+            f"{reach} {outcome.breaker.words}.",
         ]
     mean, half_width = worst.figures
     margin_ms = text(half_width and half_width.p99_benign_ms, ".1f")

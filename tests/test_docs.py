@@ -76,6 +76,11 @@ DOES_WHAT_IT_SAYS = {
     "my_policy": lambda names, printed, rows: (
         (rows[0]["refused_trusted"], round(rows[0]["refused_anonymous"], 2)) == (0, 0.5)
     ),
+    "my_repeats": lambda names, printed, rows: (
+        [row["refused_attacker"] > 0.9 for row in rows if "my_repeats" in row["policy"]][:4]
+        == [True] * 4
+    ),
+    "defences_1": lambda names, printed, rows: printed[0] == pytest.approx(0.5, abs=0.021),
 }
 
 

@@ -9,7 +9,7 @@ import queueing
 from experiments import audit, cloud, plan, simulate
 from experiments.auditing.findings import Findings
 from experiments.cloud.matchups import NO_ATTACK, Candidate, DeviceRates, Matchup, worst_of
-from experiments.cloud.search import Limits, Search, assess
+from experiments.cloud.search import DefenceSearch, Limits, assess
 from experiments.cloud.trials import QueueTrials
 
 RATES = DeviceRates(0.46), DeviceRates(1.0)
@@ -80,7 +80,7 @@ def test_the_search_finds_what_trying_every_pair_would():
     queue, limits = queue_of(), Limits(100.0)
     options = [matchups(queue, "per_source"), matchups(queue, "deadline")]
     options += [matchups(queue, "earned", deadline_ms=ms) for ms in (120.0, 40.0, 65.0, 55.0)]
-    search = Search(queue, options, limits, lambda _, worst: worst.refused_benign)
+    search = DefenceSearch(queue, options, limits, lambda _, worst: worst.refused_benign)
     best = search.next_best()
     assert sum(map(len, search.trials)) < sum(map(len, options)) / 2
     worst = [worst_of(queue.rehearsal.run(each)) for each in options]

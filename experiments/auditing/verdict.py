@@ -134,7 +134,7 @@ def _remedy(defended: Defended) -> Answer:
         reach = f"holds under {_floods(outcome)}, and " if outcome.holds_up_to_per_s else ""
         detail = (
             f"Nothing keeps p99 under {target} and refusals within their limits. The nearest "
-            f"{reach}fails when an attacker sends {outcome.breaker.words}."
+            f"{reach}fails {outcome.breaker.words}."
         )
     if defended.saturation.overloaded or outcome.breaker == NO_ATTACK:
         detail += f" Until you have one: {title.lower()}." * bool(title)

@@ -59,9 +59,9 @@ class FloodStrategy(NamedTuple):
 
     @property
     def words(self) -> str:
-        """What it sends, as the end of a sentence."""
+        """The end of a sentence that says under what something happens."""
         if not self.requests_per_s:
-            return "nothing"
+            return "even with no attacker"
         count = self.attacker_identities
         senders = "a new identity each" if self.fresh_identities else f"{count:,} identities"
         parts = [f"{rounded(self.attacker_requests_per_s):,g} requests a second from {senders}"]
@@ -73,7 +73,9 @@ class FloodStrategy(NamedTuple):
             parts.append(f"with {rounded(self.attacker_prior_per_s):,g} a second all along")
         if self.stolen_identities:
             parts.append(f"with {self.stolen_identities:,} stolen identities")
-        return ", ".join(parts).replace(" 1 identities", " one identity")
+        return "when an attacker sends " + ", ".join(parts).replace(
+            " 1 identities", " one identity"
+        )
 
 
 NO_ATTACK = FloodStrategy(0, 0.0)

@@ -104,7 +104,7 @@ def fewest_refusals(candidate: Candidate, worst: TrialResult) -> tuple[bool, flo
     return candidate.policy == LAST_RESORT, round(worst.refused_benign, 3)
 
 
-class Search:
+class DefenceSearch:
     """Ranks defences by their worst attacker, while simulating few of the pairs.
 
     Each defence first meets one attacker. More attackers can only make it look worse, so only the

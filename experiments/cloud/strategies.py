@@ -58,12 +58,12 @@ class Threat:
 
     @property
     def prior_per_s(self) -> float:
-        """What it can have sent all along. By default, half the anonymous users' offloads."""
-        if self.config.attacker_prior_per_s is not None:
-            return float(self.config.attacker_prior_per_s)
+        """What it sends all along: half the anonymous users' offloads, within half its cap."""
         users = self.service.benign_users
         anonymous = users - int(users * self.config.trusted_fraction)
-        return float(f"{self.benign_per_s * anonymous / max(users, 1) / 2:.2g}")
+        usual_per_s = float(f"{self.benign_per_s * anonymous / max(users, 1) / 2:.2g}")
+        given_per_s = self.config.attacker_prior_per_s
+        return min(usual_per_s if given_per_s is None else given_per_s, self.cap_per_s / 2)
 
     @property
     def earning(self) -> queueing.Earning:

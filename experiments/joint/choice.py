@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from experiments.cloud.candidates import candidates
 from experiments.cloud.matchups import NO_ATTACK, Candidate, TrialResult, rounded
-from experiments.cloud.search import Limits, Search, fewest_refusals
+from experiments.cloud.search import DefenceSearch, Limits, fewest_refusals
 from experiments.cloud.trials import QueueTrials
 from experiments.common.rows import Row, row
 from experiments.joint.contest import aware_matchups
@@ -70,7 +70,7 @@ def choose(
 
     def best(options: Sequence[DefenceStack], cost: Callable[[int, TrialResult], Any]) -> int:
         matchups = [aware_matchups(queue, rates, option) for option in options]
-        return Search(queue, matchups, aims, cost).next_best() or 0
+        return DefenceSearch(queue, matchups, aims, cost).next_best() or 0
 
     def with_admission(stack: DefenceStack, tried: Sequence[Candidate]) -> DefenceStack:
         options = [stack._replace(admission=each) for each in tried]
