@@ -53,18 +53,19 @@ def check_queue(config: Config) -> None:
     """Refuses a mistake in the flags of the queue, before any long work."""
     Limits.of(1, config.max_refused)
     own_candidates(config.own_policy)
-    queue = queue_of(config, config.offload_rate, send_mj=0.0, lowest_tier=False)
-    queue.check()
+    queue = _queue_of(config, config.offload_rate, send_mj=0.0, lowest_tier=False)
     queue.service.policies(config)
     queue.service.policy(config.deployed_policy, config)
 
 
-def queue_of(
+def _queue_of(
     config: Config, benign_offload: float, send_mj: float, lowest_tier: bool
 ) -> QueueTrials:
     """The service and the attackers that the flags describe."""
     flags = QueueTrials.flags_in(config)
-    return QueueTrials(flags, config.seed, benign_offload, send_mj, lowest_tier)
+    queue = QueueTrials(flags, config.seed, benign_offload, send_mj, lowest_tier)
+    queue.check()
+    return queue
 
 
 def defend(config: Config, evidence: Evidence, send_mj: float) -> Defended:
@@ -74,7 +75,7 @@ def defend(config: Config, evidence: Evidence, send_mj: float) -> Defended:
         raise ValueError(
             "the gate offloads no clean input, so there is no cloud to audit; check --threshold"
         )
-    queue = queue_of(config, held_out["none"]["none"].sent, send_mj, evidence.images is not None)
+    queue = _queue_of(config, held_out["none"]["none"].sent, send_mj, evidence.images is not None)
     terminal.say(f"{'[5/6] ' * bool(evidence.images)}Choosing a defence")
     choice = joint.choose(queue, held_out, config.max_p99_ms, config.max_refused, config.own_policy)
     defences, deployed = choice.defences, "none"

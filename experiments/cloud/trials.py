@@ -119,6 +119,12 @@ class QueueTrials:
         """Raises a ValueError, before any long work, if the traffic cannot be simulated."""
         if not self.service.benign_users:
             raise ValueError("--attacker_fraction leaves no benign user to measure")
+        users_per_s = self.service.benign_users * self.config.requests_per_s * self.benign_offload
+        if users_per_s <= MIN_ARRIVALS_PER_S:
+            raise ValueError(
+                f"the benign users offload {users_per_s:.2g} requests a second, and the least that "
+                f"can be simulated is {MIN_ARRIVALS_PER_S}"
+            )
         self._rung((0, 0))
 
     def policy_words(self, admission: Candidate) -> str:

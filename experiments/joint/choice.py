@@ -83,10 +83,9 @@ def choose(
     for name, (screen, controlled, rationed) in STACKS.items():
         if screen in rates["none"]:
             stack = DefenceStack(screen, ration=ration if rationed else None)
-            tuned = name != "admission" and controlled
-            defences[name] = (
-                with_admission(stack, likely) if tuned else alone if controlled else stack
-            )
+            if controlled:
+                stack = alone if name == "admission" else with_admission(stack, likely)
+            defences[name] = stack
     stacks = list(defences.values())
 
     def changed_answers(number: int, worst: TrialResult) -> float:
