@@ -65,12 +65,11 @@ def contest(
         }
         trials = {"none": queue.run([defence.against(benign, benign, NO_ATTACK)])[0]}
         trials |= zip(oblivious, queue.sketch.run(list(oblivious.values())), strict=True)
+        modest = aware_matchups(queue, rates, defence, nominal.requests_per_s)
+        larger = [each for each in aware_matchups(queue, rates, defence) if each not in modest]
         aware = {
-            attack: assess(queue, aware_matchups(queue, rates, defence, cap_per_s), limits)
-            for attack, cap_per_s in (
-                ("aware_same_volume", nominal.requests_per_s),
-                ("aware", None),
-            )
+            "aware_same_volume": assess(queue, modest, limits),
+            "aware": assess(queue, larger + modest, limits),
         }
         standings[name] = {}
         for attack, trial in (trials | {n: each.worst for n, each in aware.items()}).items():

@@ -16,8 +16,8 @@ DEFENCE_TITLES = {
     "ration": "Ration",
     "admission": "Admission control",
     "ration+admission": "Ration and admission",
-    "detector_local+admission": "Detector, local, and admission",
-    "detector_lowest_tier+admission": "Detector, lowest tier, and admission",
+    "detector_local+admission": "Local and admission",
+    "detector_lowest_tier+admission": "Lowest tier and admission",
     "deployed": "Your defence",
 }
 _ATTACK_TITLES = {

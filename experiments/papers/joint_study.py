@@ -60,7 +60,11 @@ def sections(config: Config) -> Iterable[Section]:
         ).rows
 
     points = sweeps.grid(seed=range(config.seed, config.seed + SEEDS))
-    rows = sweeps.over_seeds(sweeps.over(one_seed, points), by=())
+    # Rows are matched by their text, and the worst strategy's may differ from seed to seed.
+    by_seed = (
+        {k: x for k, x in r.items() if k != "off_duty"} for r in sweeps.over(one_seed, points)
+    )
+    rows = sweeps.over_seeds(by_seed, by=())
     first, *others = joint_sections.sections(
         Findings.of({"choice": choice.rows}).rows + rows
     ).values()
