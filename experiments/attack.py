@@ -35,9 +35,8 @@ def run(config: Config) -> Result:
     options, epsilon = flags.recipe_options(config, name, entry), flags.budget(config, name, entry)
     precisions = flags.precisions(config, entry, epsilon)
     _check_out(config)
-    target = load_target(
-        config, held_out=entry.knowledge == "universal" and not config.perturbation
-    )
+    fits = entry.knowledge == "universal" and not config.perturbation
+    target = load_target(config, held_out=fits, gradients=fits or entry.knowledge == "white_box")
     cache = _unfinished(config, entry, target)
     with cache.lock():
         campaign = Campaign(config, name, entry, options, epsilon, target, cache)

@@ -1,8 +1,10 @@
 """What every command shares: common flags, the result, and the way from a shell to `run`."""
 
+import argparse
 import dataclasses
 import functools
 import gc
+import importlib
 import inspect
 import sys
 import time
@@ -15,8 +17,9 @@ import jax
 import simple_parsing
 from absl import app, flags, logging
 
-from experiments.common import interrupts, terminal
-from experiments.common.flags import check_bounds, flag, topics_of
+from experiments import cli
+from experiments.common import config_files, interrupts, terminal
+from experiments.common.flags import Facts, check_bounds, facts_of, flag, topics_of
 from experiments.storage import compilations, results
 from experiments.storage.results import Result
 
@@ -26,7 +29,7 @@ LIMIT_BROKEN = 3  # The exit status. A mistake gives 1, and an interruption 130.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """Results and seed."""
+    """Results, seed and flags in a file."""
 
     out: Path | None = None
     """Folder for the results. By default a new one under results/; from Python, none."""
@@ -34,6 +37,8 @@ class Config:
     """Replace an earlier result in --out."""
     seed: int = flag(0, 0, LAST_SEED)
     """Seed of everything random."""
+    config: Path | None = None
+    """A TOML file of flags, for this command and others. Flags that you give override it."""
 
 
 ConfigT = TypeVar("ConfigT", bound=Config)
@@ -57,6 +62,7 @@ def command(compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]
 
     @functools.wraps(compute)
     def run(config: ConfigT) -> Result:
+        config = dataclasses.replace(with_its_file(config, _name(compute)), config=None)
         check_bounds(config)
         if config.out is None:
             return compute(config)
@@ -66,6 +72,33 @@ def command(compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]
         return result
 
     return run
+
+
+def flags_in_file(path: Path, name: str, config_type: type) -> dict[str, str]:
+    """The flags that a --config file gives to the command `name`, each as it would be typed."""
+
+    def flags_of(other: str) -> dict[str, Facts]:
+        if other == name:
+            return facts_of(config_type)
+        return facts_of(importlib.import_module(f"experiments.{other}").Config)
+
+    return config_files.read(Path(path), name, flags_of, cli.COMMANDS)
+
+
+def with_its_file(config: ConfigT, name: str) -> ConfigT:
+    """`config` with its --config file's values in the fields that it leaves at their defaults."""
+    if config.config is None:
+        return config
+    given = {f.name for f in dataclasses.fields(config) if getattr(config, f.name) != f.default}
+    required = (f.name for f in dataclasses.fields(config) if f.default is dataclasses.MISSING)
+    stated = flags_in_file(config.config, name, type(config))
+    typed = {each: str(getattr(config, each)) for each in required} | stated
+
+    def fail(problem: object) -> NoReturn:
+        raise ValueError(f"{config.config}: {problem}")
+
+    parsed = _parser(type(config), name, fail).parse_known_args(_arguments(typed))[0].config
+    return dataclasses.replace(config, **{n: getattr(parsed, n) for n in stated.keys() - given})
 
 
 def launch(
@@ -83,17 +116,14 @@ def launch(
         sys.exit(f"offgate {name}: {' '.join(str(problem).split())}")
 
     def parse(argv: list[str]) -> Any:
-        parser = simple_parsing.ArgumentParser(
-            prog=f"offgate {name}",
-            description=sys.modules[run.__module__].__doc__,
-            usage="%(prog)s [flags]",
-            allow_abbrev=False,
-        )
-        _group_by_topic(parser, config_type)
-        parser.error = fail  # type: ignore[method-assign, assignment]
-        parser.add_arguments(config_type, dest="config")
-        parsed, for_absl = parser.parse_known_args(argv[1:])
+        finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        finder.add_argument("--config", nargs="?")
+        file = finder.parse_known_args(argv[1:])[0].config
+        parser = _parser(config_type, name, fail, sys.modules[run.__module__].__doc__)
         try:
+            # Of two values for one flag the later counts, so the file's come first.
+            stated = _arguments(flags_in_file(file, name, config_type)) if file else []
+            parsed, for_absl = parser.parse_known_args([*stated, *argv[1:]])
             stray = flags.FLAGS(["", *for_absl], known_only=bool(take_others))[1:]
             if take_others:
                 return take_others(parsed.config, stray)
@@ -101,7 +131,7 @@ def launch(
             fail(error)
         if stray:
             fail(f"unexpected argument {stray[0]!r}; flags look like --name=value")
-        return parsed.config
+        return dataclasses.replace(parsed.config, config=None)
 
     def main(config: ConfigT) -> None:
         compilations.keep()
@@ -131,6 +161,25 @@ def launch(
     gc.enable()
     logging.set_verbosity(logging.WARNING)
     app.run(main, flags_parser=parse)
+
+
+def _parser(
+    config_type: type, name: str, fail: Callable, description: str | None = None
+) -> simple_parsing.ArgumentParser:
+    parser = simple_parsing.ArgumentParser(
+        prog=f"offgate {name}",
+        description=description,
+        usage="%(prog)s [flags]",
+        allow_abbrev=False,
+    )
+    _group_by_topic(parser, config_type)
+    parser.error = fail  # type: ignore[method-assign, assignment]
+    parser.add_arguments(config_type, dest="config")
+    return parser
+
+
+def _arguments(typed: dict[str, str]) -> list[str]:
+    return [f"--{name}={value}" for name, value in typed.items()]
 
 
 def _group_by_topic(parser: simple_parsing.ArgumentParser, config_type: type) -> None:

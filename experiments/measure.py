@@ -4,7 +4,9 @@ Example: offgate measure --model=cifar100-cloud --batch_sizes=1,4,16    (under 1
 """
 
 import dataclasses
+import math
 import time
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -28,7 +30,7 @@ class Config(command.Config):
     """Flags of offgate measure."""
 
     model: str = flag("cifar100-cloud", path=True)
-    """A shipped model's name, timm/NAME, FILE.onnx or a trained model's path."""
+    """A shipped name, OWNER/NAME on the hub, FILE.onnx, FILE.tflite or a trained model's path."""
     image_size: int | None = flag(None, 16, 1024)
     """Side of the images. By default the model's own."""
     batch_sizes: str = flag("1,2,4,8,16", is_list=True)
@@ -41,10 +43,12 @@ class Config(command.Config):
 def run(config: Config) -> Result:
     """Times a model. There is a row for each batch size, and service_times.csv has each call."""
     sizes = _batch_sizes(config.batch_sizes)
-    classifier = classifiers.load(
-        config.model, classifiers.Hints(framing=Framing(config.image_size or 0))
-    )
-    times_ms = {size: _time_ms(classifier, size, config) for size in sizes}
+    # What the scores mean does not change how long they take.
+    hints = classifiers.Hints(framing=Framing(config.image_size or 0), output_kind="logits")
+    classifier = classifiers.load(config.model, hints)
+    runtime = classifier.deployed.runtime.name if classifier.deployed else f"JAX {jax.__version__}"
+    work = {size: _work(classifier, size, config) for size in sizes}
+    times_ms = {size: _time_ms(*work[size], f"Batches of {size}", config.samples) for size in sizes}
     rows = [
         row(
             batch_size=size,
@@ -52,6 +56,8 @@ def run(config: Config) -> Result:
             cv=times.std(ddof=1) / times.mean(),
             p99_ms=np.percentile(times, 99),
             images_per_s=1000 * size / times.mean(),
+            calls=work[size][1],
+            runtime=runtime,
         )
         for size, times in times_ms.items()
     ]
@@ -67,7 +73,10 @@ def run(config: Config) -> Result:
         batch_size=np.repeat(sizes, config.samples).tolist(),
         service_ms=np.concatenate(list(times_ms.values())).tolist(),
     )
-    return Result(rows, [summary, f"Pass {FILE_NAME} as --service_times."], {FILE_NAME: samples})
+    notes = [f"Timed in {runtime}. Pass {FILE_NAME} as --service_times."]
+    if split := [str(each["batch_size"]) for each in rows if each["calls"] > 1]:
+        notes.insert(0, f"It takes no batch of {' or '.join(split)}, which ran as several calls.")
+    return Result(rows, [summary, *notes], {FILE_NAME: samples})
 
 
 def _batch_sizes(text: str) -> list[int]:
@@ -79,15 +88,31 @@ def _batch_sizes(text: str) -> list[int]:
     return sorted({1, *map(int, parts)})
 
 
-def _time_ms(classifier: classifiers.Classifier, size: int, config: Config) -> np.ndarray:
-    """From images in host memory to logits in host memory, after compiling and warming up."""
+def _work(classifier: classifiers.Classifier, size: int, config: Config) -> tuple[Callable, int]:
+    """A call from images in host memory to scores in host memory, and how many a batch needs.
+
+    A model in JAX resizes and normalises inside the call. Another runtime gets its input ready.
+    """
     own = classifier.preprocessing.framing or Framing(32)
-    side, rng = config.image_size or own.image_size, np.random.default_rng(config.seed)
-    images = to_float(rng.integers(0, 256, (size, side, side, 3), np.uint8))
+    shape = (config.image_size,) * 2 if config.image_size else own.shape
+    images = to_float(
+        np.random.default_rng(config.seed).integers(0, 256, (size, *shape, 3), np.uint8)
+    )
+    if classifier.deployed is None:
+        return lambda: jax.device_get(classifier.batch_logits(images)), 1
+    runtime, inputs = classifier.deployed.runtime, classifier.preprocessing.deployed_inputs(images)
+    batch = runtime.largest_batch(inputs)
+    fed = runtime.port.feed(np.resize(inputs, (batch, *inputs.shape[1:])))
+    return lambda: runtime.call(fed), math.ceil(size / batch)
+
+
+def _time_ms(call: Callable, calls: int, description: str, samples: int) -> np.ndarray:
+    """The times of so many `calls` in a row, after compiling and warming up."""
     times_s = []
-    for _ in terminal.track(range(_WARM_UP_CALLS + config.samples), f"Batches of {size}"):
+    for _ in terminal.track(range(_WARM_UP_CALLS + samples), description):
         began = time.perf_counter()
-        jax.device_get(classifier.batch_logits(images))
+        for _ in range(calls):
+            call()
         times_s.append(time.perf_counter() - began)
     return np.round(1000 * np.array(times_s[_WARM_UP_CALLS:]), 4)
 

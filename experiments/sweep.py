@@ -57,7 +57,7 @@ def run(config: Config) -> Result:
 
     With `out`, each point is stored as it finishes, and those stored earlier are not run again.
     """
-    config = _resolved(config)
+    config = _resolved(command.with_its_file(config, "sweep"))
     seeds = range(config.seed, config.seed + (config.seeds or 1))
     sweep = Sweep(_command(str(config.command)), grids.grid(**config.flags), seeds)
     out = config.out and Path(config.out)
@@ -93,10 +93,16 @@ def _resolved(config: Config) -> Config:
         raise ValueError("name a command or a file, as in: offgate sweep simulate --duty=0.5,1")
     check_choice("the command", name, [each for each in cli.COMMANDS if each != "sweep"])
     flags = stated.get("flags", {}) | dict(config.flags)
+    if "config" in flags:
+        raise ValueError("--config is the sweep's own flag, and cannot be one of its axes")
+    if config.config:
+        filed = command.flags_in_file(config.config, name, _command(name).config_type)
+        own = {field.name for field in dataclasses.fields(config)}
+        flags = {flag: value for flag, value in filed.items() if flag not in own} | flags
     axes = grids.parse_axes(name, _command(name).config_type, flags)
     if len(axes.get("seeds", ())) > 1:
         raise ValueError(f"the seeds of offgate {name} cannot be an axis; the sweep has its own")
-    config = dataclasses.replace(config, command=name, seeds=seeds, flags=axes)
+    config = dataclasses.replace(config, command=name, seeds=seeds, flags=axes, config=None)
     check_bounds(config)
     check_range("the last seed", config.seed + seeds - 1, 0, command.LAST_SEED)
     check_size(seeds * math.prod(map(len, axes.values())), grids.MOST_POINTS)

@@ -125,7 +125,8 @@ def _starting_point(config: Config) -> tuple[classifiers.Classifier, datasets.Da
         trained = classifiers.load(config.model)
     except FileNotFoundError as error:
         raise ValueError(f"{error}, {', '.join(classifiers.ARCHITECTURES)}") from None
-    trained = classifiers.resized(trained, config.image_size)
+    own = trained.preprocessing.framing
+    trained = classifiers.resized(trained, config.image_size or (own and own.image_size))
     dataset = _labelled(config, trained.preprocessing.framing)
     start = classifiers.with_classes(trained, dataset.class_names)
     return start, classifiers.relabel(dataset, start.class_names)

@@ -6,7 +6,6 @@ Refit:   offgate train_detector --detector=cifar100-lite --images=DIR
 
 import dataclasses
 import time
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,7 +13,10 @@ import numpy as np
 
 import qes
 from experiments import classifiers, command, datasets, detectors
-from experiments.classifiers.cascades import FramingConfig, load_model
+from experiments.classifiers import vetting
+from experiments.classifiers.flags import ModelConfig, load_model
+from experiments.classifiers.labels import knows
+from experiments.classifiers.loading import name_of
 from experiments.common import terminal
 from experiments.common.checks import check_choice, check_range, parse_epsilon
 from experiments.common.flags import flag, model_flag
@@ -32,7 +34,7 @@ _MOST_PIXELS = 500 * 1024 * 1024  # Each sample is held in memory.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(FramingConfig, command.Config):
+class Config(ModelConfig, command.Config):
     """Flags of offgate train_detector."""
 
     detector: str = flag("d1", path=True, plugin=True)
@@ -42,10 +44,6 @@ class Config(FramingConfig, command.Config):
     """Width of weights and activations: 4, 6, 8, 12 or 16. By default 16, and 8 for lite."""
     model: Any = model_flag()
     """The classifier whose attacks it learns from and is tested on. By default cifar100-edge."""
-    mean: str | None = flag(None, is_list=True)
-    """For an ONNX model: the mean to subtract from pixels in [0, 1], as R,G,B."""
-    std: str | None = flag(None, is_list=True)
-    """The deviation to divide by."""
     epsilon: str | float = flag("8/255", traced=True)
     """The largest budget. The fast method also learns from its half, quarter and eighth."""
     method: str = "fast"
@@ -141,14 +139,26 @@ def _starting_point(config: Config) -> tuple[qes.Architecture, detectors.Stored 
 
 
 def _victim_and_data(config: Config) -> tuple[classifiers.Classifier, datasets.Dataset]:
-    victim = load_model(config, "", config.model or _SURROGATE)
+    victim = load_model(config, "", _source(config))
     asked = config.framing if config.image_size else None
     dataset = datasets.load(config, asked or victim.preprocessing.framing)
     terminal.say(f"Using {dataset.description}")
     if config.model is None and dataset.name != "cifar100":
         terminal.say(f"Attacks are made on {_SURROGATE}; give your own classifier as --model")
     # A picture that was cut to its centre on reading must not be cut again.
-    return classifiers.resized(victim) if dataset.framing else victim, dataset
+    victim = classifiers.resized(victim) if dataset.framing else victim
+    # Only the victim's predictions are attacked, so it may well know other classes.
+    classes = dataset.class_names if knows(victim.class_names, dataset.class_names) else ()
+    sample = vetting.sample_for([victim], dataset.validation, dataset.train)
+    demands = vetting.Demands(above_chance=False, warn_only=config.warn_only)
+    vetted = vetting.vet("", victim, sample, classes, demands)
+    for line in (f"The model's input: {vetted.description}", *vetted.warnings):
+        terminal.say(line)
+    return vetted.model, dataset
+
+
+def _source(config: Config) -> Any:
+    return _SURROGATE if config.model in (None, "") else config.model
 
 
 def _train(
@@ -175,7 +185,7 @@ def _train(
     return layers, row(
         detector=config.detector,
         method=config.method,
-        model=Path(config.model or _SURROGATE).name if not callable(config.model) else "a function",
+        model=name_of(_source(config)),
         train_images=len(batch.images),
         seed=config.seed,
         training_s=time.perf_counter() - began,

@@ -12,7 +12,6 @@ from experiments.attackers import AttackRunner, Entry, Submission, ThreatModel, 
 from experiments.attackers.flags import Config, known_defence
 from experiments.attackers.streaming import stream, write_pngs
 from experiments.attackers.targets import Target, fitting_images
-from experiments.classifiers.cascades import near_chance
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.storage import results
@@ -20,7 +19,6 @@ from experiments.storage.cache import Cache
 
 IMAGES = "images"
 _UNIVERSAL_TRAINING_IMAGES, _UNIVERSAL_VALIDATION_IMAGES = 7000, 1000
-_IMAGES_FOR_A_CHANCE_CHECK = 20
 
 
 class Campaign:
@@ -87,18 +85,14 @@ class Campaign:
         )
 
     def warnings(self, sent: Submission, eight_bit: bool) -> list[str]:
-        """Signs that the figures mislead: accuracy near chance, or masked gradients."""
-        config, target, found = self.config, self.target, []
-        if target.labels is not None and len(target.labels) >= _IMAGES_FOR_A_CHANCE_CHECK:
-            accuracy = float(np.mean(self.clean.judgement.edge_label == target.labels))
-            problem = near_chance("", accuracy, len(target.model.class_names))
-            found += [f"Warning: {problem}."] if problem else []
+        """Signs that gradients are masked, so that the figures mislead."""
+        config = self.config
         plain_goal = not (config.target or config.oblivious or self.name == "stealthy")
-        if (self.entry.knowledge, self.entry.norm) == ("white_box", "linf") and plain_goal:
-            threat, failed = self._threat(eight_bit), ~self._won(sent)
-            images = target.pictures.images
-            found += attackers.masking_warnings(threat, images, self.labels, failed, config.seed)
-        return found
+        if (self.entry.knowledge, self.entry.norm) != ("white_box", "linf") or not plain_goal:
+            return []
+        threat, failed = self._threat(eight_bit), ~self._won(sent)
+        images = self.target.pictures.images
+        return attackers.masking_warnings(threat, images, self.labels, failed, config.seed)
 
     def files(self, sent: Submission) -> dict[str, bytes]:
         """images.csv, with a line for each image, and a universal perturbation if there is one."""

@@ -9,7 +9,7 @@ import attacks
 from experiments import command
 from experiments.attackers.catalogue import STOPS, Entry
 from experiments.attackers.perturbers import eot_draws, reaches_a_level
-from experiments.classifiers.cascades import FramingConfig
+from experiments.classifiers.flags import ModelConfig
 from experiments.common import plugins
 from experiments.common.checks import check_choice, parse_choices, parse_epsilon
 from experiments.common.flags import flag, model_flag
@@ -19,18 +19,52 @@ _USUAL_L2_BUDGET = {"pgd_l2": 0.5, "cw": math.inf}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(FramingConfig, command.Config):
+class AttackedGateConfig:
+    """The gate."""
+
+    gate: str | None = flag(None, plugin=True)
+    """The gate to attack: margin, max_softmax, entropy or your module:name. Else, the label."""
+    threshold: float | None = flag(None, -1e30, 1e30, traced=True)
+    """The gate's. By default the model's stored one, or else one fitted to --offload_rate."""
+    temperature: float | None = flag(None, *attacks.TEMPERATURE_BOUNDS, traced=True)
+    """By default the model's stored one, or 1."""
+    offload_rate: float | None = flag(None, 0.01, 0.99, traced=True)
+    """Share of clean images for a fitted threshold to offload. By default 0.46."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SurrogateConfig:
+    """The attacker's own model."""
+
+    surrogate: Any = model_flag()
+    """For transfer: the attacker's own model, named as --model is."""
+    surrogate_mean: str | None = flag(None, is_list=True)
+    """As --mean."""
+    surrogate_std: str | None = flag(None, is_list=True)
+    """As --std."""
+    surrogate_bgr: bool = False
+    """As --bgr."""
+    surrogate_classes: str | None = flag(None, path=True, is_list=True)
+    """As --classes."""
+    surrogate_output: str | None = None
+    """As --output."""
+    surrogate_output_kind: str | None = None
+    """As --output_kind."""
+    surrogate_twin: Any = model_flag()
+    """As --twin."""
+    surrogate_image_size: int | None = flag(None, 16, 1024)
+    """--image_size for this model alone."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(SurrogateConfig, AttackedGateConfig, ModelConfig, command.Config):
     """Flags of offgate attack."""
 
-    model: Any = model_flag()
-    """A shipped name, timm/NAME, FILE.onnx, a trained model's path or, from Python, a function."""
     attack: str = flag("pgd", plugin=True)
     """On the label: fgsm, ffgsm, bim, pgd, pgd_l2, mi_fgsm, di_fgsm, tpgd, cw, apgd_ce, apgd_dlr,
     apgd_t, fab, square, autoattack, transfer. On the gate: pgd, stealthy, square, transfer,
     decision_only, universal, natural_selection. On either: sign_noise, gaussian_noise, or your
     module:name."""
-    gate: str | None = flag(None, plugin=True)
-    """The gate to attack: margin, max_softmax, entropy or your module:name. Else, the label."""
     epsilon: str | float | None = flag(None, traced=True)
     """The budget, such as 8/255 (the default) or 0.03. It is an L2 radius for pgd_l2 (0.5) and cw
     (no limit), and the deviation for gaussian_noise."""
@@ -53,30 +87,10 @@ class Config(FramingConfig, command.Config):
     median, resize_pad or squeeze."""
     oblivious: bool = False
     """The attacker does not know of the defence."""
-    surrogate: Any = model_flag()
-    """For transfer: the attacker's own model, named as --model is."""
     perturbation: Path | None = None
     """A universal.safetensors from an earlier run, to apply to these images."""
-    threshold: float | None = flag(None, -1e30, 1e30, traced=True)
-    """The gate's. By default the model's stored one, or else one fitted to --offload_rate."""
-    temperature: float | None = flag(None, *attacks.TEMPERATURE_BOUNDS, traced=True)
-    """By default the model's stored one, or 1."""
-    offload_rate: float | None = flag(None, 0.01, 0.99, traced=True)
-    """Share of clean images for a fitted threshold to offload. By default 0.46."""
     test_images: int | None = flag(None, 1)
     """Most images to attack. By default all of a folder, or 1,000 of a data set's test split."""
-    mean: str | None = flag(None, is_list=True)
-    """For an ONNX file: the mean to subtract from pixels in [0, 1], as R,G,B. By default none."""
-    std: str | None = flag(None, is_list=True)
-    """The deviation to divide by."""
-    classes: str | None = flag(None, path=True, is_list=True)
-    """Its class names in order, between commas or in a file. By default the images' own order."""
-    surrogate_mean: str | None = flag(None, is_list=True)
-    """As --mean."""
-    surrogate_std: str | None = flag(None, is_list=True)
-    """As --std."""
-    surrogate_classes: str | None = flag(None, path=True, is_list=True)
-    """As --classes."""
 
 
 def budget(config: Config, name: str, entry: Entry) -> float:

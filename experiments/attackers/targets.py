@@ -10,8 +10,8 @@ import numpy as np
 import attacks
 from experiments import classifiers, datasets
 from experiments.attackers.flags import Config
-from experiments.classifiers import Classifier
-from experiments.classifiers.cascades import load_model, named
+from experiments.classifiers import Classifier, reading, vetting
+from experiments.classifiers.flags import load_model
 from experiments.common import plugins
 from experiments.common.checks import check_threshold
 from experiments.datasets import Images, Split
@@ -43,24 +43,27 @@ class Target(NamedTuple):
     notes: list[str]
 
 
-def load_target(config: Config, held_out: bool) -> Target:
+def load_target(config: Config, held_out: bool, gradients: bool) -> Target:
     """Loads the model, the gate and the images that the flags name.
 
-    With `held_out`, a folder is split 7:1:2 and only the last part is attacked.
+    With `held_out`, a folder is split 7:1:2 and only the last part is attacked. Without
+    `gradients`, the model need only answer.
     """
-    source = config.model or ("cifar100-edge" if config.dataset == "cifar100" else None)
+    usual = "cifar100-edge" if config.dataset == "cifar100" else None
+    source = usual if config.model in (None, "") else config.model
     if source is None:
         raise ValueError(f"name the --model, such as {next(iter(classifiers.SHIPPED))}")
     if config.images is None and config.dataset is None:
         raise ValueError("name the images to attack, with --images or --dataset")
-    model, notes = load_model(config, "", source), []
-    framing = model.preprocessing.framing or (config.framing if config.image_size else None)
+    model = load_model(config, "", source)
+    framing = reading.first_step(config, model)
     pictures = _from_folder(config, framing, held_out) if config.images else _from_data_set(config)
-    shape, labels = pictures.images.shape[1:], None
-    if getattr(pictures.images, "framing", None):
-        model = classifiers.resized(model)  # What was cut on reading must not be cut again.
-        notes.append(f"The pictures are large or unequal, and were brought to {shape[0]} pixels.")
-    model = named("", model, pictures.class_names, shape)
+    model, read = reading.after(getattr(pictures.images, "framing", None), model)
+    sample = vetting.sample_for([model], pictures.validation)
+    demands = vetting.Demands(gradients, above_chance=False, warn_only=config.warn_only)
+    vetted = vetting.vet("", model, sample, pictures.class_names, demands)
+    model, labels = vetted.model, None
+    notes = [f"The model's input: {read}{vetted.description}.", *vetted.warnings]
     if pictures.class_names:
         positions = classifiers.class_positions(pictures.class_names, model.class_names)
         labels = positions[pictures.labels]
@@ -79,7 +82,14 @@ def load_target(config: Config, held_out: bool) -> Target:
     gate = _gate(config, model, threshold, pictures)
     if threshold is None:
         notes.append(f"The {name} threshold was fitted to clean images: {gate.threshold:.4g}.")
-    return Target(model, gate, _surrogate(config, model, pictures), pictures, labels, notes)
+    if config.surrogate is None:
+        return Target(model, gate, None, pictures, labels, notes)
+    other = load_model(config, "surrogate_", config.surrogate)
+    demands, shared = demands._replace(gradients=True), () if config.gate else model.class_names
+    vetted = vetting.vet("surrogate_", other, sample, (), demands, shared)
+    notes += [f"The surrogate's input: {vetted.description}.", *vetted.warnings]
+    surrogate = _surrogate(config, vetted.model, model, pictures)
+    return Target(model, gate, surrogate, pictures, labels, notes)
 
 
 def fitting_images(split: Split, most: int, seed: int) -> np.ndarray:
@@ -89,15 +99,11 @@ def fitting_images(split: Split, most: int, seed: int) -> np.ndarray:
 
 
 def _surrogate(
-    config: Config, model: Classifier, pictures: Pictures
-) -> tuple[attacks.Model, attacks.Gate | None] | None:
-    if config.surrogate is None:
-        return None
-    other = load_model(config, "surrogate_", config.surrogate)
+    config: Config, other: Classifier, model: Classifier, pictures: Pictures
+) -> tuple[attacks.Model, attacks.Gate | None]:
     if config.gate:  # Doubt needs no common classes.
         return other.model, _gate(config, other, other.thresholds.get(config.gate), pictures)
-    other = named("surrogate_", other, model.class_names, pictures.images.shape[1:])
-    return classifiers.reordered(other, model.class_names).model, None
+    return classifiers.reordered(other, model.class_names, ("attacked", "surrogate")).model, None
 
 
 def _gate(

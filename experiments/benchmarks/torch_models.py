@@ -18,7 +18,7 @@ class Twin(torch.nn.Module):
         super().__init__()
         torch.backends.cudnn.benchmark = True
         self.device = torch.device("cuda" if on_gpu else "cpu")
-        _, mean, std = classifier.preprocessing
+        _, mean, std, *_ = classifier.preprocessing
         self.mean, self.std = (_tensor(x).to(self.device)[:, None, None] for x in (mean, std))
         is_convnet = classifier.weights.network.architecture in STAGES
         framing = classifier.preprocessing.framing

@@ -1,10 +1,12 @@
 """Image classifiers: their networks, importers, training, calibration and files."""
 
-from experiments.classifiers.classifier import Classifier, Preprocessing
+from experiments.classifiers.classifier import Classifier
 from experiments.classifiers.deployment import calibrated, gates, validation_images
 from experiments.classifiers.families import ARCHITECTURES
+from experiments.classifiers.hints import Hints
 from experiments.classifiers.labels import class_positions, count_classes, relabel, reordered
-from experiments.classifiers.loading import Hints, load, resized
+from experiments.classifiers.loading import load, resized
+from experiments.classifiers.preprocessing import Preprocessing
 from experiments.classifiers.starting_points import untrained, with_classes
 from experiments.classifiers.stored import FILE_NAME, SHIPPED, to_bytes
 from experiments.classifiers.training import OPTIMISERS, Recipe, train

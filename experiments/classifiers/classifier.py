@@ -5,32 +5,15 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from experiments.classifiers.deployed import Deployed
 from experiments.classifiers.network import Network
+from experiments.classifiers.preprocessing import Preprocessing
 from experiments.common.batching import map_batches
-from experiments.datasets import Framing, Images
-
-
-class Preprocessing(NamedTuple):
-    """What a model does to images in [0, 1] before its first layer: resizing and normalising."""
-
-    framing: Framing | None = None  # None takes images at whatever size they have.
-    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
-    std: tuple[float, ...] = (1.0, 1.0, 1.0)
-
-    def inputs(self, images: Array) -> Array:
-        """Images [N, H, W, 3], resized and normalised."""
-        framed = images if self.framing is None else self.framing.batch(images)
-        return (framed - jnp.array(self.mean)) / jnp.array(self.std)
-
-    def __call__(self, backbone: Partial, images: Array) -> Array:
-        # A GPU's default precision would let the batch size tip a decision at the threshold.
-        with jax.default_matmul_precision("highest"):
-            return backbone(self.inputs(images))
+from experiments.datasets import Images
 
 
 class Weights(NamedTuple):
@@ -55,6 +38,7 @@ class Classifier:
     temperature: float = 1.0
     thresholds: dict[str, float] = dataclasses.field(default_factory=dict)  # By gate.
     origin: dict[str, Any] = dataclasses.field(default_factory=dict)  # How it was trained.
+    deployed: Deployed | None = None  # If another runtime answers. `core` then gives gradients.
 
     @functools.cached_property
     def backbone(self) -> Partial:
@@ -68,24 +52,36 @@ class Classifier:
     @property
     def model(self) -> Partial:
         """The function from images in [0, 1] to logits."""
+        in_jax = self.in_jax
+        return self.deployed.model(self.preprocessing, in_jax) if self.deployed else in_jax
+
+    @property
+    def in_jax(self) -> Partial:
+        """`model` as JAX computes it. For a deployed one, this only imitates the runtime."""
         return Partial(self.preprocessing, self.backbone)
 
     @property
     def weights(self) -> Weights:
-        """Its Flax network and variables. An ONNX file or a function has none."""
+        """Its Flax network and variables. An imported file or a function has none."""
         if not isinstance(self.core, Weights):
             raise ValueError(
-                "this needs a Flax model: a built-in or timm one, and not an ONNX file"
+                "this needs a Flax model: a built-in one, or a timm one of the same families"
             )
         return self.core
+
+    def fed(self, **changes: Any) -> "Classifier":
+        """This classifier with other values for some fields of its preprocessing."""
+        return dataclasses.replace(self, preprocessing=self.preprocessing._replace(**changes))
 
     def logits(self, images: Images) -> np.ndarray:
         """Logits for any number of 8-bit images."""
         side = self.preprocessing.framing.image_size if self.preprocessing.framing else 0
         return map_batches(self.batch_logits, images, description="Classifying", working_side=side)
 
-    def batch_logits(self, images: np.ndarray) -> Array:
-        """Logits for one batch of float images, from `model` compiled."""
+    def batch_logits(self, images: np.ndarray) -> Array | np.ndarray:
+        """Logits for one batch of float images, from its runtime or from `model` compiled."""
+        if self.deployed:
+            return self.deployed.logits(self.preprocessing, np.asarray(images))
         return _call(self.model, images)
 
 

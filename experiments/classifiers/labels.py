@@ -1,15 +1,20 @@
-"""Matches classes by name, and by position only where a model has no names."""
+"""Matches classes one to one, by their names or their WordNet ids."""
 
+import collections
 import dataclasses
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from experiments.classifiers import imagenet
 from experiments.classifiers.classifier import Classifier
+from experiments.classifiers.deployed import take_columns
+from experiments.classifiers.imagenet import fold
 from experiments.datasets import Dataset, Split
 
 
@@ -30,51 +35,104 @@ def class_positions(image_classes: Sequence[str], class_names: Sequence[str]) ->
     return _positions(image_classes, class_names, "the images have", "the model")
 
 
-def knows(classifier: Classifier, class_names: Sequence[str]) -> bool:
-    """Whether the classifier has every one of these classes, in any letter case."""
-    return set(map(_fold, class_names)) <= set(map(_fold, classifier.class_names))
+def knows(known: Sequence[str], class_names: Sequence[str]) -> bool:
+    """Whether every one of `class_names` is among the `known`, without ambiguity."""
+    try:
+        class_positions(class_names, known)
+    except ValueError:
+        return False
+    return True
 
 
 def count_classes(classifier: Classifier, image_shape: tuple[int, ...]) -> int:
     """The number of logits that the classifier gives for an image of this shape."""
     logits = jax.eval_shape(classifier.model, jax.ShapeDtypeStruct((2, *image_shape), np.float32))
-    if len(logits.shape) != 2 or logits.shape[0] != 2 or logits.shape[1] < 2:
+    if len(logits.shape) != 2 or logits.shape[0] != 2:
         raise ValueError(
             f"a model must give a logit for each class, but 2 images gave {logits.shape}"
         )
     return logits.shape[1]
 
 
-def reordered(classifier: Classifier, class_names: Sequence[str]) -> Classifier:
-    """`classifier` with its logits in the order of the edge model's `class_names`."""
+def reordered(
+    classifier: Classifier, class_names: Sequence[str], roles: tuple[str, str] = ("edge", "cloud")
+) -> Classifier:
+    """`classifier` with its logits in the order of another model's `class_names`.
+
+    Both must have the same classes, but for a first one called background. `roles` name the other
+    model and this one in errors.
+    """
     if classifier.class_names == tuple(class_names):
         return classifier
-    if len(classifier.class_names) != len(class_names):
-        raise ValueError(
-            f"the models have {len(class_names)} and {len(classifier.class_names)} classes"
+    wanted, known = (len(x) - _has_background(x) for x in (class_names, classifier.class_names))
+    if wanted != known:
+        raise ValueError(f"the models have {wanted} and {known} classes")
+    lacking = int(len(class_names) > len(classifier.class_names))
+    names = (f"the {roles[0]} model has", f"the {roles[1]} model")
+    found = _positions(class_names[lacking:], classifier.class_names, *names)
+    columns = (-1,) * lacking + tuple(found.tolist())
+    if deployed := classifier.deployed:
+        earlier = (*(deployed.columns or range(deployed.classes)), -1)
+        deployed = deployed._replace(
+            classes=len(columns), columns=tuple(earlier[n] for n in columns)
         )
-    columns = _positions(
-        class_names, classifier.class_names, "the edge model has", "the cloud model"
+    core = Partial(_Columns(columns), classifier.backbone)
+    return dataclasses.replace(
+        classifier, core=core, class_names=tuple(class_names), deployed=deployed
     )
-    core = Partial(_take_columns, classifier.backbone, columns)
-    return dataclasses.replace(classifier, core=core, class_names=tuple(class_names))
 
 
-def _take_columns(backbone: Partial, columns: Array, inputs: Array) -> Array:
-    return backbone(inputs)[:, columns]
+class _Columns(NamedTuple):
+    columns: tuple[int, ...]
+
+    def __call__(self, backbone: Partial, inputs: Array) -> Array:
+        return take_columns(backbone(inputs), self.columns)
+
+
+def _has_background(names: Sequence[str]) -> bool:
+    return fold(names[0]).strip("_") == imagenet.BACKGROUND
 
 
 def _positions(wanted: Sequence[str], known: Sequence[str], who_has: str, model: str) -> np.ndarray:
-    loosely = {_fold(name): index for index, name in enumerate(known)}
-    exactly = {name: index for index, name in enumerate(known)}
-    positions = [exactly.get(name, loosely.get(_fold(name))) for name in wanted]
-    if None in positions:
-        raise ValueError(
-            f"{who_has} the class {wanted[positions.index(None)]!r}, which {model} does not "
-            f"know; its {len(known)} classes begin {list(known[:5])}"
-        )
-    return np.array(positions, np.int32)
+    """Where each of the `wanted` names stands among the `known`, one to one."""
+    index = collections.defaultdict(list)
+    for place, keys in enumerate(_keys(known)):
+        for key in keys:
+            index[key].append(place)
+    positions: dict[int, str] = {}
+    for name, keys in zip(wanted, _keys(wanted), strict=True):
+        # The surest kind of key that fits just one class decides.
+        by_kind = itertools.groupby(keys, key=lambda key: key[0])
+        fits = [{place for key in group for place in index[key]} for _, group in by_kind]
+        fitting = min(filter(None, fits), key=len, default=set())
+        if not fitting:
+            raise ValueError(
+                f"{who_has} the class {name!r}, which {model} does not know; its {len(known)} "
+                f"classes begin {list(known[:5])}"
+            )
+        place, *others = sorted(fitting)
+        if others:
+            raise ValueError(
+                f"{who_has} the class {name!r}, which could be number {place} ({known[place]!r}) "
+                f"or number {others[0]} ({known[others[0]]!r}) of {model}; name them apart"
+            )
+        if place in positions:
+            raise ValueError(
+                f"{who_has} the classes {positions[place]!r} and {name!r}, which are both "
+                f"{known[place]!r} to {model}"
+            )
+        positions[place] = name
+    return np.array(list(positions), np.int32)
 
 
-def _fold(name: str) -> str:
-    return name.casefold().replace(" ", "_").replace("-", "_")
+def _keys(names: Sequence[str]) -> list[list[tuple[str, str]]]:
+    """For each name, the keys by which it may match another, each after its kind: surest first."""
+    return [
+        [
+            *(("only id", id_) for id_ in ids if len(ids) == 1),
+            ("exact", name),
+            ("folded", fold(name)),
+            *(("id", id_) for id_ in ids),
+        ]
+        for name, ids in zip(names, imagenet.wordnet_ids(names), strict=True)
+    ]

@@ -1,85 +1,119 @@
 """One way in for models of every origin."""
 
-import dataclasses
-import functools
-import importlib.util
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
-
-from jax.tree_util import Partial
 
 import attacks
-from experiments.classifiers import stored, timm_checkpoints
-from experiments.classifiers.classifier import Classifier, Preprocessing
-from experiments.datasets import Framing
-from experiments.storage.files import stamps
-
-
-class Hints(NamedTuple):
-    """What an ONNX file or a function does not say about itself."""
-
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    framing: Framing | None = None  # Its size counts only where the model leaves that free.
+from experiments.classifiers import (
+    extras,
+    hub,
+    importing,
+    stored,
+    timm_checkpoints,
+    torch_checkpoints,
+)
+from experiments.classifiers.classifier import Classifier
+from experiments.classifiers.hints import Hints
 
 
 def load(source: str | os.PathLike | Callable, hints: Hints | None = None) -> Classifier:
-    """Loads a classifier from a shipped model's name, `timm/NAME`, a path or a function.
+    """Loads a classifier from a shipped model's name, a name on the hub, a path or an object.
 
-    The path is an ONNX file, a model file, or a folder from `train_classifier` or timm. The
-    function takes NHWC images and gives logits. `hints` are for an ONNX file or a function.
+    The path is an ONNX or TFLite file, a model file, or a folder from `train_classifier`, timm or
+    transformers. The object is a `torch.nn.Module`, or a JAX function from NHWC images to logits.
+    `hints` are for a model that does not say how it is fed.
     """
     hints = hints or Hints()
-    given = Preprocessing(
-        None, *(v or d for v, d in zip(hints[:2], Preprocessing()[1:], strict=True))
-    )
+    model = _load(source, hints)
+    if (hints.output or hints.twin is not None) and not model.deployed:
+        raise ValueError(f"{name_of(source)} runs in JAX: it has one output, and needs no twin")
+    return model
+
+
+def name_of(source: str | os.PathLike | Callable) -> str:
+    """What a report calls a model."""
+    if _is_module(source):
+        return type(source).__name__
+    return getattr(source, "__name__", "a function") if callable(source) else Path(source).name
+
+
+def resized(classifier: Classifier, image_size: int | None = None) -> Classifier:
+    """`classifier` without its centre crop, and with a square of `image_size` if that is given."""
+    framing = classifier.preprocessing.framing
+    if framing and image_size:
+        framing = framing._replace(image_size=image_size, image_width=0)
+    return classifier.fed(framing=framing and framing._replace(crop_fraction=1.0))
+
+
+def _load(source: str | os.PathLike | Callable, hints: Hints) -> Classifier:
+    if _is_module(source):
+        checkpoint = torch_checkpoints.described(source)
+        return importing.from_torch(checkpoint, name_of(source), hints, _twin(hints))
     if callable(source):
-        return Classifier(attacks.as_pytree(source), given)
+        return Classifier(attacks.as_pytree(source), hints.preprocessing(None))
     path = stored.SHIPPED.get(str(source), Path(source))
-    if path.suffix.lower() == ".onnx":
-        return _from_onnx(path, given, hints.framing or Framing(0))
-    if hints.mean or hints.std:
-        raise ValueError(f"{source} has its own mean and deviation; those flags are for ONNX files")
-    if (path / timm_checkpoints.CONFIG).is_file():
-        return timm_checkpoints.from_folder(path)
-    if str(source).startswith("timm/") and not path.exists():
-        return timm_checkpoints.from_hub(str(source))
+    if path.suffix.lower() in importing.SUFFIXES:
+        return importing.from_file(path, hints, _twin(hints))
+    hints.refuse_a_recipe(source)
+    if hub.is_name(str(source)):
+        path = _download(str(source))
+    if (path / hub.CONFIG).is_file():
+        return _from_checkpoint(path, str(source), hints)
     path = path / stored.FILE_NAME if path.is_dir() else path
     if not path.is_file():
         raise FileNotFoundError(
-            f"{path} is no model file, nor timm/NAME, nor one of {', '.join(stored.SHIPPED)}"
+            f"{path} is no model file, nor OWNER/NAME on the hub, nor one of "
+            f"{', '.join(stored.SHIPPED)}"
         )
     return stored.read(path)
 
 
-def resized(classifier: Classifier, image_size: int | None = None) -> Classifier:
-    """`classifier` without its centre crop, and with an input of `image_size` if that is given."""
-    framing = classifier.preprocessing.framing
-    if framing is not None:
-        framing = framing._replace(image_size=image_size or framing.image_size, crop_fraction=1.0)
-    return dataclasses.replace(
-        classifier, preprocessing=classifier.preprocessing._replace(framing=framing)
-    )
+def _is_module(source: object) -> bool:
+    return "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module)
 
 
-def _from_onnx(path: Path, given: Preprocessing, framing: Framing) -> Classifier:
-    if importlib.util.find_spec("onnx") is None:
-        raise ValueError(f"{path} needs the onnx package: pip install onnx")
-    own_size, backbone = _graph(path.absolute(), stamps(path))
-    size = own_size or framing.image_size
-    if not size:
-        raise ValueError(
-            f"{path} takes images of any size; give the one it learned as --image_size"
-        )
-    return Classifier(backbone, given._replace(framing=framing._replace(image_size=size)))
+def _twin(hints: Hints) -> Classifier | None:
+    """A twin that does not say how it is fed gets the model's flags."""
+    if hints.twin is None:
+        return None
+    twin = hints.twin
+    if _is_module(twin):
+        says = torch_checkpoints.described(twin).preprocessing is not None
+    else:
+        says = not callable(twin) and Path(twin).suffix.lower() not in importing.SUFFIXES
+    return load(twin, Hints() if says else Hints(hints.mean, hints.std, hints.framing, hints.bgr))
 
 
-# A graph is compared by identity, so a second copy of one would compile everything anew.
-@functools.lru_cache(maxsize=3)
-def _graph(path: Path, state: str) -> tuple[int, Partial]:
-    from experiments.classifiers.onnx_graphs import Graph
+def _download(name: str) -> Path:
+    """What cannot be loaded here is refused before its weights are fetched."""
+    if name.startswith("timm/"):
+        _needs_timm(name, {"architecture": name.removeprefix("timm/").partition(".")[0]})
+    config = hub.read_config(hub.download(name, hub.CONFIG))
+    if "model_type" not in config:
+        _needs_timm(name, config)
+        return hub.download(name, hub.WEIGHTS)
+    extras.require("torch", name)
+    return hub.download(name, torch_checkpoints.PROCESSOR, hub.WEIGHTS)
 
-    graph = Graph(path)
-    return graph.image_size, graph.backbone()
+
+def _from_checkpoint(folder: Path, source: str, hints: Hints) -> Classifier:
+    config = hub.read_config(folder)
+    if "model_type" in config:
+        extras.require("torch", source)
+        checkpoint = torch_checkpoints.from_transformers(folder)
+    elif "architecture" not in config:
+        raise ValueError(f"{folder / hub.CONFIG} is neither timm's nor transformers'")
+    elif _needs_timm(source, config):
+        checkpoint = torch_checkpoints.from_timm(folder, config)
+    else:
+        return timm_checkpoints.from_folder(folder, config)
+    return importing.from_torch(checkpoint, source, hints, _twin(hints))
+
+
+def _needs_timm(source: str, config: dict) -> bool:
+    """Whether only timm itself can compute the checkpoint. If so, it must be installed."""
+    if reason := timm_checkpoints.beyond_flax(config):
+        extras.require("torch", f"{source} {reason}, so it", "torch", "timm")
+    return reason is not None

@@ -6,10 +6,11 @@ import math
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from experiments.classifiers.classifier import Classifier, Preprocessing, Weights
+from experiments.classifiers.classifier import Classifier, Weights
 from experiments.classifiers.families import ARCHITECTURES
 from experiments.classifiers.labels import knows
 from experiments.classifiers.network import HEAD, Network
+from experiments.classifiers.preprocessing import Preprocessing
 from experiments.datasets import Dataset, Framing
 
 _PIXELS_FOR_STATISTICS = 2000 * 32 * 32
@@ -42,7 +43,7 @@ def untrained(
 def with_classes(trained: Classifier, class_names: tuple[str, ...]) -> Classifier:
     """`trained` with a blank head for these classes, unless it knows them all."""
     network, variables = trained.weights
-    if knows(trained, class_names):
+    if knows(trained.class_names, class_names):
         return trained
     kernel = np.zeros((len(variables["params"][HEAD]["kernel"]), len(class_names)), np.float32)
     params = variables["params"] | {HEAD: {"kernel": kernel, "bias": kernel[0]}}

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from experiments.classifiers.classifier import Classifier, Preprocessing, Weights
+from experiments.classifiers.classifier import Classifier, Weights
 from experiments.classifiers.network import Network
+from experiments.classifiers.preprocessing import Preprocessing
 from experiments.datasets import Framing
 from experiments.storage import cards
 
@@ -24,7 +25,7 @@ def as_stored(variables: dict[str, Any]) -> dict[str, Any]:
 
 def to_bytes(classifier: Classifier) -> bytes:
     """The content of model.safetensors for a classifier that has Flax weights."""
-    (network, variables), (framing, mean, std) = classifier.weights, classifier.preprocessing
+    (network, variables), (framing, mean, std, *_) = classifier.weights, classifier.preprocessing
     assert framing is not None
     card = {
         "network": network._asdict() | framing._asdict() | {"mean": mean, "std": std},

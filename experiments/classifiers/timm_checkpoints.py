@@ -1,6 +1,7 @@
 """Loads timm's checkpoints into the Flax families, without PyTorch."""
 
-import json
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,14 @@ import safetensors
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from experiments.classifiers.classifier import Classifier, Preprocessing, Weights
+from experiments.classifiers import class_lists, hub
+from experiments.classifiers.classifier import Classifier, Weights
 from experiments.classifiers.families import FAMILIES
 from experiments.classifiers.network import HEAD, Network
-from experiments.datasets import Framing
+from experiments.classifiers.preprocessing import Preprocessing
+from experiments.common.checks import check_choice
+from experiments.datasets import INTERPOLATIONS, Framing
 
-CONFIG = "config.json"
 _LEAVES = {
     "kernel": "weight",
     "scale": "weight",
@@ -24,58 +27,65 @@ _LEAVES = {
 }
 
 
-def from_hub(name: str) -> Classifier:
-    """Loads a checkpoint such as `timm/resnet18.a1_in1k`. The hub's cache keeps the download."""
-    import huggingface_hub
-
-    _check_architecture(name, name.removeprefix("timm/").partition(".")[0])
-    try:
-        files = [
-            huggingface_hub.hf_hub_download(name, file) for file in (CONFIG, "model.safetensors")
-        ]
-    except (OSError, huggingface_hub.errors.EntryNotFoundError) as error:
-        raise OSError(
-            f"cannot get {name} from huggingface.co ({type(error).__name__}); check its name and "
-            f"tag, or pass a folder that holds its {CONFIG} and model.safetensors"
-        ) from None
-    return from_folder(Path(files[1]).parent)
+def beyond_flax(config: Mapping[str, Any]) -> str | None:
+    """Why the Flax families cannot compute the checkpoint with this config, if they cannot."""
+    architecture = str(config.get("architecture"))
+    if architecture.removeprefix("tf_") not in FAMILIES:
+        known = ", ".join(name for name in FAMILIES if not name.startswith("convnet"))
+        return f"is a {architecture}; offgate has {known}"
+    if arguments := config.get("model_args"):
+        return f"sets {', '.join(arguments)} in its model_args"
+    grey = list(config.get("pretrained_cfg", {}).get("input_size", ()))[:1] == [1]
+    return "takes grey images" if grey else None
 
 
-def from_folder(folder: Path) -> Classifier:
-    """Loads a checkpoint from a folder that holds timm's config and weights."""
-    try:
-        config = json.loads((folder / CONFIG).read_text(encoding="utf-8"))
-        _check_architecture(str(folder), config["architecture"])
+def from_folder(folder: Path, config: Mapping[str, Any]) -> Classifier:
+    """Loads a checkpoint from a folder that holds timm's weights, and this `config`."""
+    with errors_named(folder):
         recipe = config["pretrained_cfg"]
         network = Network(config["architecture"], config["num_classes"])
-        variables = _variables(
-            network, safetensors.numpy.load_file(folder / "model.safetensors"), recipe["classifier"]
-        )
-        stretch = recipe.get("crop_mode") == "squash"
-        framing = Framing(
-            recipe["input_size"][1], recipe["interpolation"], recipe["crop_pct"], stretch
-        )
-        preprocessing = Preprocessing(framing, tuple(recipe["mean"]), tuple(recipe["std"]))
+        tensors = safetensors.numpy.load_file(folder / hub.WEIGHTS)
+        weights = Weights(network, _variables(network, tensors, recipe["classifier"]))
+        return Classifier(weights, preprocessing(folder, recipe), class_names(config))
+
+
+@contextlib.contextmanager
+def errors_named(folder: Path) -> Iterator[None]:
+    """Turns what a damaged checkpoint raises into one line."""
+    try:
+        yield
     except KeyError as error:
         raise ValueError(
             f"{folder} is no timm checkpoint that offgate knows: it lacks {error}"
         ) from None
-    except (safetensors.SafetensorError, json.JSONDecodeError, UnicodeError, TypeError) as error:
-        raise ValueError(f"cannot read the checkpoint in {folder}: {error}") from None
-    return Classifier(
-        Weights(network, variables), preprocessing, tuple(config.get("label_names", ()))
+    except (safetensors.SafetensorError, TypeError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"cannot read the checkpoint in {folder}: {reason}") from None
+
+
+def preprocessing(source: object, recipe: Mapping[str, Any]) -> Preprocessing:
+    """What timm's transform does under `recipe`, a model's `pretrained_cfg`."""
+    (channels, height, width), mode = recipe["input_size"], recipe.get("crop_mode") or "center"
+    check_choice(f"the crop_mode of {source}", mode, ("center", "squash"))
+    check_choice(f"the interpolation of {source}", recipe["interpolation"], INTERPOLATIONS)
+    if (crop := recipe["crop_pct"]) > 1:
+        raise ValueError(f"{source} pads its images, by a crop_pct of {crop}; offgate only cuts")
+    framing = Framing(
+        height, recipe["interpolation"], crop, mode == "squash", width * (width != height)
     )
+    mean, std = ((tuple(recipe[name]) * 3)[:3] for name in ("mean", "std"))
+    return Preprocessing(framing, mean, std, "grey" if channels == 1 else "RGB")
+
+
+def class_names(config: Mapping[str, Any]) -> tuple[str, ...]:
+    """Those in a checkpoint's config, or in its `pretrained_cfg`, as a list or a dict."""
+    listed = config.get("label_names") or config.get("pretrained_cfg", {}).get("label_names")
+    return class_lists.in_order(listed)
 
 
 def tensor_name(path: tuple[str, ...], head: str) -> str:
     """timm's name for one of our variables. `head` is what it calls the last layer."""
     return f"{head if path[-2] == HEAD else path[-2]}.{_LEAVES[path[-1]]}"
-
-
-def _check_architecture(source: str, architecture: str) -> None:
-    if architecture.removeprefix("tf_") not in FAMILIES:
-        known = ", ".join(name for name in FAMILIES if not name.startswith("convnet"))
-        raise ValueError(f"{source} is a {architecture}; offgate has {known}, and ONNX for others")
 
 
 def _variables(network: Network, tensors: dict[str, np.ndarray], head: str) -> dict[str, Any]:

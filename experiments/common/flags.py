@@ -19,6 +19,7 @@ class Facts(NamedTuple):
     Attributes:
       bounds: the least and the greatest value, both allowed.
       path: the value may name a file or a folder that is read. Any field of type `Path` does.
+      only_path: it names nothing else, since its type is `Path`.
       plugin: the value may name the user's own Python object, as `module:name`.
       is_list: one value has commas of its own, so a sweep must not split it.
       traced: compiled programs take the value as an argument, so a new one compiles nothing.
@@ -26,6 +27,7 @@ class Facts(NamedTuple):
 
     bounds: tuple[float, float] | None = None
     path: bool = False
+    only_path: bool = False
     plugin: bool = False
     is_list: bool = False
     traced: bool = False
@@ -50,7 +52,7 @@ def facts_of(config_type: type) -> dict[str, Facts]:
     for field in dataclasses.fields(config_type):
         facts, hint = field.metadata.get("facts", Facts()), hints[field.name]
         is_path = Path in (hint, *typing.get_args(hint))
-        found[field.name] = facts._replace(path=facts.path or is_path)
+        found[field.name] = facts._replace(path=facts.path or is_path, only_path=is_path)
     return found
 
 

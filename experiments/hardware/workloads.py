@@ -41,12 +41,14 @@ def of_detector(architecture: qes.Architecture, image_size: int) -> list[hwmodel
     ]
 
 
-def of_function(function: Callable, image_size: int) -> list[hwmodel.Convolution]:
-    """The convolutions in any function of images, found by tracing it."""
+def of_function(
+    function: Callable, image_size: int, shape: tuple[int, ...] | None = None
+) -> list[hwmodel.Convolution]:
+    """The convolutions in any function of images, by tracing it on an RGB square or on `shape`."""
     from experiments.classifiers.convolution import as_written
 
     with as_written(True):
-        images = jax.ShapeDtypeStruct((1, image_size, image_size, 3), np.float32)
+        images = jax.ShapeDtypeStruct((1, *(shape or (image_size, image_size, 3))), np.float32)
         return hwmodel.trace(function, images)
 
 
@@ -59,16 +61,25 @@ def of_classifier(source: str, image_size: int | None) -> tuple[list[hwmodel.Con
     else:
         hints = classifiers.Hints(framing=datasets.Framing(image_size or 0))
         classifier = classifiers.load(source, hints)
-    framing, graph = classifier.preprocessing.framing, getattr(classifier.core, "func", None)
+    framing = classifier.preprocessing.framing
     size = image_size or (framing.image_size if framing else USUAL_IMAGE_SIZE)
-    # An ONNX graph may fix both.
-    if (fixed := getattr(graph, "image_size", 0)) not in (0, size):
-        raise ValueError(f"{source} takes only images of {fixed} pixels, not --image_size={size}")
-    if (batch := getattr(graph, "batch", 0)) > 1:
-        raise ValueError(f"{source} takes batches of {batch}; export it for 1, or for any number")
+    shape = None
+    if classifier.deployed and framing:
+        runtime, port = classifier.deployed.runtime, classifier.deployed.runtime.port
+        if not runtime.is_imported:
+            raise ValueError(f"{source} runs in {runtime.name}; export it to ONNX to price it")
+        if (fixed := port.height) not in (0, size):
+            raise ValueError(
+                f"{source} takes only images of {fixed} pixels, not --image_size={size}"
+            )
+        if port.batch > 1:
+            raise ValueError(
+                f"{source} takes batches of {port.batch}; export it for 1, or for any number"
+            )
+        shape = (*framing.shape, port.channels)
     try:
         # Built inside the trace, the backbone does not really prepare its kernels.
-        return of_function(lambda images: classifier.backbone(images), size), size
+        return of_function(lambda images: classifier.backbone(images), size, shape), size
     except (TypeError, ZeroDivisionError):  # What JAX raises for shapes that shrink to nothing.
         raise ValueError(f"{source} cannot run on images of {size} pixels") from None
 
