@@ -5,12 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
-from scipy import special
 
-from experiments.classifiers import doubts, imagenet, outputs
+from experiments.classifiers import doubts, gradient_check, imagenet, outputs
 from experiments.classifiers.classifier import Classifier, Weights
 from experiments.classifiers.doubts import Evidence
 from experiments.classifiers.importing import AsLogits
@@ -19,11 +17,7 @@ from experiments.common.batching import to_float
 from experiments.datasets import Batch, Split
 
 _MOST_IMAGES, _FEWEST_IMAGES, _PIXELS = 200, 64, 200 * 64 * 64
-_IMAGES_FOR_A_CHANCE_CHECK, _IMAGES_FOR_GRADIENTS = 20, 8
-# How far an import's logits may lie from the runtime's, as a share of their own spread. Rounding
-# that falls the other way in one quantised layer grows in the next, and a twin is another model.
-_FLOAT_ERROR, _APPROXIMATE_ERROR = 0.05, 0.7
-_SMALLEST_COMPARED = 1e-30  # A smaller probability has lost its digits.
+_IMAGES_FOR_A_CHANCE_CHECK, _IMAGES_FOR_A_LOOK = 20, 8
 
 
 class Demands(NamedTuple):
@@ -84,7 +78,7 @@ def vet(
     labels = class_positions(image_classes, names)[sample.labels] if image_classes else None
     doubt, fatal = _doubt(evidence, labels, demands, assumed=bool(order))
     warnings = _raised(doubt, fatal and not demands.warn_only)
-    gradients = _gradients(evidence) if demands.gradients else ""
+    gradients = gradient_check.check(evidence) if demands.gradients else ""
     classes = f"classes {order}{', '.join(name.partition(',')[0] for name in names[:3])} and so on"
     parts = [model.preprocessing.describe(*sample.images.shape[1:3]), read_as, gradients, classes]
     return Vetted(evidence, "; ".join(filter(None, parts)), warnings)
@@ -130,7 +124,7 @@ def _read(prefix: str, model: Classifier, images: np.ndarray) -> tuple[Evidence,
     if deployed := model.deployed:
         runtime = deployed.runtime
         if deployed.kind == "probabilities" and deployed.kind_is_guessed:
-            scores = deployed.scores(model.preprocessing, to_float(images[:_IMAGES_FOR_GRADIENTS]))
+            scores = deployed.scores(model.preprocessing, to_float(images[:_IMAGES_FOR_A_LOOK]))
             if outputs.kind_of(scores) != deployed.kind:
                 raise ValueError(
                     f"{evidence.subject}'s scores are probabilities for some images only; say what "
@@ -206,48 +200,3 @@ def _doubt(
     if chance:
         return chance, guessed or demands.above_chance
     return doubts.swapped_classes(evidence, labels) if guessed or assumed else None, True
-
-
-def _gradients(evidence: Evidence) -> str:
-    """Compares the source of a deployed model's gradients with its runtime, in words."""
-    model = evidence.model
-    if model.deployed is None:
-        return ""
-    runtime, origin = model.deployed.runtime, model.deployed.gradients
-    if origin == runtime.name:
-        return f"gradients from {origin}"
-    images = to_float(evidence.images[:_IMAGES_FOR_GRADIENTS])
-    try:
-        error = _error(model, images)
-        loose = runtime.approximate or origin == "its twin"
-        if not error <= (_APPROXIMATE_ERROR if loose else _FLOAT_ERROR):
-            raise ValueError(f"the logits of {origin} are {error:.0%} off those of {runtime.name}")
-    except ValueError as reason:
-        raise ValueError(
-            f"{evidence.subject} has no gradients to trust: {reason}; name a float copy as "
-            f"--{evidence.prefix}twin, or use an attack without gradients, such as square"
-        ) from None
-    return f"gradients from {origin}, whose logits are {error:.2%} off on {len(images)} images"
-
-
-def _error(model: Classifier, images: np.ndarray) -> float:
-    """The distance between the backbone's logits and the runtime's, over the latter's spread."""
-    assert model.deployed is not None
-    inputs = model.preprocessing.deployed_inputs(images)
-    theirs = model.deployed.logits(model.preprocessing, images)
-    with jax.default_matmul_precision("highest"):
-        ours = np.asarray(_apply(model.backbone, inputs))
-    if ours.shape != theirs.shape:
-        raise ValueError(f"its twin has {ours.shape[1]} classes, and it has {theirs.shape[1]}")
-    if model.deployed.kind == "probabilities":  # Compare only what their rounding leaves.
-        floor = np.log(1 / 256 if model.deployed.runtime.approximate else _SMALLEST_COMPARED)
-        ours, theirs = (
-            special.log_softmax(each, axis=1).clip(min=floor) for each in (ours, theirs)
-        )
-    ours, theirs = (each - each.mean(axis=1, keepdims=True) for each in (ours, theirs))
-    return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) + 1e-12))
-
-
-@jax.jit
-def _apply(backbone: Partial, inputs: np.ndarray) -> jax.Array:
-    return backbone(inputs)

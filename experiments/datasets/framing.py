@@ -75,9 +75,7 @@ class Framing(NamedTuple):
             (tall, wide), cut = self.uncut().shape, f"{self.shape[1]}x{self.shape[0]}"
             resized = f"{'stretched to' if self.stretch else 'resized to cover'} {wide}x{tall}"
             whole = self.stretch and (tall, wide) == self.shape
-            return (
-                f"{resized} ({self.interpolation}){f' and cut to the middle {cut}' * (not whole)}"
-            )
+            return f"{resized} ({self.interpolation})" + ("" if whole else f" and cut to {cut}")
         size, _ = self._size_and_corner(height, width)
         verb = "stretched" if self.stretch else "resized"
         steps = [f"{verb} to {size[1]}x{size[0]} ({self.interpolation})"] * (
