@@ -7,7 +7,8 @@ import processes
 import pytest
 from scipy import stats
 
-from experiments import calibrate, energy
+from experiments import attack, audit, calibrate, command, energy, measure, sweep
+from experiments.classifiers import class_lists
 from experiments.common import intervals
 from experiments.storage import results
 
@@ -89,6 +90,70 @@ def test_a_mistake_gets_one_line_and_no_files(tmp_path, arguments, cause):
     (line,) = done.stderr.splitlines()
     assert done.returncode != 0 and cause in line
     assert not (tmp_path / "results").exists()
+
+
+PIPELINE = """
+seed = 7
+epsilon = "2/255"
+images = "pictures"
+
+[edge]
+model = "cifar100-edge"
+mean = [0.5, 0.25, 0.125]
+classes = ["a, b", "c"]
+stretch = true
+
+[cloud]
+model = "cloud.onnx"
+
+[energy]
+bits = 8
+detector = "d2"
+"""
+
+
+def test_one_file_describes_a_pipeline_to_every_command(tmp_path):
+    (file := tmp_path / "offgate.toml").write_text(PIPELINE)
+    (tmp_path / "cloud.onnx").touch()
+    audited, attacked, measured = (
+        command.with_its_file(module.Config(config=file, seed=3), module.__name__.split(".")[1])
+        for module in (audit, attack, measure)
+    )
+    assert audited.edge_model == attacked.model == "cifar100-edge" and attacked.stretch is True
+    assert audited.cloud_model == measured.model == str(tmp_path / "cloud.onnx")
+    assert (audited.images, audited.epsilon, audited.seed) == (tmp_path / "pictures", "2/255", 3)
+    assert attacked.mean == "0.5,0.25,0.125"
+    assert class_lists.from_flag(attacked.classes) == ("a, b", "c")
+    swept = sweep.run(sweep.Config(command="energy", config=file, flags={"bits": [4, 6]})).rows
+    assert [(each["detector"], each["bits"]) for each in swept] == [("d2", 4), ("d2", 6)]
+
+
+def test_a_flag_overrides_the_file_even_with_its_default(tmp_path):
+    (tmp_path / "offgate.toml").write_text(PIPELINE)
+    assert not offgate(
+        tmp_path, "energy", "--seed=0", "--config=offgate.toml", "--out=o"
+    ).returncode
+    used = json.loads((tmp_path / "o/results.json").read_text())["config"]
+    assert (used["seed"], used["bits"], used["detector"]) == (0, 8, "d2")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("bist = 8", "sets bist, which no command takes; try bits"),
+        ("[edge]\nmaen = 1", "sets edge_maen, which no command takes"),
+        ("[energy]\nepsilon = 1", "sets epsilon, which energy does not take"),
+        ("[enrgy]\nbits = 8", r"has \[enrgy\]"),
+        ("config = 'other.toml'", "sets config"),
+        ("bits = 'many'", "--bits"),
+        ("bits = 2027-01-01", "give text, a number or a list"),
+        ("bits = ", "not a TOML file"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(tmp_path, text, cause):
+    (tmp_path / "offgate.toml").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        energy.run(energy.Config(config=tmp_path / "offgate.toml"))
 
 
 def test_text_stays_text_in_a_spreadsheet():

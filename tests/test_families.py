@@ -6,6 +6,7 @@ from skimage import data
 
 from experiments import classifiers
 from experiments.benchmarks import models
+from experiments.classifiers import extras
 from experiments.classifiers.classifier import Weights
 from experiments.classifiers.network import Network
 from experiments.datasets import Framing
@@ -65,7 +66,8 @@ def test_imports_match_timm(architecture):
     np.testing.assert_allclose(ours.logits(cat), expected, atol=1e-3 * expected.abs().max().item())
 
 
-def test_an_unknown_architecture_is_refused_before_any_download():
+def test_an_unknown_architecture_is_refused_before_any_download(monkeypatch):
+    monkeypatch.setattr(extras, "is_installed", lambda package: False)
     with pytest.raises(ValueError, match="is a vit_base_patch16_224; offgate has"):
         classifiers.load("timm/vit_base_patch16_224.augreg_in1k")
 

@@ -4,12 +4,16 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import numpy_helper, parser
+from onnxruntime import quantization
+from onnxruntime.transformers import float16
 from PIL import Image
 from skimage import data
 
 import attacks
-from experiments import classifiers, datasets
+from experiments import attack, classifiers, datasets, energy, measure
+from experiments.classifiers import gradient_check
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 RNG = np.random.default_rng(0)
 PHOTOS = (
     np.stack(
@@ -78,10 +82,11 @@ def reference(path, inputs):
     ],
 )
 @pytest.mark.parametrize("batch", ["N", 1])
-def test_logits_are_onnxruntimes(tmp_path, body, batch):
+def test_the_import_has_onnxruntimes_logits(tmp_path, body, batch):
     path = save(tmp_path / "m.onnx", f"{body} {HEAD}", f"{batch}, 3, 19, 19")
-    ours = classifiers.load(path).batch_logits(PHOTOS)
-    np.testing.assert_allclose(ours, reference(path, PHOTOS.transpose(0, 3, 1, 2)), atol=1e-4)
+    model, expected = classifiers.load(path), reference(path, PHOTOS.transpose(0, 3, 1, 2))
+    np.testing.assert_array_equal(model.batch_logits(PHOTOS), expected)
+    np.testing.assert_allclose(jax.jit(model.in_jax)(PHOTOS), expected, atol=1e-4)
 
 
 def test_a_channels_last_model_loses_its_softmax_and_has_a_true_gradient(tmp_path):
@@ -100,24 +105,120 @@ def test_a_channels_last_model_loses_its_softmax_and_has_a_true_gradient(tmp_pat
     ).all()
 
 
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.batches = ({"x": each[None]} for each in PHOTOS.transpose(0, 3, 1, 2))
+
+    def get_next(self):
+        return next(self.batches, None)
+
+
+def quantised(folder, form):
+    """A float network with every operator that has a QLinear form, and its copy in `form`."""
+    body = f"""a = Conv <strides = [2, 2]> (x, k, b) r = Relu(a) d = Conv <group = 2> (r, g)
+    s = Sigmoid(d) l = LeakyRelu(d) t = Mul(l, s) u = Add(t, r) j = Concat <axis = 2> (u, t)
+    h = AveragePool <kernel_shape = [2, 2]> (j) {HEAD.replace("y =", "z =")} y = Softmax(z)"""
+    original, path = save(folder / "float.onnx", body, opset=17), folder / "m.onnx"
+    unsigned = quantization.QuantType.QUInt8  # Signed weights saturate on some processors.
+    if form == "dynamic":
+        quantization.quantize_dynamic(original, path, weight_type=unsigned)
+    elif form == "fp16":
+        onnx.save(float16.convert_float_to_float16(onnx.load(original)), path)
+    else:
+        options = {"activation_type": unsigned, "weight_type": unsigned}
+        options["quant_format"] = quantization.QuantFormat[form]
+        quantization.quantize_static(original, path, Calibration(), **options)
+    return original, path
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic", "fp16"])
+def test_a_quantised_model_answers_as_onnxruntime_and_has_the_float_ones_gradient(tmp_path, form):
+    original, path = quantised(tmp_path, form)
+    inputs = PHOTOS.transpose(0, 3, 1, 2)
+    expected = reference(path, inputs.astype(np.float16 if form == "fp16" else np.float32))
+    assert np.abs(expected - reference(original, inputs)).max() > 1e-5
+
+    @jax.jit
+    def lead(model, images):
+        logits, pull_back = jax.vjp(model, images)
+        return logits, pull_back(np.float32([[1, -1, 0, 0, 0]] * 3))[0].ravel()
+
+    model = classifiers.load(path)
+    logits, gradient = lead(model.model, PHOTOS)
+    np.testing.assert_allclose(jax.nn.softmax(logits).max(1), expected.max(1), atol=1e-6)
+    assert gradient_check.distance(model, PHOTOS) < 0.1
+    assert np.corrcoef(gradient, lead(classifiers.load(original).model, PHOTOS)[1])[0, 1] > 0.95
+
+
+def test_saved_images_do_in_onnxruntime_what_attack_reports(tmp_path):
+    """The pictures have several shapes, and the files go through the user's whole transform."""
+    _, path = quantised(tmp_path, "QOperator")
+    (tmp_path / "in").mkdir()
+    for n in range(12):
+        crop = data.coffee()[30 * n : 30 * n + 40, 40 * n : 40 * n + 41 + n]
+        Image.fromarray(crop).save(tmp_path / "in" / f"{n}.png")
+
+    def confidences(folder):
+        def transformed(image):  # torchvision's Resize(21) and CenterCrop(19).
+            width = 21 * image.width // image.height
+            left = round((width - 19) / 2)
+            resized = image.resize((width, 21), Image.Resampling.BICUBIC)
+            return np.float32(resized.crop((left, 1, left + 19, 20))).transpose(2, 0, 1) / 255
+
+        return reference(path, [transformed(Image.open(x)) for x in folder.iterdir()]).max(1)
+
+    threshold = float(np.quantile(confidences(tmp_path / "in"), 0.25)) + 1e-3
+    flags = {"gate": "max_softmax", "threshold": threshold, "attack": "pgd_plain"}
+    flags |= {"interpolation": "bicubic", "crop_fraction": 0.9, "out": tmp_path / "out"}
+    row, unsaved = attack.run(attack.Config(model=path, images=tmp_path / "in", **flags)).rows
+    assert row["clean_offload"] == np.mean(confidences(tmp_path / "in") < threshold)
+    assert row["attacked_offload"] == np.mean(confidences(tmp_path / "out/images") < threshold)
+    assert min(row["attacked_offload"], unsaved["attacked_offload"]) > row["clean_offload"]
+
+
+def test_measure_times_onnxruntime_and_energy_prices_the_graph(tmp_path, monkeypatch):
+    path, batches = save(tmp_path / "m.onnx", f"h = Conv(x, k) {HEAD}", "N, 3, 19, 11"), []
+    run = onnxruntime.InferenceSession.run
+
+    def counted(self, outputs, fed):
+        batches.append(len(fed["x"]))
+        return run(self, outputs, fed)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", counted)
+    rows = measure.run(measure.Config(model=str(path), batch_sizes="4", samples=20)).rows
+    assert rows[1]["runtime"].startswith("onnxruntime") and batches[-20:] == [4] * 20
+    (priced,) = energy.run(energy.Config(model=str(path))).rows
+    assert priced["macs"] == 17 * 9 * 8 * 27 + 5 * 8
+
+
+def test_external_data_may_lie_behind_links_but_not_outside_its_folder(tmp_path):
+    plain = save(tmp_path / "m.onnx", f"h = Conv(x, k) {HEAD}")
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    for folder in (blobs, snapshot):
+        folder.mkdir()
+    options = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+    onnx.save(onnx.load(plain), blobs / "m.onnx", **options)
+    for name, digest in (("m.onnx", "a1"), ("w.bin", "b2")):
+        (snapshot / name).symlink_to((blobs / name).rename(blobs / digest))
+    linked, expected = classifiers.load(snapshot / "m.onnx"), classifiers.load(plain)
+    np.testing.assert_allclose(linked.in_jax(PHOTOS), expected.batch_logits(PHOTOS), atol=1e-5)
+    model = onnx.load(snapshot / "m.onnx", load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = "../blobs/b2"
+    (snapshot / "n.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(ValueError, match="outside its own folder"):
+        classifiers.load(snapshot / "n.onnx")
+
+
 def test_what_cannot_be_run_is_named(tmp_path):
     path = tmp_path / "m.onnx"
     for body, shape, cause in [
-        (
-            f"a = Conv(x, k) h = LRN <size = 3> (a) {HEAD}",
-            "N, 3, 19, 19",
-            "unsupported operators: LRN",
-        ),
-        (f"h = Conv(x, k) {HEAD}", "N, 1, 19, 19", "not square RGB"),
+        (f"a = Conv(x, k) h = Atan(a) {HEAD}", "N, 3, 19, 19", "unsupported operators: Atan"),
+        (f"h = Conv(x, k) {HEAD}", "N, 4, 19, 19", "not grey or colour images"),
         (f"h = Conv(x, k) {HEAD}", "N, 3, H, W", "--image_size"),
-        (
-            f"a = Conv(x, k) h = MaxPool <kernel_shape = [2, 2], dilations = [2, 2]> (a) {HEAD}",
-            "N, 3, 19, 19",
-            "MaxPool: with dilations",
-        ),
+        (f"h = Conv(x, g) {HEAD}", "N, 3, 19, 19", "onnxruntime cannot"),
     ]:
         with pytest.raises(ValueError, match=cause):
-            classifiers.load(save(path, body, shape)).batch_logits(PHOTOS)
+            classifiers.load(save(path, body, shape)).in_jax(PHOTOS)
     path.write_bytes(b"not a model")
     with pytest.raises(ValueError, match="cannot read the ONNX model"):
         classifiers.load(path)

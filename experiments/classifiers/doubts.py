@@ -92,17 +92,14 @@ def collapsed(evidence: Evidence) -> str | None:
     if (width := np.median(np.ptp(logits, axis=1))) > _WIDEST_LOGITS:
         return f"{evidence.subject}'s logits lie {width:,.0f} apart; {evidence.advice}"
     share = np.bincount(logits.argmax(axis=1)).max() / len(logits)
-    if len(logits) < _FEWEST_FOR_COLLAPSE or share < 0.5:
+    information, confidence = _information(logits)
+    if len(logits) < _FEWEST_FOR_COLLAPSE or (share < 0.5 and information > np.log(3) / 4):
         return None
     # A folder may well hold one class. But then no other recipe sorts it into several, confidently.
-    information, confidence = _information(logits)
     found = [(*_information(fed.logits(images)), flags) for flags, fed in evidence.other_recipes()]
     more, surer, flags = max(found)
     if more > max(4 * information, np.log(3)) and surer > min(confidence, 0.5):
-        return (
-            f"{evidence.subject} puts {share:.0%} of the images in one class, but tells them apart "
-            f"with {flags}"
-        )
+        return f"{evidence.subject} answers most images alike, but tells them apart with {flags}"
     return None
 
 

@@ -50,7 +50,7 @@ def wordnet_ids(names: Sequence[str]) -> list[frozenset[str]]:
 def _ids_by_name() -> dict[str, set[str]]:
     ids = collections.defaultdict(set)
     for id_, names in _synsets().items():
-        for name in (names, *names.split(",")):
+        for name in (names, names.partition(" (")[0], *names.split(",")):  # As in crane (bird).
             ids[fold(name)].add(id_)
     return dict(ids)
 

@@ -42,15 +42,15 @@ def from_file(path: Path, hints: Hints, twin: Classifier | None) -> Classifier:
 def from_torch(
     checkpoint: Checkpoint, source: str, hints: Hints, twin: Classifier | None
 ) -> Classifier:
-    """A PyTorch module, with its own preprocessing or, if it has none, that of `hints`."""
+    """A PyTorch module, with its own preprocessing unless `hints` give one."""
     from experiments.classifiers.runtimes.pytorch import TorchRuntime
 
     module, own, names = checkpoint
-    if own:
-        hints.refuse_a_recipe(source)
-    recipe = own or hints.preprocessing(_framing(source, hints, 0, 0))
+    guessed = bool(own is None or hints.mean or hints.std or hints.bgr)
+    framing = own.framing if own else _framing(source, hints, 0, 0)
+    recipe = own if own and not guessed else hints.preprocessing(framing)
     runtime = TorchRuntime(module, source, _probes(recipe)[:1], hints.output)
-    return _classifier(runtime, recipe, hints, twin, names, guessed=own is None)
+    return _classifier(runtime, recipe, hints, twin, names, guessed)
 
 
 # Runtimes and graphs are compared by identity, so a second copy would compile everything anew.
@@ -117,7 +117,7 @@ def _own_gradients(runtime: Runtime, kind: str) -> tuple[Partial, str | None]:
         # A saturated softmax has no gradient, so its input is taken where it can be found.
         scores, unsquashed = runtime.differentiable(unsquashed=kind == "probabilities")
     except ValueError as error:
-        return Partial(_NoGradient(f"cannot import {runtime.source}: {error}")), None
+        return Partial(_NoGradient(f"cannot differentiate {runtime.source}: {error}")), None
     origin = "its imported graph" if runtime.is_imported else runtime.name
     return Partial(AsLogits("logits" if unsquashed else kind), scores), origin
 

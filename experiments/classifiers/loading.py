@@ -50,6 +50,12 @@ def resized(classifier: Classifier, image_size: int | None = None) -> Classifier
 def _load(source: str | os.PathLike | Callable, hints: Hints) -> Classifier:
     if _is_module(source):
         checkpoint = torch_checkpoints.described(source)
+        if (own := checkpoint.preprocessing) and own.framing and hints.framing:
+            # timm leaves the recipe as it was when a model is built or tuned for another size.
+            framing = own.framing._replace(
+                image_size=hints.framing.image_size or own.framing.image_size
+            )
+            checkpoint = checkpoint._replace(preprocessing=own._replace(framing=framing))
         return importing.from_torch(checkpoint, name_of(source), hints, _twin(hints))
     if callable(source):
         return Classifier(attacks.as_pytree(source), hints.preprocessing(None))

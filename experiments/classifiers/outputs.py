@@ -62,10 +62,10 @@ def _summing_to_1(probabilities: np.ndarray) -> np.ndarray:
     if not rounded.any():
         return probabilities
     rank = np.argsort(np.argsort(-probabilities, axis=1, kind="stable"), axis=1)
-    leading = np.where(rank < 2, probabilities, 0)
+    leads = (rank < 2) & (probabilities > 0)
     lacking = np.maximum(1 - probabilities.sum(axis=1, keepdims=True), 0)
-    rest = np.where(rank < 2, 0, probabilities + lacking / probabilities.shape[1])
-    left = np.maximum(1 - leading.sum(axis=1, keepdims=True), 0)
+    rest = np.where(leads, 0, probabilities + lacking / probabilities.shape[1])
+    left = np.maximum(1 - probabilities.sum(axis=1, keepdims=True, where=leads), 0)
     rest *= left / np.maximum(rest.sum(axis=1, keepdims=True), 1e-20)
-    second = np.where(rank == 1, probabilities, 0).sum(axis=1, keepdims=True)
-    return np.where(rounded, leading + np.minimum(rest, 0.999 * second), probabilities)
+    below_them = 0.999 * probabilities.min(axis=1, keepdims=True, where=leads, initial=1)
+    return np.where(rounded & ~leads, np.minimum(rest, below_them), probabilities)

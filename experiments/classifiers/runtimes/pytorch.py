@@ -31,7 +31,7 @@ class TorchRuntime(Runtime):
         found = self._run(torch.from_numpy(self.port.feed(blank)))
         self.outputs = tuple(found)
         self.choose_output(output, [name for name, x in found.items() if x.is_floating_point()])
-        self._count = found[self.output].numel()
+        self._blank, self._count = blank, found[self.output].numel()
 
     def __fingerprint__(self) -> tuple:
         state = self._module.state_dict().items()
@@ -47,6 +47,10 @@ class TorchRuntime(Runtime):
         return np.concatenate(parts).reshape(len(images), -1)
 
     def differentiable(self, unsquashed: bool) -> tuple[Partial, bool]:
+        try:  # An error inside a compiled program would lose its message.
+            self._gradient(self._blank, np.ones((1, self._count), np.float32))
+        except RuntimeError as error:
+            raise ValueError(str(error).partition("\n")[0]) from None
         return Partial(_bridged, Partial(self)), False
 
     def __call__(self, images: Array, pull: Array | None = None) -> Array:
@@ -61,8 +65,6 @@ class TorchRuntime(Runtime):
             fed = torch.tensor(self.port.feed(images[rows]), requires_grad=True)
             with torch.enable_grad():
                 scores = self._run(fed)[self.output].reshape(len(fed), -1)
-                if not scores.requires_grad:
-                    raise ValueError(f"{self.source} has no gradient in PyTorch")
                 gradients += torch.autograd.grad(scores, fed, torch.tensor(pull[rows]).to(scores))
         return torch.cat(gradients).permute(0, 2, 3, 1).numpy()
 
