@@ -31,8 +31,8 @@ FAMILIES = {
     "densenet121": {"block_config": (2, 2), "growth_rate": 8},
     "convnext_atto": SHORT,
     "convnextv2_atto": SHORT,
-    "poolformer_s12": SHORT,
-    "edgenext_xx_small": {"depths": (1, 2, 2, 2)},
+    "cait_xxs24_224": {"img_size": 64, "depth": 1, "depth_token_only": 1},
+    "edgenext_xx_small": {"depths": (1, 1, 1, 1)},
     "vit_tiny_patch16_224": SIZED,
     "swin_tiny_patch4_window7_224": {
         "img_size": 64,
@@ -40,7 +40,7 @@ FAMILIES = {
         "num_heads": (3, 6),
         "window_size": 4,
     },
-    "gmlp_ti16_224": {"img_size": 64, "num_blocks": 2},
+    "xcit_nano_12_p16_224": {"depth": 1, "cls_attn_layers": 1},
 }
 
 
@@ -135,8 +135,9 @@ def test_a_timm_folder_is_computed_as_timm_does(
     safetensors.torch.save_model(module, str(tmp_path / "model.safetensors"))
     model = classifiers.load(tmp_path)
     transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=recipe))
-    expected = module(transform(PHOTO.convert("L" if "in_chans" in arguments else "RGB"))[None])
-    ours = model.logits(np.asarray(model.preprocessing.framing.picture(PHOTO))[None])
+    photo = PHOTO.convert("L" if "in_chans" in arguments else "RGB")
+    expected = module(transform(photo)[None])
+    ours = model.logits(np.asarray(model.preprocessing.framing.picture(photo.convert("RGB")))[None])
     np.testing.assert_allclose(ours, expected.detach(), atol=2e-3)
     assert model.class_names == ("a", "b", "c")
     recipe["crop_mode"] = "border"
@@ -154,21 +155,21 @@ def test_any_module_is_attacked_with_its_own_gradient(tmp_path):
 
     dense = {name: torch.tensor(x) for name, x in toy_models.nearest(toy_models.COLOURS).items()}
 
-    class Median(torch.nn.Module):
-        """Neither exporter can write it, and in training it drops half of what it sees."""
+    class TrimmedMean(torch.nn.Module):
+        """It has two outputs, and in training it drops half of what it sees."""
 
         def __init__(self):
             super().__init__()
             self.dropout = torch.nn.Dropout()
 
         def forward(self, images):
-            colour = self.dropout(images.flatten(2).quantile(0.5, dim=2))
+            colour = self.dropout(images.flatten(2).sort().values[..., 8:-8].mean(2))
             return {"colour": colour, "logits": colour @ dense["w"].T + dense["c"]}
 
-    module, images = Median(), np.random.default_rng(0).random((9, 16, 16, 3), np.float32)
+    module, images = TrimmedMean(), np.random.default_rng(0).random((9, 16, 16, 3), np.float32)
     model = classifiers.load(module, classifiers.Hints(framing=Framing(16)))
     assert module.training
-    expected = in_pytorch(lambda x: Median().eval()(x)["logits"], images)
+    expected = in_pytorch(lambda x: TrimmedMean().eval()(x)["logits"], images)
     for ours, theirs in zip(in_offgate(model.model, images), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
     folder = toy_models.pictures(tmp_path, each=3)

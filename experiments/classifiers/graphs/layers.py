@@ -125,14 +125,19 @@ def batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
-) -> Array:
-    """BatchNormalization, with its stored statistics."""
+) -> list[Array]:
+    """BatchNormalization. Its training mode is how NFNet standardises its kernels."""
+    running = []
     if training_mode:
-        raise NotImplementedError("in training mode; export the model after .eval()")
+        axes, stored = (0, *range(2, x.ndim)), (mean, var)
+        mean, var = x.mean(axes), x.var(axes)
+        running = [
+            momentum * a + (1 - momentum) * b for a, b in zip(stored, (mean, var), strict=True)
+        ]
     gain = scale / (var + epsilon) ** 0.5
     if spatial:
         mean, gain, bias = (_by_channel(each, x) for each in (mean, gain, bias))
-    return (x - mean) * gain + bias
+    return [(x - mean) * gain + bias, *running]
 
 
 def layer_norm(
