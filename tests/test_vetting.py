@@ -136,7 +136,7 @@ def test_names_in_the_file_are_used(file, folder, tmp_path):
 def test_an_assumed_order_is_stated_and_checked(file, tmp_path, names):
     accuracy, _, said = door(by_colour(file), pictures(tmp_path / "natural", names))
     assert accuracy == 1 and "assumed to be the images', in natural order" in said
-    swapped = pictures(tmp_path / "swapped", [names[2], names[1], names[0], names[3]])
+    swapped = pictures(tmp_path / "swapped", [names[0], names[3], names[2], names[1]])
     with pytest.raises(ValueError, match=r"50\.0% .* 100\.0% in another order .* --classes"):
         door(file, swapped)
     assert "Warning: the model is right on 50.0%" in door(file, swapped, warn_only=True)[2]

@@ -19,10 +19,11 @@ _RECIPES = (
     ((0.0,) * 3, (1.0,) * 3, "RGB"),
 )
 _SIGNIFICANCE, _LEAST_GAIN = 1e-3, 0.1
-_FIRST_TRY = 12  # Wrong answers, of which another recipe must mend a quarter to be tried on all.
+_FIRST_TRY = 24  # Images. Another recipe must mend two wrong answers among them to be tried on all.
 _MOST_CLIPPED, _FEWEST_LEVELS, _RANGE_TOLERANCE = 1 / 3, 16, 0.04
-_WIDEST_LOGITS = 1000
-_FEWEST_FOR_COLLAPSE, _IMAGES_FOR_COLLAPSE = 10, 24
+# From the least logit to the greatest. Sheer scale makes even a random network sure of itself.
+_PLAUSIBLE_WIDTH, _IMPOSSIBLE_WIDTH = 50, 1000
+_FEWEST_FOR_COLLAPSE, _MORE_INFORMATION = 10, 2.5
 
 
 class Evidence(NamedTuple):
@@ -87,20 +88,26 @@ def _span(model: Classifier) -> tuple[float, float]:
 
 
 def collapsed(evidence: Evidence) -> str | None:
-    """Without labels: a badly scaled input gives vast logits, or one answer to everything."""
-    images, logits = (each[:_IMAGES_FOR_COLLAPSE] for each in (evidence.images, evidence.logits))
-    if (width := np.median(np.ptp(logits, axis=1))) > _WIDEST_LOGITS:
+    """Without labels: a badly scaled input gives vast logits, or much the same answer to all."""
+    images, logits = (each[:_FIRST_TRY] for each in (evidence.images, evidence.logits))
+    if (width := _width(logits)) > _IMPOSSIBLE_WIDTH:
         return f"{evidence.subject}'s logits lie {width:,.0f} apart; {evidence.advice}"
-    share = np.bincount(logits.argmax(axis=1)).max() / len(logits)
     information, confidence = _information(logits)
-    if len(logits) < _FEWEST_FOR_COLLAPSE or (share < 0.5 and information > np.log(3) / 4):
+    # No recipe can say more about an image than which of the images, or of the classes, it is.
+    enough = max(_MORE_INFORMATION * information, np.log(3))
+    if len(logits) < _FEWEST_FOR_COLLAPSE or enough >= np.log(min(logits.shape)):
         return None
     # A folder may well hold one class. But then no other recipe sorts it into several, confidently.
-    found = [(*_information(fed.logits(images)), flags) for flags, fed in evidence.other_recipes()]
-    more, surer, flags = max(found)
-    if more > max(4 * information, np.log(3)) and surer > min(confidence, 0.5):
+    tried = ((flags, fed.logits(images)) for flags, fed in evidence.other_recipes())
+    found = [(*_information(x), flags) for flags, x in tried if _width(x) < _PLAUSIBLE_WIDTH]
+    more, surer, flags = max(found, default=(0, 0, ""))
+    if more > enough and surer > min(1.5 * confidence, 0.5):
         return f"{evidence.subject} answers most images alike, but tells them apart with {flags}"
     return None
+
+
+def _width(logits: np.ndarray) -> float:
+    return np.median(np.ptp(logits, axis=1))
 
 
 def _information(logits: np.ndarray) -> tuple[float, float]:
@@ -117,7 +124,7 @@ def better_recipe(evidence: Evidence, labels: np.ndarray) -> tuple[str, float] |
         return None
     wrong = np.flatnonzero(~right)[:_FIRST_TRY]
     for flags, other in evidence.other_recipes():
-        if np.mean(other.logits(evidence.images[wrong]).argmax(axis=1) == labels[wrong]) >= 0.25:
+        if np.sum(other.logits(evidence.images[wrong]).argmax(axis=1) == labels[wrong]) >= 2:
             then = other.logits(evidence.images).argmax(axis=1) == labels
             found += [(flags, float(then.mean()))] if _clearly_better(right, then) else []
     return max(found, key=lambda each: each[1], default=None)
