@@ -146,6 +146,8 @@ def launch(
                 raise
             fail(error)
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
+            if "KeyboardInterrupt" in str(error):  # It came while XLA was calling another runtime.
+                interrupts.end(name)
             if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
                 raise
             fail(f"out of memory; try fewer or smaller images or batches. {error}")
