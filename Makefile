@@ -43,7 +43,7 @@ $(OLDEST)/.installed: setup.cfg
 	$(PYTHON) -m venv --clear $(OLDEST)
 	sed -nE '/^bench =/q; s/^([a-z]+ =)? +([a-z0-9_-]+)(\[.*\])?>=([0-9.]+).*/\2==\4/p' setup.cfg >$(OLDEST)/pins
 	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --no-compile --constraint $(OLDEST)/pins \
-	  --editable '.[onnx,ray]' hypothesis onnxruntime pytest pytest-timeout
+	  --editable '.[onnx,ray]' hypothesis pytest pytest-timeout
 	touch $@
 
 # It pins a requests too old for the other packages, and works with the one that they bring.

@@ -83,7 +83,8 @@ def run(config: Config) -> Result:
         Column("Test accuracy", "test_accuracy", ".2%"),
         Column("Temperature", "temperature", ".3f"),
     )
-    return Result([figures], [summary], {classifiers.FILE_NAME: classifiers.to_bytes(trained)})
+    files = {classifiers.FILE_NAME: classifiers.to_bytes(trained)}
+    return Result([figures], [summary, f"Trained on {dataset.description}."], files)
 
 
 def trained_once(data: datasets.DataConfig, **flags: Any) -> classifiers.Classifier:

@@ -109,7 +109,7 @@ def run(config: Config) -> Result:
     design = row(bits=detector.bits, parameters=shape.parameters, macs=sum(shape.macs(side)))
     return Result(
         [each | origin | design for each in figures],
-        [table(figures, *COLUMNS), _READING],
+        [table(figures, *COLUMNS), _READING, f"Made from {dataset.description}."],
         {detectors.FILE_NAME: detectors.to_bytes(stored)},
     )
 

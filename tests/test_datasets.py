@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from experiments import classifiers, datasets
+from experiments import attack, classifiers, datasets
 from experiments.datasets import contents, demo, folder, image_files, layouts, public
 
 RNG = np.random.default_rng(0)
@@ -306,3 +306,21 @@ def test_a_streamed_folder_is_the_same_and_splits_follow_their_seed(
     assert len(files[2] & set(other.test.images.paths)) < len(files[2]) / 2
     with pytest.raises(ValueError, match="--image_size"):
         datasets.load(config)
+
+
+def test_an_attack_takes_the_test_folder_and_counts_what_it_skips(tmp_path):
+    pictures(tmp_path, [f"{x}/{y}" for x in ("train", "val", "test") for y in ("a", "b")], 5)
+    (tmp_path / "test/notes.txt").write_text("no image")
+
+    def model(images):
+        return images.mean((1, 2))[:, :2]
+
+    config = attack.Config(model=model, images=tmp_path, attack="sign_noise", precision="8bit")
+    result = attack.run(config)
+    assert result.rows[0]["images"] == 10
+    assert "1 other files are skipped: 1 .txt." in result.summary
+
+
+def test_a_shipped_model_refuses_images_with_their_channels_first():
+    with pytest.raises(ValueError, match=r"must be \[N, H, W, C\]"):
+        classifiers.load("cifar100-edge").model(np.zeros((2, 3, 32, 32), np.float32))

@@ -30,6 +30,7 @@ class Pictures(NamedTuple):
     class_names: tuple[str, ...]
     training: Split  # For a universal perturbation, which needs them apart from `images`.
     validation: Split
+    notes: tuple[str, ...] = ()  # On a folder's splits, and the files that are left out.
 
 
 class Target(NamedTuple):
@@ -46,8 +47,8 @@ class Target(NamedTuple):
 def load_target(config: Config, held_out: bool, gradients: bool) -> Target:
     """Loads the model, the gate and the images that the flags name.
 
-    With `held_out`, a folder is split 7:1:2 and only the last part is attacked. Without
-    `gradients`, the model need only answer.
+    With `held_out`, a folder is split 7:1:2 and only the last part is attacked, as is only the
+    test folder among folders of splits. Without `gradients`, the model need only answer.
     """
     usual = "cifar100-edge" if config.dataset == "cifar100" else None
     source = usual if config.model in (None, "") else config.model
@@ -63,7 +64,7 @@ def load_target(config: Config, held_out: bool, gradients: bool) -> Target:
     demands = vetting.Demands(gradients, above_chance=False, warn_only=config.warn_only)
     vetted = vetting.vet("", model, sample, pictures.class_names, demands)
     model, labels = vetted.model, None
-    notes = [f"The model's input: {read}{vetted.description}.", *vetted.warnings]
+    notes = [f"The model's input: {read}{vetted.description}.", *vetted.warnings, *pictures.notes]
     if pictures.class_names:
         positions = classifiers.class_positions(pictures.class_names, model.class_names)
         labels = positions[pictures.labels]
@@ -127,9 +128,12 @@ def _from_data_set(config: Config) -> Pictures:
 
 def _from_folder(config: Config, framing: datasets.Framing | None, held_out: bool) -> Pictures:
     datasets.check_one_source(config)
-    folder = datasets.read_folder(Path(str(config.images)), framing)
-    parts = [np.arange(len(folder.names))] * 3
-    if held_out:
+    root = Path(str(config.images))
+    folder = datasets.read_folder(root, framing, config.image_labels, config.split_seed)
+    parts = folder.parts or [np.arange(len(folder.names))] * 3
+    if folder.parts and not all(map(len, parts)):
+        raise ValueError(f"{root} has too few images to fill three splits; pass one of its folders")
+    if held_out and not folder.parts:
         contents = (path.read_bytes() for path in folder.images.paths)
         parts = datasets.partition(contents, config.split_seed, 7, 1, 2)
         if not all(map(len, parts)):
@@ -146,7 +150,8 @@ def _from_folder(config: Config, framing: datasets.Framing | None, held_out: boo
         for rows in parts
     )
     names = _png_names(folder.names)
-    return Pictures(*test, [names[n] for n in parts[2]], folder.class_names, training, validation)
+    names = [names[n] for n in parts[2]]
+    return Pictures(*test, names, folder.class_names, training, validation, tuple(folder.notes))
 
 
 def _png_names(sources: list[Path]) -> list[Path]:

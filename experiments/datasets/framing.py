@@ -56,6 +56,8 @@ class Framing(NamedTuple):
 
     def batch(self, images: Array) -> Array:
         """Floats [N, H, W, C] resized and cut, with a gradient and without Pillow's rounding."""
+        if images.shape[3] > 4:
+            raise ValueError(f"images must be [N, H, W, C], not {images.shape}")
         size, (top, left) = self._size_and_corner(*images.shape[1:3])
         if images.shape[1:3] == size == self.shape:
             return images
