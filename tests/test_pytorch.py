@@ -91,7 +91,7 @@ def test_an_export_has_onnxruntimes_logits_and_pytorchs_gradient(architecture, d
     error = np.linalg.norm(gradient - expected) / np.linalg.norm(expected)
     print(f"logits {np.abs(logits - theirs).max():.1e}, gradient {error:.1e}")
     np.testing.assert_allclose(logits, theirs, rtol=0, atol=1e-3 * min(1, np.ptp(theirs)))
-    assert error < 0.02
+    assert error < 1e-3
 
 
 @pytest.mark.parametrize("name", ["microsoft/resnet-50", "google/vit-base-patch16-224"])

@@ -26,7 +26,7 @@ _PLAUSIBLE_WIDTH, _IMPOSSIBLE_WIDTH = 50, 1000
 _FEWEST_FOR_COLLAPSE, _MORE_INFORMATION = 10, 2.5
 
 
-class Evidence(NamedTuple):
+class Observed(NamedTuple):
     """A model, the prefix of its flags, some 8-bit images and its logits for them."""
 
     prefix: str
@@ -58,13 +58,13 @@ class Evidence(NamedTuple):
                 yield flags + order.get(other[2], ""), fed
 
 
-def outside_its_levels(evidence: Evidence) -> str | None:
+def outside_its_levels(observed: Observed) -> str | None:
     """A quantised input records the range that the model was calibrated for."""
-    model = evidence.model
+    model = observed.model
     if not (levels := model.deployed and model.deployed.runtime.port.levels):
         return None
     (low, high), ours = levels.span, _span(model)
-    said = f"{evidence.subject} takes values from {low:.3g} to {high:.3g}, but gets {ours[0]:.3g}"
+    said = f"{observed.subject} takes values from {low:.3g} to {high:.3g}, but gets {ours[0]:.3g}"
     said += f" to {ours[1]:.3g}"
 
     def is_its_range(span: Any) -> bool:
@@ -72,13 +72,13 @@ def outside_its_levels(evidence: Evidence) -> str | None:
 
     # Symmetric quantisation spans both signs, whatever it saw.
     if not is_its_range(ours) and not is_its_range(np.abs(ours).max() * np.array([-1, 1])):
-        for flags, other in evidence.other_recipes():
+        for flags, other in observed.other_recipes():
             if is_its_range(_span(other)):
                 return f"{said}; that range fits {flags}"
-    values = model.preprocessing.deployed_inputs(to_float(evidence.images[:_FIRST_TRY]))
+    values = model.preprocessing.deployed_inputs(to_float(observed.images[:_FIRST_TRY]))
     clipped = np.mean((values < low - levels.scale) | (values > high + levels.scale))
     if clipped > _MOST_CLIPPED or ours[1] - ours[0] < _FEWEST_LEVELS * levels.scale:
-        return f"{said}; {evidence.advice}"
+        return f"{said}; {observed.advice}"
     return None
 
 
@@ -87,22 +87,22 @@ def _span(model: Classifier) -> tuple[float, float]:
     return ((0 - mean) / std).min(), ((1 - mean) / std).max()
 
 
-def collapsed(evidence: Evidence) -> str | None:
+def collapsed(observed: Observed) -> str | None:
     """Without labels: a badly scaled input gives vast logits, or much the same answer to all."""
-    images, logits = (each[:_FIRST_TRY] for each in (evidence.images, evidence.logits))
+    images, logits = (each[:_FIRST_TRY] for each in (observed.images, observed.logits))
     if (width := _width(logits)) > _IMPOSSIBLE_WIDTH:
-        return f"{evidence.subject}'s logits lie {width:,.0f} apart; {evidence.advice}"
+        return f"{observed.subject}'s logits lie {width:,.0f} apart; {observed.advice}"
     information, confidence = _information(logits)
     # No recipe can say more about an image than which of the images, or of the classes, it is.
     enough = max(_MORE_INFORMATION * information, np.log(3))
     if len(logits) < _FEWEST_FOR_COLLAPSE or enough >= np.log(min(logits.shape)):
         return None
     # A folder may well hold one class. But then no other recipe sorts it into several, confidently.
-    tried = ((flags, fed.logits(images)) for flags, fed in evidence.other_recipes())
+    tried = ((flags, fed.logits(images)) for flags, fed in observed.other_recipes())
     found = [(*_information(x), flags) for flags, x in tried if _width(x) < _PLAUSIBLE_WIDTH]
     more, surer, flags = max(found, default=(0, 0, ""))
     if more > enough and surer > min(1.5 * confidence, 0.5):
-        return f"{evidence.subject} answers most images alike, but tells them apart with {flags}"
+        return f"{observed.subject} answers most images alike, but tells them apart with {flags}"
     return None
 
 
@@ -117,38 +117,38 @@ def _information(logits: np.ndarray) -> tuple[float, float]:
     return overall.sum() - each.sum(axis=1).mean(), probabilities.max(axis=1).mean()
 
 
-def better_recipe(evidence: Evidence, labels: np.ndarray) -> tuple[str, float] | None:
+def better_recipe(observed: Observed, labels: np.ndarray) -> tuple[str, float] | None:
     """The flags of the usual recipe that is clearly more often right, if any, and its accuracy."""
-    right, found = evidence.logits.argmax(axis=1) == labels, []
+    right, found = observed.logits.argmax(axis=1) == labels, []
     if not _clearly_better(right, np.ones_like(right)):
         return None
     wrong = np.flatnonzero(~right)[:_FIRST_TRY]
-    for flags, other in evidence.other_recipes():
-        if np.sum(other.logits(evidence.images[wrong]).argmax(axis=1) == labels[wrong]) >= 2:
-            then = other.logits(evidence.images).argmax(axis=1) == labels
+    for flags, other in observed.other_recipes():
+        if np.sum(other.logits(observed.images[wrong]).argmax(axis=1) == labels[wrong]) >= 2:
+            then = other.logits(observed.images).argmax(axis=1) == labels
             found += [(flags, float(then.mean()))] if _clearly_better(right, then) else []
     return max(found, key=lambda each: each[1], default=None)
 
 
-def near_chance(evidence: Evidence, labels: np.ndarray) -> str | None:
+def near_chance(observed: Observed, labels: np.ndarray) -> str | None:
     """With labels: an accuracy too low for a model that is set up right."""
     accuracy, chance = (
-        np.mean(evidence.logits.argmax(axis=1) == labels),
-        1 / evidence.logits.shape[1],
+        np.mean(observed.logits.argmax(axis=1) == labels),
+        1 / observed.logits.shape[1],
     )
     if accuracy >= chance + 0.1 * (1 - chance):
         return None
-    prefix = evidence.prefix
+    prefix = observed.prefix
     return (
-        f"{evidence.subject} is right on {accuracy:.1%} of the clean images, and chance is "
+        f"{observed.subject} is right on {accuracy:.1%} of the clean images, and chance is "
         f"{chance:.1%}; the likely cause is a wrong --{prefix}mean, --{prefix}std or "
         f"--{prefix}classes, or a model that learned other images"
     )
 
 
-def swapped_classes(evidence: Evidence, labels: np.ndarray) -> str | None:
+def swapped_classes(observed: Observed, labels: np.ndarray) -> str | None:
     """With labels: another order, fitted on half of the images, is clearly better on the rest."""
-    answers, present = evidence.logits.argmax(axis=1), np.unique(labels)
+    answers, present = observed.logits.argmax(axis=1), np.unique(labels)
     if not _clearly_better(answers == labels, np.isin(answers, present)):
         return None
     from scipy.optimize import linear_sum_assignment
@@ -157,17 +157,17 @@ def swapped_classes(evidence: Evidence, labels: np.ndarray) -> str | None:
     for fitted in (halves, ~halves):
         counts = 1.0 * (answers[fitted] == present[:, None]) @ (labels[fitted, None] == present)
         _, places = linear_sum_assignment(counts + np.eye(len(present)) / 2, maximize=True)
-        meaning = np.arange(evidence.logits.shape[1])
+        meaning = np.arange(observed.logits.shape[1])
         meaning[present] = present[places]
         meant[~fitted] = meaning[answers[~fitted]]
     if not _clearly_better(answers == labels, meant == labels):
         return None
-    example, names = np.argmax((meant == labels) & (answers != labels)), evidence.model.class_names
+    example, names = np.argmax((meant == labels) & (answers != labels)), observed.model.class_names
     return (
-        f"{evidence.subject} is right on {np.mean(answers == labels):.1%} of the clean images, but "
+        f"{observed.subject} is right on {np.mean(answers == labels):.1%} of the clean images, but "
         f"on {np.mean(meant == labels):.1%} in another order of classes, in which its "
         f"{names[answers[example]]!r} means {names[labels[example]]!r}; check "
-        f"--{evidence.prefix}classes and --{evidence.prefix}bgr"
+        f"--{observed.prefix}classes and --{observed.prefix}bgr"
     )
 
 

@@ -7,7 +7,7 @@ from jax.tree_util import Partial
 from scipy import special
 
 from experiments.classifiers.classifier import Classifier
-from experiments.classifiers.doubts import Evidence
+from experiments.classifiers.doubts import Observed
 from experiments.common.batching import to_float
 
 _IMAGES = 8
@@ -18,13 +18,13 @@ _SMALLEST_FLOAT, _SMALLEST_LEVEL = 1e-30, 1 / 256  # Smaller probabilities have 
 _STEP, _LEAST_FOLLOWING = 2 / 255, 0.85
 
 
-def check(evidence: Evidence) -> str:
+def check(observed: Observed) -> str:
     """Says in words where the model's gradients come from, and how well that fits its runtime.
 
     Raises:
       ValueError: if it has no gradients, or none that can be trusted.
     """
-    model, images = evidence.model, to_float(evidence.images[:_IMAGES])
+    model, images = observed.model, to_float(observed.images[:_IMAGES])
     if model.deployed is None:
         return ""
     runtime, origin = model.deployed.runtime, model.deployed.gradients
@@ -43,8 +43,8 @@ def check(evidence: Evidence) -> str:
         raise ValueError(f"they would come from {found}")
     except ValueError as reason:
         raise ValueError(
-            f"{evidence.subject} has no gradients to trust: {reason}; name a float copy as "
-            f"--{evidence.prefix}twin, or use an attack without gradients, such as square"
+            f"{observed.subject} has no gradients to trust: {reason}; name a float copy as "
+            f"--{observed.prefix}twin, or use an attack without gradients, such as square"
         ) from None
 
 

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from experiments.classifiers import doubts, gradient_check, imagenet, outputs
 from experiments.classifiers.classifier import Classifier, Weights
-from experiments.classifiers.doubts import Evidence
+from experiments.classifiers.doubts import Observed
 from experiments.classifiers.importing import AsLogits
 from experiments.classifiers.labels import class_positions, count_classes, knows, reordered
 from experiments.common.batching import to_float
@@ -31,13 +31,13 @@ class Demands(NamedTuple):
 class Vetted(NamedTuple):
     """A model with a name for each class, and what was found out about it."""
 
-    evidence: Evidence
+    observed: Observed
     description: str  # What is done to an image, and what was assumed.
     warnings: list[str]
 
     @property
     def model(self) -> Classifier:
-        return self.evidence.model
+        return self.observed.model
 
 
 def sample_for(models: Iterable[Classifier], *splits: Split) -> Batch:
@@ -72,16 +72,16 @@ def vet(
     Raises:
       ValueError: for a guess that the images refute, with the flags that would mend it.
     """
-    evidence, read_as = _read(prefix, model, sample.images)
-    names, order = _class_names(evidence, sample.labels, image_classes, partners_classes)
-    evidence = evidence._replace(model=dataclasses.replace(evidence.model, class_names=names))
+    observed, read_as = _read(prefix, model, sample.images)
+    names, order = _class_names(observed, sample.labels, image_classes, partners_classes)
+    observed = observed._replace(model=dataclasses.replace(observed.model, class_names=names))
     labels = class_positions(image_classes, names)[sample.labels] if image_classes else None
-    doubt, fatal = _doubt(evidence, labels, demands, assumed=bool(order))
+    doubt, fatal = _doubt(observed, labels, demands, assumed=bool(order))
     warnings = _raised(doubt, fatal and not demands.warn_only)
-    gradients = gradient_check.check(evidence) if demands.gradients else ""
+    gradients = gradient_check.check(observed) if demands.gradients else ""
     classes = f"classes {order}{', '.join(name.partition(',')[0] for name in names[:3])} and so on"
     parts = [model.preprocessing.describe(*sample.images.shape[1:3]), read_as, gradients, classes]
-    return Vetted(evidence, "; ".join(filter(None, parts)), warnings)
+    return Vetted(observed, "; ".join(filter(None, parts)), warnings)
 
 
 def compare(first: Vetted, second: Vetted, warn_only: bool) -> list[str]:
@@ -89,7 +89,7 @@ def compare(first: Vetted, second: Vetted, warn_only: bool) -> list[str]:
 
     Both must have been vetted on the same images.
     """
-    for one, other in ((first.evidence, second.evidence), (second.evidence, first.evidence)):
+    for one, other in ((first.observed, second.observed), (second.observed, first.observed)):
         answers = other.logits.argmax(axis=1)
         # Any recipe that gives one answer to everything would agree with a model that does.
         if not _is_guessed(one.model) or np.bincount(answers).max() > 0.6 * len(answers):
@@ -115,47 +115,47 @@ def _is_guessed(model: Classifier) -> bool:
     return bool(model.deployed and model.deployed.recipe_is_guessed)
 
 
-def _read(prefix: str, model: Classifier, images: np.ndarray) -> tuple[Evidence, str]:
+def _read(prefix: str, model: Classifier, images: np.ndarray) -> tuple[Observed, str]:
     """The model's logits, and in words how its output was read."""
     count_classes(model, images.shape[1:])
-    evidence, said = Evidence(prefix, model, images, model.logits(images)), ""
-    if not np.isfinite(evidence.logits).all():
-        raise ValueError(f"{evidence.subject} gives NaN or infinity; {evidence.advice}")
+    observed, said = Observed(prefix, model, images, model.logits(images)), ""
+    if not np.isfinite(observed.logits).all():
+        raise ValueError(f"{observed.subject} gives NaN or infinity; {observed.advice}")
     if deployed := model.deployed:
         runtime = deployed.runtime
         if deployed.kind == "probabilities" and deployed.kind_is_guessed:
             scores = deployed.scores(model.preprocessing, to_float(images[:_IMAGES_FOR_A_LOOK]))
             if outputs.kind_of(scores) != deployed.kind:
                 raise ValueError(
-                    f"{evidence.subject}'s scores are probabilities for some images only; say what "
+                    f"{observed.subject}'s scores are probabilities for some images only; say what "
                     f"they are with --{prefix}output_kind"
                 )
         among = f" in the output {runtime.output}, of {', '.join(runtime.outputs)}"
         said = f"{runtime.name} gives {deployed.kind}{among * (len(runtime.outputs) > 1)}"
     elif not isinstance(model.core, Weights):
-        kind = outputs.kind_of(evidence.logits) or "logits"
-        if kind != "logits" or evidence.logits.shape[1] == 1:
+        kind = outputs.kind_of(observed.logits) or "logits"
+        if kind != "logits" or observed.logits.shape[1] == 1:
             model = dataclasses.replace(model, core=Partial(AsLogits(kind), model.backbone))
-            logits, said = outputs.to_logits(evidence.logits, kind), f"it gives {kind}"
-            evidence = evidence._replace(model=model, logits=logits)
-    return evidence, said
+            logits, said = outputs.to_logits(observed.logits, kind), f"it gives {kind}"
+            observed = observed._replace(model=model, logits=logits)
+    return observed, said
 
 
 def _class_names(
-    evidence: Evidence,
+    observed: Observed,
     labels: np.ndarray,
     image_classes: Sequence[str],
     partners_classes: Sequence[str],
 ) -> tuple[tuple[str, ...], str]:
     """A name for each output, and in words the order that was assumed, if one was."""
-    count, names, order = evidence.logits.shape[1], evidence.model.class_names, ""
+    count, names, order = observed.logits.shape[1], observed.model.class_names, ""
     if not names and len(image_classes) == count:
         # torchvision and Keras sort class folders as text, and timm as a person would.
         orders = {
             "sorted as text": tuple(sorted(image_classes)),
             "in natural order": tuple(sorted(image_classes, key=_naturally)),
         }
-        answers, truth = evidence.logits.argmax(axis=1), np.array(image_classes)[labels]
+        answers, truth = observed.logits.argmax(axis=1), np.array(image_classes)[labels]
         if list(image_classes) != sorted(image_classes):  # A data set's official order.
             orders = {"in their own order": tuple(image_classes)} | orders
         if len(partners_classes) == count and knows(partners_classes, image_classes):
@@ -172,8 +172,8 @@ def _class_names(
         names = tuple(image_classes or map(str, range(count)))
     if len(names) != count:
         raise ValueError(
-            f"{evidence.subject} has {count} outputs, but there are {len(names)} class names; "
-            f"list its classes in order with --{evidence.prefix}classes"
+            f"{observed.subject} has {count} outputs, but there are {len(names)} class names; "
+            f"list its classes in order with --{observed.prefix}classes"
         )
     return names, order and f"assumed to be {order}: "
 
@@ -183,20 +183,20 @@ def _naturally(name: str) -> list[int | str]:
 
 
 def _doubt(
-    evidence: Evidence, labels: np.ndarray | None, demands: Demands, assumed: bool
+    observed: Observed, labels: np.ndarray | None, demands: Demands, assumed: bool
 ) -> tuple[str | None, bool]:
     """The first sign that the model is set up wrongly, and whether it stops the command."""
-    guessed = _is_guessed(evidence.model)
-    if guessed and (doubt := doubts.outside_its_levels(evidence)):
+    guessed = _is_guessed(observed.model)
+    if guessed and (doubt := doubts.outside_its_levels(observed)):
         return doubt, True
     if labels is None:
-        return doubts.collapsed(evidence) if guessed else None, True
+        return doubts.collapsed(observed) if guessed else None, True
     enough = demands.above_chance or len(labels) >= _IMAGES_FOR_A_CHANCE_CHECK
-    chance = doubts.near_chance(evidence, labels) if enough else None
-    if guessed and (better := doubts.better_recipe(evidence, labels)):
-        accuracy = np.mean(evidence.logits.argmax(axis=1) == labels)
-        now = chance or f"{evidence.subject} is right on {accuracy:.1%} of the clean images"
+    chance = doubts.near_chance(observed, labels) if enough else None
+    if guessed and (better := doubts.better_recipe(observed, labels)):
+        accuracy = np.mean(observed.logits.argmax(axis=1) == labels)
+        now = chance or f"{observed.subject} is right on {accuracy:.1%} of the clean images"
         return f"{now}; with {better[0]} it is right on {better[1]:.1%}", True
     if chance:
         return chance, guessed or demands.above_chance
-    return doubts.swapped_classes(evidence, labels) if guessed or assumed else None, True
+    return doubts.swapped_classes(observed, labels) if guessed or assumed else None, True

@@ -57,12 +57,17 @@ def read(
 def _content(path: Path) -> dict[str, Any]:
     if not path.is_file() or path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"--config must be a TOML file of up to 1 MiB, and {path} is not one")
+    return read_toml(path, FORMAT)
+
+
+def read_toml(path: Path, newest: int) -> dict[str, Any]:
+    """A TOML file's content, less its optional `format`, which must be `newest`."""
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"{path} is not a TOML file in UTF-8: {error}") from None
-    if (version := content.pop("format", FORMAT)) != FORMAT:
-        raise ValueError(f"{path} has format {version!r}, but this offgate reads {FORMAT}")
+    if (version := content.pop("format", newest)) != newest:
+        raise ValueError(f"{path} has format {version!r}, but this offgate reads {newest}")
     return content
 
 

@@ -5,7 +5,6 @@ import difflib
 import itertools
 import math
 import os
-import tomllib
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from experiments.common.checks import parse_numbers
+from experiments.common.config_files import read_toml
 from experiments.common.flags import facts_of
 
 FORMAT = 1
@@ -63,12 +63,7 @@ def read_file(path: Path) -> dict[str, Any]:
     """A TOML file's `command`, `seeds` and `flags`."""
     if path.stat().st_size > _MOST_FILE_BYTES:
         raise ValueError(f"{path} is larger than the limit of 16 MiB for a sweep's file")
-    try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise ValueError(f"{path} is not a TOML file in UTF-8: {error}") from None
-    if (version := content.pop("format", FORMAT)) != FORMAT:
-        raise ValueError(f"{path} has format {version!r}, but this offgate reads {FORMAT}")
+    content = read_toml(path, FORMAT)
     kinds = {"command": str, "seeds": int, "flags": dict}
     for key, value in content.items():
         if type(value) is not kinds.get(key):
