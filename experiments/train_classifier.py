@@ -83,7 +83,8 @@ def run(config: Config) -> Result:
         Column("Test accuracy", "test_accuracy", ".2%"),
         Column("Temperature", "temperature", ".3f"),
     )
-    return Result([figures], [summary], {classifiers.FILE_NAME: classifiers.to_bytes(trained)})
+    files = {classifiers.FILE_NAME: classifiers.to_bytes(trained)}
+    return Result([figures], [summary, f"Trained on {dataset.description}."], files)
 
 
 def trained_once(data: datasets.DataConfig, **flags: Any) -> classifiers.Classifier:
@@ -125,7 +126,8 @@ def _starting_point(config: Config) -> tuple[classifiers.Classifier, datasets.Da
         trained = classifiers.load(config.model)
     except FileNotFoundError as error:
         raise ValueError(f"{error}, {', '.join(classifiers.ARCHITECTURES)}") from None
-    trained = classifiers.resized(trained, config.image_size)
+    own = trained.preprocessing.framing
+    trained = classifiers.resized(trained, config.image_size or (own and own.image_size))
     dataset = _labelled(config, trained.preprocessing.framing)
     start = classifiers.with_classes(trained, dataset.class_names)
     return start, classifiers.relabel(dataset, start.class_names)
