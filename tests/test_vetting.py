@@ -286,3 +286,14 @@ def test_each_model_sees_the_files_through_its_own_transform(file, tmp_path, str
     )
     in_jax = jax.jit(models[1].in_jax)(images / np.float32(255))
     np.testing.assert_allclose(in_jax, models[1].logits(images), atol=1e-4)
+
+
+def test_an_oblong_model_gets_oblong_pictures(file, tmp_path):
+    folder = pictures(tmp_path / "in")
+    Image.open(folder / "ant/0-0.png").resize((40, 20)).save(folder / "ant/0-0.png")
+    by_colour(file, takes="float[N, 3, 16, 24]")
+    config = cascades.ModelsConfig(images=folder, edge_model=file, cloud_model=file)
+    cascade = cascades.prepare(config, 0)
+    images, labels = cascade.dataset.validation
+    assert images.shape[1:] == (16, 24, 3)
+    assert (cascade.edge.logits(images).argmax(1) == labels).all()

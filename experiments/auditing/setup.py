@@ -92,7 +92,7 @@ def set_up(config: Config) -> Setup:
     _check(config)
     if config.is_demo:
         terminal.say(DEMO_NOTICE)
-    cascade = prepare(config, config.seed)
+    cascade = prepare(config, config.seed, cloud_gradients=config.worst_case_images != 0)
     images, labels = cascade.dataset.test.sample(config.test_images, config.seed)
     accelerator = Accelerator.of(config, image_size=images.shape[1])
     terminal.say("[1/6] Setting the gates")

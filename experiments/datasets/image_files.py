@@ -36,7 +36,7 @@ class ImageFiles:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self), *((self.framing.image_size,) * 2 if self.framing else self.size), 3
+        return len(self), *(self.framing.shape if self.framing else self.size), 3
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -17,6 +17,8 @@ PACKAGES = ("attacks", "experiments", "hwmodel", "qes", "queueing")
 _LIBRARIES = {name: name for name in ("flax", "jax", "jaxlib", "numpy", "optax", "scipy")} | {
     "PIL": "pillow"
 }
+# These give a model's answers, where they are installed.
+_RUNTIMES = ("ai-edge-litert", "onnxruntime", "timm", "torch", "transformers")
 _SUFFIXES = (".py", ".safetensors")
 _STARTED = time.time()
 _running: dict[str, list[str]] = {}  # Each unit's digests when they were surely of what ran.
@@ -127,4 +129,6 @@ def _imports(source: bytes) -> list[str]:
 
 @functools.cache
 def _versions() -> list[str]:
-    return [f"{name} {importlib.metadata.version(name)}" for name in _LIBRARIES.values()]
+    names = (*_LIBRARIES.values(), *_RUNTIMES)
+    found = {name: list(importlib.metadata.distributions(name=name)) for name in names}
+    return [f"{name} {each[0].version}" for name, each in found.items() if each]
