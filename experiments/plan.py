@@ -1,6 +1,6 @@
 """Find admission settings that hold benign p99 latency and refusals under limits, in any flood.
 
-Example: offgate plan --p99_ms=87    (about 20 s on two cores)
+Example: offgate plan --p99_ms=87    (about 15 s on two cores)
 """
 
 import dataclasses
