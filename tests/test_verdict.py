@@ -190,6 +190,7 @@ def test_a_plan_tunes_the_users_own_policy(monkeypatch):
         ({"threshold": 7.0}, "--threshold of the margin gate"),
         ({"own_policy": "deadline"}, "needs module:name"),
         ({"requests_per_s": 1e-4, "service_ms": 1e5}, "the least that can be simulated"),
+        ({"attacker_requests_per_s": 1e6}, "floods of up to 147,200 requests"),
         ({"attacker_fraction": 1.0}, "no benign user"),
     ],
 )

@@ -14,7 +14,7 @@ from experiments.cloud.matchups import NO_ATTACK, TrialResult, rounded
 from experiments.cloud.search import Assessment
 from experiments.common.tables import text
 
-_FEW_REFUSALS = 0.01
+_FEW_REFUSALS, _NOTABLE_SLOWDOWN = 0.01, 1.5
 _SCREENS = {
     "preprocessing": ("preprocessing", "Preprocess each image on the device."),
     "detector_local": ("the detector", "Answer on the device whatever it flags."),
@@ -71,8 +71,8 @@ def verdict_of(evidence: Evidence, defended: Defended) -> Verdict:
 
 def _headline(defended: Defended) -> Headline:
     outcome, limits = defended.assessment(defended.deployed), defended.choice.limits
-    before = defended.standings[defended.deployed]["none"].trial.benign_p99_ms
-    after, refused = outcome.worst.benign_p99_ms, outcome.worst.refused_benign
+    calm, worst = defended.standings[defended.deployed]["none"].trial, outcome.worst
+    before, after, refused = calm.benign_p99_ms, worst.benign_p99_ms, worst.refused_benign
     if defended.saturation.overloaded:
         return Headline("bad", "Overloaded: the cloud is full even with no attacker.")
     if outcome.breaker is None:
@@ -82,12 +82,15 @@ def _headline(defended: Defended) -> Headline:
         if refused < _FEW_REFUSALS:
             return Headline("good", f"{holds}.")
         return Headline("mixed", f"{holds}, but up to {refused:.0%} of offloads are refused.")
-    harms = [f"have {refused:.0%} of benign offloads refused"] * (refused >= _FEW_REFUSALS)
-    if after > 1.5 * before or (outcome.harms.p99_benign_ms > limits.p99_benign_ms and not harms):
+    is_slower = after > _NOTABLE_SLOWDOWN * before
+    refuses_more = refused >= calm.refused_benign + _FEW_REFUSALS
+    if outcome.breaker == NO_ATTACK and not (is_slower or refuses_more):
+        figures = f"p99 reaches {after:,.0f} ms and {refused:.0%} of offloads are refused"
+        return Headline("bad", f"Too slow: attackers add little, but {figures}.")
+    harms = [f"have {refused:.0%} of benign offloads refused"] * refuses_more
+    if is_slower or (outcome.harms.p99_benign_ms > limits.p99_benign_ms and not harms):
         rise = f"{after / before:,.1f}-fold" if before and after < math.inf else "without bound"
         harms.insert(0, f"raise your p99 latency {rise}")
-    if outcome.breaker == NO_ATTACK and after <= 1.5 * before and refused < _FEW_REFUSALS:
-        return Headline("bad", f"Too slow: attackers add little, but p99 reaches {after:,.0f} ms.")
     return Headline("bad", f"Exposed: an attacker can {' and '.join(harms) or 'break a limit'}.")
 
 

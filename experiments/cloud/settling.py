@@ -53,6 +53,11 @@ def first_window(threat: Threat, strategy: FloodStrategy) -> Window:
     return _in_periods(strategy, Window(warmup_s, measured_s))
 
 
+def largest_flood_per_s(threat: Threat) -> float:
+    """The largest flood under which the longest run still holds enough benign offloads."""
+    return threat.benign_per_s * _MOST_REQUESTS_IN_A_FLOOD / (1.25 * _FEWEST)
+
+
 def next_window(
     threat: Threat, strategy: FloodStrategy, window: Window, samples: Samples, load: float
 ) -> Window | None:

@@ -125,6 +125,11 @@ class QueueTrials:
                 f"the benign users offload {users_per_s:.2g} requests a second, and the least that "
                 f"can be simulated is {MIN_ARRIVALS_PER_S}"
             )
+        if self.threat.cap_per_s > (most_per_s := settling.largest_flood_per_s(self.threat)):
+            raise ValueError(
+                f"beside these users, floods of up to {most_per_s:,.0f} requests a second can be "
+                "simulated; pass at most that as --attacker_requests_per_s"
+            )
         self._rung((0, 0))
 
     def policy_words(self, admission: Candidate) -> str:

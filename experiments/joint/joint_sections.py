@@ -76,7 +76,8 @@ def sections(rows: Sequence[Row]) -> dict[str, Section]:
         ),
         "same_volume": Section(
             "Against the same attacker, if it sends no more requests than its principals would",
-            "This is GateDrain's threat model: the attacker bends the gate, and keeps its rate.",
+            "This is GateDrain's threat model: the attacker bends the gate, and keeps its rate. "
+            "--attacker_requests_per_s replaces that rate.",
             same_volume,
             [_DEFENCE, _P99, *tiers, *accuracy, _SHARE, *energy],
         ),
