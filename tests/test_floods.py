@@ -64,6 +64,7 @@ def figures(**flags):
     return row
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("times", "duration_s"), [(1, 3000), (10, 1600), (100, 900)])
 def test_earned_keeps_established_users_served_in_any_flood(times, duration_s):
     flood = {"attacker_requests_per_s": 25.0 * times, "attacker_identities": 2500}
@@ -73,6 +74,7 @@ def test_earned_keeps_established_users_served_in_any_flood(times, duration_s):
     assert 0.05 < row["refused_established"] <= 0.10 < row["refused_attacker"]
 
 
+@pytest.mark.slow
 def test_newcomers_fare_as_the_flood_does():
     flags = {"attack_start_s": 600.0, "attacker_requests_per_s": 250.0, "duration_s": 1600.0}
     row = figures(policy="earned", user_lifetime_s=3000.0, **flags)
@@ -81,6 +83,7 @@ def test_newcomers_fare_as_the_flood_does():
     assert row["sent_established"] + row["sent_newcomer"] == row["sent_anonymous"]
 
 
+@pytest.mark.slow
 def test_earned_fits_itself_to_a_slow_service():
     """The paper's setting, a hundred times slower."""
     slow = {"service_ms": 2740.0, "requests_per_s": 0.01, "attacker_requests_per_s": 2.5}
@@ -95,6 +98,7 @@ def test_a_hundredfold_flood_costs_trusted_users_nothing_under_deadline_alone():
     assert papers["refused_trusted"] > 0.9
 
 
+@pytest.mark.slow
 def test_all_of_many_servers_work():
     flags = {"principals": 5000, "attacker_requests_per_s": 3000.0, "duration_s": 10.0, "seeds": 1}
     row = figures(policy="none", servers=128, **flags)
@@ -112,6 +116,7 @@ def test_a_queue_that_is_still_filling_gets_a_warning():
     assert "under none" in warning
 
 
+@pytest.mark.slow
 def test_a_log_teaches_earned_its_own_rates_and_shows_fingerprints(tmp_path):
     """Five users offload 0.4 a second each for 3,000 s. A flood of one image takes the last 20."""
     rng = np.random.default_rng(0)
@@ -140,6 +145,7 @@ class NoRepeats(queueing.Policy):
         return super().update(state[0], arrival, admitted), seen
 
 
+@pytest.mark.slow
 def test_a_policy_sees_which_images_repeat():
     flags = {"policy": f"{__name__}:NoRepeats", "duration_s": 300.0, "capacity": 10**6}
     replayed = figures(attacker_images=10, **flags)

@@ -84,6 +84,7 @@ def test_the_saturating_share_fills_the_cloud(service_ms, share):
         assert offloads_per_s * service_ms / 1000 == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_the_chosen_settings_fit_the_service_and_hold_on_other_seeds():
     """Ten times the service time and a tenth of the traffic, for which no default is right."""
     slow = trials(service_ms=274.0, requests_per_s=0.1, attacker_requests_per_s=10.0)
@@ -99,6 +100,7 @@ def test_the_chosen_settings_fit_the_service_and_hold_on_other_seeds():
     assert 850 < aware["p99_benign_ms"] <= 1000 and aware["holds_up_to_per_s"] == 10
 
 
+@pytest.mark.slow
 def test_a_fast_cloud_needs_no_defence_against_a_small_flood():
     choice = joint.choose(trials(service_ms=5.0), unscreened())
     assert (choice.recommended, choice.limits) == ("none", (100, 0.01, 0.15))

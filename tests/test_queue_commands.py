@@ -26,22 +26,16 @@ def replayed(tmp_path, text, **flags):
 
 
 def test_a_log_is_replayed_in_its_own_order(tmp_path):
-    """The expected times are worked out from LOG's lines."""
+    """The expected times are worked out from LOG's lines. Ann's third pushes out Eve's first."""
     result, requests = replayed(tmp_path, LOG, capacity=5, edge_ms=1, policy="deadline,none")
-    assert requests.outcome.tolist() == [
-        "expired",
-        "served",
-        "expired",
-        "served",
-        "served",
-        "refused",
-        "served",
-    ]
-    assert requests.wait_ms.tolist() == [99.998, 0, 99.999, 50, 20, 0, 0]
-    assert requests.latency_ms.tolist() == [100.998, 101, 100.999, 61, 41, 1, 1.001]
-    assert requests.source[0] == "'=bob" and "requests_none.csv" in result.files
-    assert result.rows[0]["p99_trusted_ms"] == pytest.approx(np.percentile([101, 41, 1.001], 99))
-    assert (result.rows[0]["offloads"], result.rows[0]["refused_trusted"]) == (7, 0.25)
+    assert requests.outcome.tolist() == ["expired", "served", "expired", "expired", *["served"] * 3]
+    assert requests.wait_ms.tolist() == [99.998, 0, 89.999, 70, 20, 30, 0]
+    assert requests.latency_ms.tolist() == [100.998, 101, 90.999, 71, 41, 51, 1.001]
+    assert requests.source[0] == "'=bob"
+    assert pd.read_csv(io.BytesIO(result.files["requests_none.csv"])).outcome[5] == "refused"
+    ours, plain = result.rows
+    assert ours["p99_trusted_ms"] == pytest.approx(np.percentile([101, 41, 51, 1.001], 99))
+    assert (ours["offloads"], ours["refused_trusted"], plain["refused_trusted"]) == (7, 0, 0.25)
 
 
 def test_a_log_from_a_spreadsheet_gives_the_same(tmp_path):

@@ -50,6 +50,7 @@ def test_new_identities_gain_nothing(identities):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flood", [{"attacker_identities": 1}, {"attacker_identities": 2500}, {"fresh_identities": True}]
 )
@@ -65,6 +66,7 @@ def test_half_a_ration_holds_the_papers_amplification_to_a_tenth(flood):
     )
 
 
+@pytest.mark.slow
 def test_an_attacker_who_saves_credit_offloads_everything_for_a_while():
     flags = {"duty": 0.5, "duty_period_s": 60, "off_duty": "easy", "seeds": 4}
     (row,) = simulate.run(simulate.Config(policy="none", ration=0.5, **flags)).rows

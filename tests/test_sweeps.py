@@ -208,7 +208,7 @@ def test_an_input_that_changes_in_mid_sweep_stores_nothing(tmp_path):
     started = sweeps.Sweep(Command.of(simulate), [SHORT | {"service_times": str(times)}], [0])
     times.write_text("service_ms\n200\n")
     with sweeps.PointStore(None) as store:
-        with pytest.raises(ValueError, match="changed during the sweep"):
+        with pytest.raises(ValueError, match="changed during the run"):
             started.run(started.pending(store), store)
         assert not store.finished()
 

@@ -94,6 +94,7 @@ def test_an_impossible_target_gets_no_recommendation():
     assert not any(row["recommended"] or row["meets_target"] for row in result.rows)
 
 
+@pytest.mark.slow
 def test_a_low_p99_does_not_excuse_refusals(scores):
     result, found = audited(scores, deployed_policy="deadline", max_p99_ms=100.0)
     broken = {row["figure"]: row["broken"] for row in found.select("limit")}
