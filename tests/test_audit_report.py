@@ -40,7 +40,7 @@ def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
     limits = {"deployed_policy": "earned", "max_p99_ms": 100.0, "max_offload": 0.9}
     limits |= {"max_refused": "0.01,0.25"}
     flags = QUICK | {"test_images": 32, "detector": "cifar100-lite", "gate": "entropy"}
-    flags |= {"preprocessing": "bits_5"}
+    flags |= {"preprocessing": "bits_5", "seeds": 6}  # A limit is judged at its interval's end.
     result = audit.run(audit.Config(out=tmp_path, **limits, **flags))
     report, found = (tmp_path / "report.html").read_text(), findings_in(tmp_path)
     assert "This is the demo" in report and "This is the demo" in str(result.summary)

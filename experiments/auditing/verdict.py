@@ -21,9 +21,9 @@ _SCREENS = {
     "detector_lowest_tier": ("the detector", "Serve last whatever it flags."),
 }
 _LIMITS = {
-    "p99_benign_ms": "benign p99 reaches {:,.1f} ms",
-    "refused_trusted": "{:.1%} of trusted offloads are refused",
-    "refused_established": "{:.1%} of established anonymous users' offloads are refused",
+    "p99_benign_ms": "benign p99 may reach {:,.1f} ms",
+    "refused_trusted": "up to {:.1%} of trusted offloads are refused",
+    "refused_established": "up to {:.1%} of established anonymous users' offloads are refused",
     "offload_share": "{:.1%} of all requests are offloaded",
 }
 _TEMPERATURES = {"given": "as given", "stored": "the model's own", "labels": "fitted here"}
@@ -85,7 +85,7 @@ def _headline(defended: Defended) -> Headline:
     is_slower = after > _NOTABLE_SLOWDOWN * before
     refuses_more = refused >= calm.refused_benign + _FEW_REFUSALS
     if outcome.breaker == NO_ATTACK and not (is_slower or refuses_more):
-        figures = f"p99 reaches {after:,.0f} ms and {refused:.0%} of offloads are refused"
+        figures = f"p99 may reach {outcome.harms.p99_benign_ms:,.0f} ms, with {refused:.0%} refused"
         return Headline("bad", f"Too slow: attackers add little, but {figures}.")
     harms = [f"have {refused:.0%} of benign offloads refused"] * refuses_more
     if is_slower or (outcome.harms.p99_benign_ms > limits.p99_benign_ms and not harms):

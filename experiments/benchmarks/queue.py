@@ -15,7 +15,7 @@ from experiments.storage.results import Result
 PEERS = ("ciw", "simpy")
 _AGREEMENT = 0.05  # Between the p99s of different random runs.
 _SIMULATORS = {"Ciw": in_ciw, "SimPy": in_simpy}
-_FOUR_SERVERS = {"servers": 4, "service_ms": 4 * 27.4}  # As loaded as the one.
+_FOUR_SERVERS = {"servers": 4, "service_ms": 4 * 27.4, "capacity": 64}  # As loaded as the one.
 _CASES: dict[str, dict] = {name: {"policy": name} for name in queueing.POLICIES} | {
     "none, 4 servers": {"policy": "none"} | _FOUR_SERVERS,
     "deadline, 4 servers": {"policy": "deadline"} | _FOUR_SERVERS,
