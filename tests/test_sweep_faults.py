@@ -69,7 +69,7 @@ def test_a_full_disk_stops_it_and_damages_nothing(tmp_path, undisturbed):
     script = f"""
         mount -t tmpfs -o size=1m none disk
         {command} 2> first; cp -r disk after_first
-        mount -o remount,size=4000k disk
+        mount -o remount,size=4900k disk
         {command} 2> second; cp -r disk after_second
         mount -o remount,size=20m disk
         {command} && cp -r disk after_third
