@@ -168,11 +168,12 @@ def _beyond(evidence: Evidence, defended: Defended) -> Answer:
         f"{text(refused, '.0%')} of its offloads refused. Attackers still get up to "
         f"{text(figures.attacker_share, '.0%')} of the cloud."
     )
-    if evidence.images and evidence.images.label_damage:
+    clean, attacked = (evidence.images and evidence.images.label_damage) or (0, 0)
+    if round(attacked, 2) < round(clean, 2):
         detail += (
             " No queue protects an answer: on images that are tampered with, accuracy falls from "
-            "{:.0%} to {:.0%}."
-        ).format(*evidence.images.label_damage)
+            f"{clean:.0%} to {attacked:.0%}."
+        )
     return Answer("What can no defence save?", "Newcomers", detail)
 
 
