@@ -35,8 +35,7 @@ class Ration(NamedTuple):
 
         `wanted` says whether the gate would offload it. Both may be arrays, of separate accounts.
         """
-        check_within("a ration's rate", self.rate, 0)
-        check_within("a ration's depth", self.depth, 1)
+        self._check()
         credit = jnp.minimum(credit + self.rate, self.depth)
         offloaded = wanted & (credit >= 1)
         return credit - offloaded, offloaded
@@ -54,9 +53,12 @@ class Ration(NamedTuple):
         """
         chex.assert_equal_shape([source, wanted])
         check_within("a source", source, 0, len(credits) - 1)
+        self._check()
+        return _in_order(self, credits, source, wanted)
+
+    def _check(self) -> None:
         check_within("a ration's rate", self.rate, 0)
         check_within("a ration's depth", self.depth, 1)
-        return _in_order(self, credits, source, wanted)
 
 
 @jax.jit

@@ -20,15 +20,14 @@ Grid = Mapping[str, Sequence[float]]
 
 def candidates(threat: Threat, p99_ms: float, own: str | None = None) -> list[Candidate]:
     """The settings to try for the target `p99_ms`, the simplest first, and then those of `own`."""
-    service, config, benign_offload = threat.service, threat.config, threat.benign_offload
-    earning = threat.earning
+    service, config, earning = threat.service, threat.config, threat.earning
     slack_ms = max(p99_ms - config.edge_ms - config.network_ms - service.mean_service_ms, 0)
     deadlines = {"deadline_ms": _scaled(slack_ms, _SHARES_OF_THE_SLACK)}
     global_rates = {"global_rate_per_s": _scaled(service.throughput_per_s, (0.8, 0.6, 0.4, 0.2))}
     waiting = np.geomspace(max(service.capacity - service.most_servers, 1), 1, 8)
     places = dict.fromkeys(int(n) + service.most_servers - 1 for n in waiting)
     occupancies = {"protected_occupancy": list(places)}
-    user_per_s = config.requests_per_s * benign_offload
+    user_per_s = config.requests_per_s * threat.benign_offload
     buckets = {"source_rate_per_s": _scaled(user_per_s, (3, 1.5))}
     earned = {
         "earned_calm_per_s": [rounded(float(earning.calm_per_s))],
