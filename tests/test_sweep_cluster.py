@@ -75,13 +75,16 @@ def cluster(tmp_path_factory):
         script = "ip link set lo up && echo up && sleep infinity"
         network = launch(["unshare", "--map-root-user", "--net", "sh", "-c", script], "up")
         enter = ["nsenter", f"--target={network.pid}", "--user", "--net", "--preserve-credentials"]
-        for name, flags in (
-            ("head", "--head --include-dashboard=false --ray-client-server-port=10001"),
-            ("second", f"--address={ADDRESS} --num-gpus=1"),
+        # Ray 2.52 joins a sweep to any node at the last address written in Ray's folder. That must
+        # not be the node that is killed, so it has its own of both, as another machine would.
+        head = "--head --include-dashboard=false --ray-client-server-port=10001"
+        for name, host, hidden, flags in (
+            ("head", "127.0.0.1", [folder], head),
+            ("second", "127.0.0.2", [folder, home / "ray"], f"--address={ADDRESS} --num-gpus=1"),
         ):
-            script = (
-                f"mount -t tmpfs none {folder} && NODE={name} exec {ray} start --block "
-                f"--num-cpus=1 --node-ip-address=127.0.0.1 --object-store-memory=100000000 {flags}"
+            script = "".join(f"mount -t tmpfs none {each} && " for each in hidden) + (
+                f"NODE={name} exec {ray} start --block --num-cpus=1 --node-ip-address={host} "
+                f"--object-store-memory=100000000 {flags}"
             )
             node = launch([*enter, "unshare", "--mount", "sh", "-c", script], "block forever")
         yield Cluster(folder, node, enter, environment)
