@@ -15,6 +15,7 @@ from experiments.auditing.evidence import Evidence
 from experiments.auditing.findings import Findings
 from experiments.auditing.flags import Config
 from experiments.auditing.verdict import verdict_of
+from experiments.cloud import plans
 from experiments.common import terminal
 from experiments.common.rows import row
 from experiments.hardware.pricing import Accelerator
@@ -28,8 +29,8 @@ from experiments.sweeps.inputs import Inputs
 def run(config: Config) -> Result:
     """Attacks the pipeline that `config` describes, tries each defence, and gives a verdict.
 
-    Each row names its `stage`. The files hold report.html, and `broken_limits` has a sentence for
-    each of --max_p99_ms, --max_refused and --max_offload that the deployed defence fails.
+    Each row names its `stage`. The files are report.html and plan.toml. `broken_limits` has a
+    sentence for each of --max_p99_ms, --max_refused and --max_offload that today's defence fails.
     """
     config.check_inputs()
     defending.check_queue(config)
@@ -47,7 +48,10 @@ def run(config: Config) -> Result:
     return Result(
         findings.rows,
         [*defended.queue.service.notes, *summary.for_the_terminal(evidence, findings, verdict)],
-        {"report.html": audit_page.render(config, evidence, defended.queue, findings, verdict)},
+        {
+            "report.html": audit_page.render(config, evidence, defended.queue, findings, verdict),
+            plans.FILE_NAME: defending.recommended_plan(config, evidence, defended),
+        },
         broken_limits=verdict.broken_limits,
     )
 

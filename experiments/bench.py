@@ -15,7 +15,9 @@ from experiments.benchmarks import (
     attack_strength,
     commands,
     detector,
+    drills,
     gate_attack,
+    gateway,
     models,
     queue,
     sweep,
@@ -35,6 +37,8 @@ _SUITES: dict[str, Any] = {
     "models": models,
     "detector": detector,
     "hwmodel": accelerator,
+    "gateway": gateway,
+    "drills": drills,
 }
 
 

@@ -41,6 +41,14 @@ class Config:
     """A TOML file of flags, for this command and others. Flags that you give override it."""
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PlannedConfig(Config):
+    """A plan to follow."""
+
+    plan: Path | None = None
+    """The plan.toml that offgate plan or offgate audit wrote. Your flags override its values."""
+
+
 ConfigT = TypeVar("ConfigT", bound=Config)
 
 
@@ -62,7 +70,7 @@ def command(compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]
 
     @functools.wraps(compute)
     def run(config: ConfigT) -> Result:
-        config = dataclasses.replace(with_its_file(config, _name(compute)), config=None)
+        config = with_its_files(config, _name(compute))
         check_bounds(config)
         if config.out is None:
             return compute(config)
@@ -74,31 +82,44 @@ def command(compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]
     return run
 
 
-def flags_in_file(path: Path, name: str, config_type: type) -> dict[str, str]:
-    """The flags that a --config file gives to the command `name`, each as it would be typed."""
+def flags_in_files(
+    name: str, config_type: type, config: Path | None, plan: Path | None = None
+) -> dict[str, str]:
+    """The flags, as typed, that a --plan and over it a --config file give to the command `name`."""
 
     def flags_of(other: str) -> dict[str, Facts]:
         if other == name:
             return facts_of(config_type)
         return facts_of(importlib.import_module(f"experiments.{other}").Config)
 
-    return config_files.read(Path(path), name, flags_of, cli.COMMANDS)
+    stated = config_files.read(Path(config), name, flags_of, cli.COMMANDS) if config else {}
+    if planned := plan or stated.get("plan"):
+        return config_files.read_plan(Path(planned), name, flags_of, cli.COMMANDS) | stated
+    return stated
 
 
-def with_its_file(config: ConfigT, name: str) -> ConfigT:
-    """`config` with its --config file's values in the fields that it leaves at their defaults."""
-    if config.config is None:
+def with_its_files(config: ConfigT, name: str) -> ConfigT:
+    """`config` with its --config and --plan files' values in the fields left at their defaults."""
+    files = (config.config, getattr(config, "plan", None))
+    if not any(files):
         return config
     given = {f.name for f in dataclasses.fields(config) if getattr(config, f.name) != f.default}
     required = (f.name for f in dataclasses.fields(config) if f.default is dataclasses.MISSING)
-    stated = flags_in_file(config.config, name, type(config))
+    stated = flags_in_files(name, type(config), *files)
     typed = {each: str(getattr(config, each)) for each in required} | stated
 
     def fail(problem: object) -> NoReturn:
-        raise ValueError(f"{config.config}: {problem}")
+        raise ValueError(f"{' or '.join(map(str, filter(None, files)))}: {problem}")
 
     parsed = _parser(type(config), name, fail).parse_known_args(_arguments(typed))[0].config
-    return dataclasses.replace(config, **{n: getattr(parsed, n) for n in stated.keys() - given})
+    values = {n: getattr(parsed, n) for n in stated.keys() - given}
+    return _without_files(dataclasses.replace(config, **values))
+
+
+def _without_files(config: ConfigT) -> ConfigT:
+    """Once they are read, since a second reading would undo a flag that is set to its default."""
+    files: dict[str, Any] = {name: None for name in ("config", "plan") if hasattr(config, name)}
+    return dataclasses.replace(config, **files)
 
 
 def launch(
@@ -118,11 +139,13 @@ def launch(
     def parse(argv: list[str]) -> Any:
         finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         finder.add_argument("--config", nargs="?")
-        file = finder.parse_known_args(argv[1:])[0].config
+        if issubclass(config_type, PlannedConfig):
+            finder.add_argument("--plan", nargs="?")
+        files = vars(finder.parse_known_args(argv[1:])[0])
         parser = _parser(config_type, name, fail, sys.modules[run.__module__].__doc__)
         try:
-            # Of two values for one flag the later counts, so the file's come first.
-            stated = _arguments(flags_in_file(file, name, config_type)) if file else []
+            # Of two values for one flag the later counts, so the files' come first.
+            stated = _arguments(flags_in_files(name, config_type, **files))
             parsed, for_absl = parser.parse_known_args([*stated, *argv[1:]])
             stray = flags.FLAGS(["", *for_absl], known_only=bool(take_others))[1:]
             if take_others:
@@ -131,7 +154,7 @@ def launch(
             fail(error)
         if stray:
             fail(f"unexpected argument {stray[0]!r}; flags look like --name=value")
-        return dataclasses.replace(parsed.config, config=None)
+        return _without_files(parsed.config)
 
     def main(config: ConfigT) -> None:
         compilations.keep()

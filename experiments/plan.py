@@ -8,6 +8,7 @@ import dataclasses
 from experiments import cloud, command
 from experiments.cloud.candidates import candidates
 from experiments.cloud.matchups import Candidate, DeviceRates, Matchup, TrialResult, rounded
+from experiments.cloud.plans import FILE_NAME, plan_file
 from experiments.cloud.search import Assessment, DefenceSearch, Limits, assess, fewest_refusals
 from experiments.cloud.trials import QueueTrials
 from experiments.common import terminal
@@ -40,7 +41,7 @@ def run(config: Config) -> Result:
     """Searches for the admission settings that keep the limits and refuse the fewest offloads.
 
     There is a row for each setting that was tried, with the worst figures that it had. At most one
-    is `recommended`.
+    is `recommended`. plan.toml has that one, or else the nearest.
     """
     from experiments.reports import queue_plots  # Matplotlib is slow to import.
 
@@ -94,7 +95,8 @@ def run(config: Config) -> Result:
         table(best_of_each.values(), *_COLUMNS),
         *_advice(queue, options[number], outcome, limits),
     ]
-    return Result(finals + tried, summary, {"plan.svg": plot})
+    plan = plan_file(queue, options[number], config.ration, outcome, limits)
+    return Result(finals + tried, summary, {"plan.svg": plot, FILE_NAME: plan})
 
 
 def _row(phase: str, option: Candidate, worst: TrialResult, met: int, meets: bool | None) -> Row:
@@ -123,6 +125,7 @@ def _advice(
         users = f"For {queue.service.benign_users:,} benign users"
         lines = [
             f"Deploy {flags}",
+            f"{FILE_NAME} holds it, for offgate serve, drill and export.",
             f"{users} it meets {aim}, under {flood} from any number of identities.",
         ]
     else:

@@ -57,7 +57,7 @@ def run(config: Config) -> Result:
 
     With `out`, each point is stored as it finishes, and those stored earlier are not run again.
     """
-    config = _resolved(command.with_its_file(config, "sweep"))
+    config = _resolved(command.with_its_files(config, "sweep"))
     seeds = range(config.seed, config.seed + (config.seeds or 1))
     sweep = Sweep(_command(str(config.command)), grids.grid(**config.flags), seeds)
     out = config.out and Path(config.out)
@@ -91,12 +91,12 @@ def _resolved(config: Config) -> Config:
     seeds = stated.get("seeds", 1) if config.seeds is None else config.seeds
     if name is None:
         raise ValueError("name a command or a file, as in: offgate sweep simulate --duty=0.5,1")
-    check_choice("the command", name, [each for each in cli.COMMANDS if each != "sweep"])
+    check_choice("the command", name, [n for n in cli.COMMANDS if n not in ("sweep", "serve")])
     flags = stated.get("flags", {}) | dict(config.flags)
     if "config" in flags:
         raise ValueError("--config is the sweep's own flag, and cannot be one of its axes")
     if config.config:
-        filed = command.flags_in_file(config.config, name, _command(name).config_type)
+        filed = command.flags_in_files(name, _command(name).config_type, config.config)
         own = {field.name for field in dataclasses.fields(config)}
         flags = {flag: value for flag, value in filed.items() if flag not in own} | flags
     axes = grids.parse_axes(name, _command(name).config_type, flags)

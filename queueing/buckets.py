@@ -8,7 +8,7 @@ from jax import Array
 from queueing.clock import US_PER_S, Time
 
 # A token that is due at this very instant must not be lost to float32 rounding.
-_TOKEN_SLACK = 1e-5
+TOKEN_SLACK = 1e-5
 
 
 class Bucket(NamedTuple):
@@ -32,7 +32,7 @@ class Bucket(NamedTuple):
 
     def has_token(self) -> Array:
         """Whether it holds a whole token."""
-        return self.tokens >= 1 - _TOKEN_SLACK
+        return self.tokens >= 1 - TOKEN_SLACK
 
     def spend(self) -> "Bucket":
         """The bucket with one token less, or empty."""

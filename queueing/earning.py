@@ -16,11 +16,11 @@ from queueing.clock import Time
 from queueing.kernel import Store
 
 # A slot's weight, in hundredths. Busy slots count a little, so that real growth is learned too.
-_CALM, _BUSY, _FLOODED = 100, 1, 0
+CALM, BUSY, FLOODED = 100, 1, 0
 _SLOTS_IN_MEMORY, _FEWEST_IN_A_SLOT = 100, 150  # Fewer offloads would make calm a matter of luck.
-_SLOTS_ON_RECORD = 1024  # An identity that stays away for longer loses its last slot's offloads.
-_SLOTS_TO_FORGET_ALL = 10_000
-_DEPTH = 0.1  # A bucket holds what it gains in this share of the memory.
+SLOTS_ON_RECORD = 1024  # An identity that stays away for longer loses its last slot's offloads.
+SLOTS_TO_FORGET_ALL = 10_000
+DEPTH = 0.1  # A bucket holds what it gains in this share of the memory.
 
 
 class Account(NamedTuple):
@@ -111,10 +111,10 @@ class Earning(NamedTuple):
         """The ledger at time 0, when none of so many `sources` has earned anything."""
         zero, nothing = jnp.int32(0), jnp.float32(0)
         accounts = Store.filled(sources, Account(nothing, zero, zero, Bucket.full(0)))
-        fading = self.slot_s / (self.memory_s * _CALM)
-        calm, busy = (jnp.expm1(weight * fading) / self.slot_s for weight in (_CALM, _BUSY))
+        fading = self.slot_s / (self.memory_s * CALM)
+        calm, busy = (jnp.expm1(weight * fading) / self.slot_s for weight in (CALM, BUSY))
         weights, pace = (
-            Store.filled(_SLOTS_ON_RECORD, zero),
+            Store.filled(SLOTS_ON_RECORD, zero),
             _Pace(self.slot_s, fading, (calm, busy)),
         )
         return Ledger(accounts, weights, zero, zero, zero, nothing, pace)
@@ -127,15 +127,15 @@ class Earning(NamedTuple):
         old = ledger.accounts.read(source)
         last_slot = jax.lax.div(old.bucket.written.s, slot_s)
         is_open = last_slot == ledger.slot
-        on_record = ~is_open & (ledger.slot - last_slot <= _SLOTS_ON_RECORD)
-        weight = ledger.weights.read(last_slot & (_SLOTS_ON_RECORD - 1))
-        gain_per_s = jnp.where(weight == _CALM, *gains_per_s)
-        learned_per_s = jnp.where(on_record & (weight != _FLOODED), gain_per_s * old.pending, 0)
+        on_record = ~is_open & (ledger.slot - last_slot <= SLOTS_ON_RECORD)
+        weight = ledger.weights.read(last_slot & (SLOTS_ON_RECORD - 1))
+        gain_per_s = jnp.where(weight == CALM, *gains_per_s)
+        learned_per_s = jnp.where(on_record & (weight != FLOODED), gain_per_s * old.pending, 0)
         kept = jnp.exp(-fading * (ledger.age - old.age).astype(jnp.uint32))
         usage_per_s = (old.usage_per_s + learned_per_s) * kept
 
         rate_per_s = self.headroom * usage_per_s / jnp.maximum(ledger.known, 1e-20)
-        bucket = old.bucket.at(now, rate_per_s, rate_per_s * self.memory_s * _DEPTH)
+        bucket = old.bucket.at(now, rate_per_s, rate_per_s * self.memory_s * DEPTH)
         account = Account(usage_per_s, ledger.age, jnp.where(is_open, old.pending, 0) + 1, bucket)
         return ledger._replace(offered=ledger.offered + 1), account
 
@@ -151,17 +151,17 @@ class Earning(NamedTuple):
     def _closed_before(self, slot: Array, ledger: Ledger) -> Ledger:
         """Judges the open slot, unless it is `slot`. Any slots between them were empty, so calm."""
         closes, load_per_s = slot > ledger.slot, ledger.offered / ledger.pace.slot_s
-        unless_calm = jnp.where(load_per_s <= self.throughput_per_s, _BUSY, _FLOODED)
-        weight = jnp.where(load_per_s <= self.calm_per_s, _CALM, unless_calm)
-        empty = jnp.minimum(slot - ledger.slot - 1, _SLOTS_TO_FORGET_ALL)
-        added = jnp.where(closes, weight + _CALM * empty, 0)
+        unless_calm = jnp.where(load_per_s <= self.throughput_per_s, BUSY, FLOODED)
+        weight = jnp.where(load_per_s <= self.calm_per_s, CALM, unless_calm)
+        empty = jnp.minimum(slot - ledger.slot - 1, SLOTS_TO_FORGET_ALL)
+        added = jnp.where(closes, weight + CALM * empty, 0)
         known = jax.lax.cond(
             closes,
             lambda: ledger.known - (1 - ledger.known) * jnp.expm1(-ledger.pace.fading * added),
             lambda: ledger.known,
         )
         return ledger._replace(
-            weights=ledger.weights.write(ledger.slot & (_SLOTS_ON_RECORD - 1), weight, closes),
+            weights=ledger.weights.write(ledger.slot & (SLOTS_ON_RECORD - 1), weight, closes),
             slot=slot,
             offered=jnp.where(closes, 0, ledger.offered),
             age=ledger.age + added,

@@ -116,7 +116,7 @@ def test_one_file_describes_a_pipeline_to_every_command(tmp_path):
     (file := tmp_path / "offgate.toml").write_text(PIPELINE)
     (tmp_path / "cloud.onnx").touch()
     audited, attacked, measured = (
-        command.with_its_file(module.Config(config=file, seed=3), module.__name__.split(".")[1])
+        command.with_its_files(module.Config(config=file, seed=3), module.__name__.split(".")[1])
         for module in (audit, attack, measure)
     )
     assert audited.edge_model == attacked.model == "cifar100-edge" and attacked.stretch is True

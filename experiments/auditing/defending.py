@@ -11,6 +11,7 @@ from experiments.auditing.flags import Config
 from experiments.cloud.candidates import own_candidates
 from experiments.cloud.figures import compare
 from experiments.cloud.matchups import NO_ATTACK, DeviceRates, TrialResult
+from experiments.cloud.plans import plan_file
 from experiments.cloud.search import Assessment, Limits
 from experiments.cloud.trials import QueueTrials
 from experiments.common import terminal
@@ -114,6 +115,21 @@ def defence_rows(config: Config, evidence: Evidence, defended: Defended) -> dict
         "prior": [recommended | trial.row for trial in defended.by_prior_traffic],
         "simulate": _policy_rows(config, evidence, defended.queue.sketch),
     }
+
+
+def recommended_plan(config: Config, evidence: Evidence, defended: Defended) -> bytes:
+    """plan.toml for the recommended defence, with the gate that was audited."""
+    choice, gate = defended.choice, evidence.gate
+    stack, outcome = choice.defences[choice.recommended], defended.assessment(choice.recommended)
+    return plan_file(
+        defended.queue,
+        stack.admission,
+        stack.ration,
+        outcome,
+        choice.limits,
+        gate={"gate": config.gate, "threshold": gate.threshold, "temperature": gate.temperature},
+        screen=stack.screen,
+    )
 
 
 def traffic_row(queue: QueueTrials) -> Row:

@@ -19,6 +19,7 @@ def for_the_terminal(evidence: Evidence, findings: Findings, verdict: Verdict) -
         for each in verdict.answers
     ]
     ending = [verdict.headline.sentence, verdict.gate, *answers, *verdict.held_limits]
+    ending.append("plan.toml holds that advice, for offgate serve, drill and export.")
     return ["", *notice, *evidence.notes, *lines, *worst, f"{aware.title}:", aware.table, *ending]
 
 

@@ -13,7 +13,7 @@ class Config(ModelsConfig, command.Config):
 
     suite: str = "queue,attack"
     """Between commas, or all: queue, sweep, attack (on the gate), attacks (on the label),
-    strength, models, detector, hwmodel, commands."""
+    strength, models, detector, hwmodel, commands, gateway, drills."""
     repeats: int = flag(5, 1)
     """Timed calls after the first. The median counts."""
     test_images: int = flag(1000, 10)
@@ -24,3 +24,5 @@ class Config(ModelsConfig, command.Config):
     """Simulated length of a run in the suites queue and sweep."""
     sweep_points: int = flag(10_000, 400, 200_000)
     """Points in the suite sweep."""
+    drill_s: float = flag(90.0, 1, 1800)
+    """Length of each of the 16 floods in the suite drills. The suite gateway scales with it."""

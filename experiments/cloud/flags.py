@@ -76,8 +76,8 @@ class ThreatConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ServiceConfig(UsersConfig, RunsConfig):
-    """The cloud's servers and delays."""
+class ServersConfig:
+    """The cloud's servers."""
 
     service_times: Path | None = None
     """Measured times of your cloud model: a CSV file with service_ms, as offgate measure writes."""
@@ -95,6 +95,12 @@ class ServiceConfig(UsersConfig, RunsConfig):
     """The longest that a request waits for a batch to fill."""
     batch_marginal_cost: float | None = flag(None, 0, 10)
     """Each further request adds this share to a batch's time. Or measure it: --service_times."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ServiceConfig(ServersConfig, UsersConfig, RunsConfig):
+    """Autoscaling and delays."""
+
     max_servers: int | None = flag(None, 1, 1024)
     """Turns on autoscaling, up to this many servers."""
     target_utilisation: float = flag(0.7, 0.01, 1)

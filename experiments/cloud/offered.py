@@ -30,9 +30,9 @@ class Offered:
             x[self.order].astype(np.int32) for x in (source, trace.tier, service_us)
         ]
         self._requests = queueing.Requests(_time(self._time_us), *columns)
-        if trace.fingerprint is not None:
-            fingerprint: Any = trace.fingerprint[self.order]
-            self._requests = self._requests._replace(fingerprint=fingerprint)
+        for name in ("fingerprint", "flagged"):
+            if (column := getattr(trace, name)) is not None:
+                self._requests = self._requests._replace(**{name: column[self.order]})
         self._within_us = self._spread(trace, spread)
         self.last_s = (self._time_us[-1] + np.max(self._within_us)) / 1e6
         self.random = bool(np.any(self._within_us) or not service_us.all())

@@ -9,6 +9,21 @@ from experiments.cloud.flags import PolicyConfig
 from experiments.common import plugins
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(PolicyConfig) if field.name != "policy")
+_SETTINGS_OF_RULES = {
+    "per_source": ("source_rate_per_s", "source_depth"),
+    "protected": ("protected_occupancy",),
+    "global_bucket": ("global_rate_per_s", "global_depth"),
+    "deadline": ("deadline_ms",),
+    "earning": ("earned_calm_per_s", "earned_memory_s", "earned_headroom"),
+}
+
+
+def flags_in_use(name: str, settings: PolicyConfig) -> dict[str, Any]:
+    """The flags that give the policy `name`: that, and those of `settings` that it reads."""
+    built_in = (each for rule in rules_in(name) for each in _SETTINGS_OF_RULES.get(rule, ()))
+    return {"policy": name} | {
+        n: getattr(settings, n) for n in (SETTINGS if ":" in name else built_in)
+    }
 
 
 def rules_in(name: str) -> dict[str, Any]:

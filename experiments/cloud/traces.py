@@ -42,6 +42,7 @@ class Trace(NamedTuple):
     fingerprint: np.ndarray | None  # int32, equal for near-duplicates. An empty cell has its own.
     notes: list[str]  # How the log was read, and what stood in for what it lacks.
     within_us: np.ndarray | None = None  # Of a log of counts: how much later each may have come.
+    flagged: np.ndarray | None = None  # Booleans: it is served last. None if none is.
 
 
 def read_trace(config: LogConfig) -> Trace:
@@ -70,6 +71,7 @@ def read_trace(config: LogConfig) -> Trace:
         )
     times = read_times(sheet, time, config)
     roles = {"source": source, "tier": tier, "service": service, "fingerprint": fingerprint}
+    roles["flags"] = lowest = sheet.find(["lowest_tier"])
     found = [f"{role} from {sheet.title(n)}" for role, n in roles.items() if n is not None]
     read = ", ".join([f"time from {sheet.title(time)} ({times.form})", *found])
     counts = sheet.find([_LOCUST_COUNT])
@@ -83,6 +85,7 @@ def read_trace(config: LogConfig) -> Trace:
         None if service is None else _service(sheet, service, config.service_unit),
         None if fingerprint is None else numbered(_coded(sheet, fingerprint)[0]),
         notes,
+        flagged=None if lowest is None else _flagged(sheet, lowest),
     )
     return trace if counts is None else _from_running_counts(trace, sheet, counts)
 
@@ -159,6 +162,12 @@ def _tiers(sheet: Sheet, column: int | None, config: LogConfig, notes: list[str]
     if others := np.sum(tiers < 0):
         notes.append(f"{others:,} rows have another tier or none, and count as anonymous.")
     return np.where(tiers < 0, anonymous, tiers)
+
+
+def _flagged(sheet: Sheet, column: int) -> np.ndarray | None:
+    values = sheet.numbers(column)
+    sheet.check(column, (values == 0) | (values == 1), "is neither 0 nor 1")
+    return values == 1 if values.any() else None
 
 
 def _service(sheet: Sheet, column: int, unit: str | None) -> np.ndarray | None:

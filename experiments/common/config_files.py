@@ -1,7 +1,7 @@
-"""A TOML file of flags, which describes a pipeline once for all commands.
+"""TOML files of flags: a --config, which describes a pipeline once for all commands, and a --plan.
 
-A key at the top is for every command that has such a flag. `[edge]` and `[cloud]` describe a model
-each, and a table named after a command is for that command alone.
+In a config, a key at the top is for every command that has such a flag. `[edge]` and `[cloud]`
+describe a model each, and a table named after a command is for that command alone.
 """
 
 import difflib
@@ -12,20 +12,18 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from experiments.common import terminal
 from experiments.common.flags import Facts
 
-FORMAT = 1
+FORMAT = PLAN_FORMAT = 1
+PLAN_TABLES = ("admission", "service", "traffic", "device")  # Of flags. `predicted` has figures.
+FlagsOf = Callable[[str], Mapping[str, Facts]]
 _MOST_BYTES = 2**20
 # Whose model `--model` is, in the commands that take one of a pipeline's.
 _ROLES = {"attack": "edge", "train_detector": "edge", "measure": "cloud"}
 
 
-def read(
-    path: Path,
-    command: str,
-    flags_of: Callable[[str], Mapping[str, Facts]],
-    commands: Collection[str],
-) -> dict[str, str]:
+def read(path: Path, command: str, flags_of: FlagsOf, commands: Collection[str]) -> dict[str, str]:
     """The flags that the file gives to `command`, each as it would be typed.
 
     Args:
@@ -35,7 +33,28 @@ def read(
         tell that one's flag from a misspelt one.
       commands: the names of all commands.
     """
-    content, own = _content(path), flags_of(command)
+    return _flags(path, _content("--config", path, FORMAT), command, flags_of, commands)
+
+
+def read_plan(
+    path: Path, command: str, flags_of: FlagsOf, commands: Collection[str]
+) -> dict[str, str]:
+    """As `read`, for the plan.toml that `plan` or the audit wrote."""
+    content = _content("--plan", path, PLAN_FORMAT)
+    if not all(isinstance(each, dict) for each in content.values()) or "admission" not in content:
+        raise ValueError(f"{path} is not a plan.toml as offgate plan and offgate audit write it")
+    if stray := content.keys() - {*PLAN_TABLES, "predicted"}:
+        raise ValueError(f"{path} has [{min(stray)}], which no plan has")
+    if content.pop("predicted", {}).get("holds") is False:
+        terminal.say(f"Warning: {path} is only the nearest setting. It did not keep its limits.")
+    flat = {name: value for table in content.values() for name, value in table.items()}
+    return _flags(path, flat, command, flags_of, commands)
+
+
+def _flags(
+    path: Path, content: dict[str, Any], command: str, flags_of: FlagsOf, commands: Collection[str]
+) -> dict[str, str]:
+    own = flags_of(command)
     tables = {name: content.pop(name) for name in list(content) if isinstance(content[name], dict)}
     if stray := tables.keys() - {"edge", "cloud", *commands}:
         raise ValueError(f"{path} has [{min(stray)}], which is not [edge], [cloud] or a command")
@@ -54,10 +73,10 @@ def read(
     return {name: _as_typed(path, name, value, own[name]) for name, value in settings.items()}
 
 
-def _content(path: Path) -> dict[str, Any]:
+def _content(flag: str, path: Path, newest: int) -> dict[str, Any]:
     if not path.is_file() or path.stat().st_size > _MOST_BYTES:
-        raise ValueError(f"--config must be a TOML file of up to 1 MiB, and {path} is not one")
-    return read_toml(path, FORMAT)
+        raise ValueError(f"{flag} must be a TOML file of up to 1 MiB, and {path} is not one")
+    return read_toml(path, newest)
 
 
 def read_toml(path: Path, newest: int) -> dict[str, Any]:

@@ -24,8 +24,17 @@ class Kind(NamedTuple):
 
     def to_bytes(self, card: Card, tensors: Tensors) -> bytes:
         """The file's content, with the format's version added to `card`."""
-        metadata = {self.key: json.dumps({"format": self.version} | card)}
-        return safetensors.numpy.save(tensors, metadata)
+        return safetensors.numpy.save(tensors, self._metadata(card))
+
+    def write(self, card: Card, tensors: Tensors, path: Path) -> None:
+        """Writes that content to `path`, without a copy of it in memory."""
+        try:
+            safetensors.numpy.save_file(tensors, path, self._metadata(card))
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from None
+
+    def _metadata(self, card: Card) -> dict[str, str]:
+        return {self.key: json.dumps({"format": self.version} | card)}
 
     @contextlib.contextmanager
     def opened(self, path: Path) -> Iterator[tuple[Card, Tensors]]:

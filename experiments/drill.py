@@ -1,0 +1,169 @@
+"""Rehearse benign traffic and a flood on a real server, beside the simulator's prediction.
+
+Watch the attack and the defence, in a minute:  offgate drill
+Your own service:  offgate drill --url=http://127.0.0.1:8080/predict --plan=plan.toml --body=FILE
+"""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from experiments import cloud, command, gateway
+from experiments.cloud.policies import rules_in
+from experiments.common import terminal
+from experiments.common.rows import Row
+from experiments.common.tables import Table, text
+from experiments.gateway.flags import DrillConfig
+from experiments.storage.results import Result
+
+if TYPE_CHECKING:
+    from experiments.gateway.rehearsal import Rehearsal
+
+_CALM_S, _CALM_TO_EARN_S, _FLOOD_S = 1, 25, 12
+_FLOOD = 6.85  # Times the throughput: for GateDrain's service, ten times its flood.
+_MOST_BODY_BYTES = 2**26
+_LATENCY_TOLERANCE, _REFUSAL_TOLERANCE = 0.1, 0.03
+_SHOWN = {
+    "p99_benign_ms": ("Benign p99, ms", ",.0f"),
+    "refused_trusted": ("Trusted refused", ".1%"),
+    "refused_established": ("Established refused", ".1%"),
+    "refused_attacker": ("Attacker refused", ".1%"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(DrillConfig):
+    """Flags of offgate drill."""
+
+
+@command.command
+def run(config: Config) -> Result:
+    """Drills each policy. Its row has the measured figures, and each one's `predicted_` twin."""
+    gateway.check_installed()
+    if ":" in (config.policy or ""):
+        raise ValueError(f"a gateway enforces only built-in policies, and not {config.policy}")
+    rows, notes = _on_our_servers(config) if config.url is None else _on_the_users(config)
+    cells = [
+        [each["policy"], source, *(text(each[prefix + n], spec) for n, (_, spec) in _SHOWN.items())]
+        for each in rows
+        for source, prefix in (("measured", ""), ("predicted", "predicted_"))
+    ]
+    headings = ["Policy", "", *(heading for heading, _ in _SHOWN.values())]
+    return Result(rows, [*notes, Table(headings, cells), *(x for r in rows for x in _findings(r))])
+
+
+def _on_our_servers(config: Config) -> tuple[list[Row], list[str]]:
+    from experiments.gateway.practice import Practice
+
+    for name in ("confirm_host", "body", "trusted_keys"):
+        if getattr(config, name) is not None:
+            raise ValueError(f"--{name} is for your own service; name that as --url")
+    listed = ["none"] * config.undefended + (config.policy or "earned").lower().split(",")
+    config = dataclasses.replace(config, network_ms=0.0)
+    rehearsals = {name: _rehearsal(config, name) for name in map(str.strip, listed)}
+    service, rows = cloud.Service(config, config.seed), []
+    terminal.say(f"Starting onnxruntime, on a network that takes {service.mean_service_ms:.3g} ms")
+    with Practice.started(config, service.mean_service_ms) as practice:
+        for name, rehearsal in rehearsals.items():
+            settings = service.completed(name, config, service.earning(config.benign_offload))
+            rows.append(_announced(rehearsal, name) | practice.drill(rehearsal, name, settings))
+    return rows, ["Each prediction is from the model server's times just before that drill."]
+
+
+def _on_the_users(config: Config) -> tuple[list[Row], list[str]]:
+    from experiments.gateway import load, practice, proxy, senders
+
+    url, name = proxy.http_url("--url", str(config.url)), config.policy
+    host = str(url.host)
+    if not senders.is_loopback(host) and (config.confirm_host or "").lower() != host:
+        raise ValueError(
+            f"a drill floods its target. If {host} is yours to flood, add --confirm_host={host}"
+        )
+    if name is None or "," in name:
+        raise ValueError("say what your gateway enforces: pass its --plan, or its one --policy")
+    if config.body is not None and Path(config.body).stat().st_size > _MOST_BODY_BYTES:
+        raise ValueError(f"--body may have up to 64 MiB, and {config.body} has more")
+    body = practice.BODY if config.body is None else Path(config.body).read_bytes()
+    service = cloud.Service(config, config.seed)
+    policy = service.policy(name, config, service.earning(config.benign_offload))
+    notes, keys = service.notes, []
+    if config.trusted_keys is None:
+        notes.append("Without --trusted_keys, every user of the drill is anonymous.")
+        config = dataclasses.replace(config, trusted_fraction=0.0)
+    else:
+        keys = senders.read_keys(Path(config.trusted_keys))
+    rehearsal = _rehearsal(config, name)
+    if len(keys) < rehearsal.trusted_identities:
+        raise ValueError(
+            f"the drill has {rehearsal.trusted_identities:,} trusted identities, and "
+            f"--trusted_keys has {len(keys):,} keys; add some, or lower --trusted_fraction"
+        )
+    header = senders.header_name(config.source_header)
+    target = load.Target(str(url), body, config.content_type, header, keys)
+    notes.append(f"A lone request took {load.round_trips_ms([target], 1).item():,.1f} ms.")
+    return [
+        _announced(rehearsal, name) | rehearsal.measured(target) | rehearsal.predicted(policy)
+    ], notes
+
+
+def _rehearsal(config: Config, name: str) -> "Rehearsal":
+    """The schedule for the policy `name`, with the defaults of a short drill."""
+    from experiments.gateway.rehearsal import Rehearsal
+
+    start_s, flood_per_s = config.attack_start_s, config.attacker_requests_per_s
+    usual_start_s = _CALM_TO_EARN_S if "earning" in rules_in(name) else _CALM_S
+    if start_s is None:
+        start_s = min(usual_start_s, (config.duration_s or 2 * usual_start_s) / 2)
+    if flood_per_s is None and config.rate_shaping is None:
+        flood_per_s = float(f"{_FLOOD * cloud.Service(config, config.seed).throughput_per_s:.3g}")
+    config = dataclasses.replace(
+        config,
+        attack_start_s=start_s,
+        duration_s=config.duration_s or start_s + config.ramp_s + _FLOOD_S,
+        attacker_requests_per_s=flood_per_s,
+    )
+    return Rehearsal(config, config, config.seed)
+
+
+def _announced(rehearsal: "Rehearsal", name: str) -> Row:
+    """Says which drill begins, and gives the same as a row."""
+    about: Row = {"policy": name} | rehearsal.row
+    terminal.say(
+        "Drilling {policy}: {attack_start_s:g} s of calm, then {flood_per_s:,.0f} hostile requests "
+        "a second until {duration_s:g} s".format(**about)
+    )
+    return about
+
+
+def _findings(drill: Row) -> list[str]:
+    """Whether the measured figures are the predicted ones, and what may explain it if not."""
+    differ = []
+    for name, (heading, _) in _SHOWN.items():
+        measured, predicted = drill[name], drill[f"predicted_{name}"]
+        slack = (
+            _LATENCY_TOLERANCE * (predicted or 0) if name.endswith("_ms") else _REFUSAL_TOLERANCE
+        )
+        if (measured is None) != (predicted is None) or abs(
+            (measured or 0) - (predicted or 0)
+        ) > slack:
+            differ.append(heading.lower().removesuffix(", ms"))
+    lines = ["p99 is within 10% of the prediction, and refusals are within 3 points."]
+    if differ:
+        lines = [
+            f"it differs from the prediction in {' and '.join(differ)}. Check the gateway's "
+            "--source_header and policy, the service times, and that nothing else was running."
+        ]
+    if drill["errors"]:
+        lines.append(
+            f"{drill['errors']:,} requests met an error or no answer, and count as refused."
+        )
+    if drill["sent_late_p99_ms"] > _LATENCY_TOLERANCE * (drill["predicted_p99_benign_ms"] or 0):
+        lines.append(
+            f"the drill sent 1% of its requests over {drill['sent_late_p99_ms']:,.0f} ms late, "
+            "which counts as latency. Run it on a quieter machine, or with a smaller flood."
+        )
+    return [f"{drill['policy']}: {line}" for line in lines]
+
+
+if __name__ == "__main__":
+    command.launch(Config, run)
