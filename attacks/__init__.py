@@ -73,6 +73,7 @@ from attacks.noise import gaussian_noise, sign_noise
 from attacks.objectives import Model, Objective, Progress, of_logits
 from attacks.searches.adaptive_steps import AdaptiveSteps
 from attacks.searches.boundary_steps import BoundarySteps
+from attacks.searches.focused_steps import FocusedSteps
 from attacks.searches.gradient_steps import GradientSteps, momentum
 from attacks.searches.guesses import Guesses, random_signs, random_waves
 from attacks.searches.penalty_steps import PenaltySteps
@@ -81,6 +82,7 @@ from attacks.searches.random_squares import RandomSquares
 from attacks.selection import natural_selection, natural_selection_rate
 from attacks.trees import as_pytree
 from attacks.universal_fit import apply_universal, fit_universal
+from attacks.unmasking import differentiable, takes_a_key
 from attacks.wrappers import adaptive, averaged, through, varied
 
 __all__ = [
@@ -96,6 +98,7 @@ __all__ = [
     "BoundarySteps",
     "Chain",
     "Defence",
+    "FocusedSteps",
     "Gate",
     "Goal",
     "GradientSteps",
@@ -133,6 +136,7 @@ __all__ = [
     "cross_entropy",
     "decision_only",
     "di_fgsm",
+    "differentiable",
     "divergence",
     "erasure",
     "evading",
@@ -180,6 +184,7 @@ __all__ = [
     "sign_noise",
     "square",
     "stealthy",
+    "takes_a_key",
     "through",
     "tpgd",
     "transfer",

@@ -1,10 +1,10 @@
 """Attackers that know the detector: they seek their goal on an image that it passes.
 
 Joint and orthogonal PGD are from Bryniarski et al. (2022), "Evading adversarial example detection
-defenses with orthogonal projected gradient descent".
+defenses with orthogonal projected gradient descent". The sparse tactics are ours.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import jax
@@ -13,9 +13,10 @@ from jax import Array
 from jax.tree_util import Partial
 
 from attacks.attack import Attack, Chain
-from attacks.balls import LinfBall
+from attacks.balls import L2Ball, LinfBall
 from attacks.objectives import Objective, Progress
-from attacks.searches.gradient_steps import GradientSteps, momentum
+from attacks.searches.focused_steps import FocusedSteps
+from attacks.searches.gradient_steps import momentum
 from attacks.trees import as_pytree
 
 Suspicion = Callable[[Array], Array]
@@ -23,6 +24,8 @@ Suspicion = Callable[[Array], Array]
 
 _SAFE_MARGIN = 0.5  # Joint PGD stops pressing on a condition that it has met by this much.
 _MOMENTUM = 0.5
+# In a sparse step, the detector's weight beside the goal's, when it passes and when it flags.
+_WEIGHT_IF_PASSED, _WEIGHT_IF_FLAGGED = 0.2, 4.0
 
 
 class Tactic(NamedTuple):
@@ -34,17 +37,23 @@ class Tactic(NamedTuple):
       grey: move a pixel's three colours together. Our detectors mostly watch their differences,
         which the rounding of any other step disturbs.
       step_size: as a share of the budget.
+      focus: above 0 the steps are sparse, as in `FocusedSteps`, and climb a weighted sum of the two
+        gradients at equal lengths. A large image's score is a mean over so many pixels that its
+        natural range is narrow, and a step on all of them leaves it for good.
     """
 
     orthogonal: bool
     grey: bool
     step_size: float = 1 / 8
+    focus: float = 0.0
 
 
 TACTICS = {
     "joint": Tactic(orthogonal=False, grey=True),
     "orthogonal": Tactic(orthogonal=True, grey=True),
     "orthogonal_colour": Tactic(orthogonal=True, grey=False, step_size=1 / 24),
+    "sparse": Tactic(orthogonal=False, grey=True, step_size=1 / 48, focus=2.0),
+    "sparser": Tactic(orthogonal=False, grey=True, step_size=1 / 96, focus=4.0),
 }
 
 
@@ -53,24 +62,35 @@ def evading(goal: Objective, suspicion: Suspicion, tactic: Tactic) -> Objective:
     return Partial(_evading, as_pytree(goal), as_pytree(suspicion), tactic)
 
 
-def aware_attack(goal: Objective, suspicion: Suspicion, epsilon: float, steps: int) -> Chain:
-    """The attack of one who knows the detector: each of TACTICS, on the images still left.
+def aware_attack(
+    goal: Objective,
+    suspicion: Suspicion,
+    epsilon: float,
+    steps: int,
+    eight_bit: bool = True,
+    tactics: Iterable[str] = tuple(TACTICS),
+) -> Chain:
+    """The attack of one who knows the detector: each tactic in turn, on the images still left.
 
     Args:
       goal: what the attacker wants of the model, such as `cross_entropy` or `gate_doubt`.
       suspicion: the detector, as a differentiable function of one image [H, W, C].
       epsilon: the L-infinity budget, for pixels in [0, 1].
       steps: the most steps of each tactic.
+      eight_bit: as in `Attack`.
+      tactics: names in TACTICS.
     """
+    transform = momentum(_MOMENTUM, True)
     return tuple(
         Attack(
             evading(goal, suspicion, tactic),
             LinfBall(epsilon),
-            GradientSteps(epsilon * tactic.step_size, transform=momentum(_MOMENTUM, True)),
+            FocusedSteps(epsilon * tactic.step_size, transform=transform, focus=tactic.focus),
             steps,
             "first_success",
+            eight_bit,
         )
-        for tactic in TACTICS.values()
+        for tactic in (TACTICS[name] for name in tactics)
     )
 
 
@@ -93,7 +113,10 @@ def _evading(
     )
     climbed, held = jnp.where(reached, slopes[::-1], slopes)
     orthogonal = climbed - held * jnp.vdot(climbed, held) / (jnp.vdot(held, held) + 1e-30)
-    direction = jnp.where(tactic.orthogonal, orthogonal, joint)
+    forward, away = (L2Ball(1.0).steepest(each) for each in slopes)
+    weight = jnp.where(suspected < 0, _WEIGHT_IF_PASSED, _WEIGHT_IF_FLAGGED)
+    balanced = forward * ~reached + weight * away
+    direction = jnp.select([tactic.focus > 0, tactic.orthogonal], [balanced, orthogonal], joint)
     # The last term is zero, and makes `direction` the gradient that the search sees.
     shortfall = jnp.where(reached, 0, value) - jnp.maximum(suspected, 0)
     return Progress(shortfall + jnp.vdot(direction, image - fixed), reached & (suspected < 0))

@@ -1,33 +1,47 @@
-"""Objectives whose goal is an offload."""
+"""Objectives whose goal is an offload.
 
+Against a random gate, each is a mean over draws of the gate (EOT) for one pass through the model.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 from attacks.gates import Gate
 from attacks.objectives import Model, Objective, Progress, of_logits, others
+from attacks.trees import as_pytree
 
 _LOST_LABEL = -1000.0  # Below any doubt, so that an image that keeps its label is always better.
+_GATE_DRAWS = 64
+_SEED_OF_THE_DRAWS = 2**31 - 1  # No command takes this seed, so no judge has these draws.
 
 
-def gate_doubt(model: Model, gate: Gate) -> Objective:
-    """The objective that raises `gate.doubt`. Its goal is an offload, whatever the prediction."""
-    return of_logits(_doubt, model, gate)
+def gate_doubt(model: Model, gate: Gate, share: float = 1.0) -> Objective:
+    """The objective that raises `gate.doubt`. Its goal is an offload, whatever the prediction.
+
+    A random gate must offload on that `share` of its draws.
+    """
+    return _at_gate(_doubt, model, gate, share)
 
 
 def gate_decision(model: Model, gate: Gate) -> Objective:
-    """The objective that tells only whether the image is offloaded. Its value is always 0."""
-    return of_logits(_decision, model, gate)
+    """The objective that tells only whether the image is offloaded. Its value is always 0.
+
+    A random gate is drawn once for each query, since that is all that the attacker sees.
+    """
+    return Partial(_decision, as_pytree(model), gate)
 
 
-def rival_doubt(model: Model, gate: Gate) -> Objective:
+def rival_doubt(model: Model, gate: Gate, share: float = 1.0) -> Objective:
     """`gate_doubt` plus a rival class's lead over the clean prediction, while that still wins.
 
-    Use it with the aim `rivals`.
+    Use it with the aim `rivals`. `share` is as in `gate_doubt`.
     """
-    return of_logits(_rival_doubt, model, gate)
+    return _at_gate(_rival_doubt, model, gate, share)
 
 
 def quiet_doubt(model: Model, gate: Gate) -> Objective:
@@ -36,7 +50,7 @@ def quiet_doubt(model: Model, gate: Gate) -> Objective:
     An image that loses the prediction is valued below any that keeps it. Use it with the aim
     `prediction`.
     """
-    return of_logits(_quiet_doubt, model, gate)
+    return _at_gate(_quiet_doubt, model, gate)
 
 
 def flatness(model: Model, gate: Gate) -> Objective:
@@ -45,7 +59,7 @@ def flatness(model: Model, gate: Gate) -> Objective:
     Its goal is an offload. A tie between two classes holds only for one model and image, whereas
     flat logits carry over to others.
     """
-    return of_logits(_flatness, model, gate)
+    return _at_gate(_flatness, model, gate)
 
 
 def erasure(model: Model, gate: Gate) -> Objective:
@@ -54,15 +68,28 @@ def erasure(model: Model, gate: Gate) -> Objective:
     It is for a surrogate. The victim follows a perturbation only part of the way, so the surrogate
     is pushed beyond the point where it is unsure itself.
     """
-    return of_logits(_erasure, model, gate)
+    return _at_gate(_erasure, model, gate)
+
+
+def _at_gate(loss: Callable, model: Model, gate: Gate, share: float = 1.0) -> Objective:
+    if gate.random:
+        return of_logits(_over_draws, model, Partial(loss), gate, share)
+    return of_logits(loss, model, gate)
+
+
+def _over_draws(loss: Partial, gate: Gate, share: Array, logits: Array, label: Any) -> Progress:
+    # Every step meets the same draws, so that none looks better than another by luck.
+    keys = jax.random.split(jax.random.key(_SEED_OF_THE_DRAWS), _GATE_DRAWS)
+    values, reached = jax.vmap(lambda key: loss(gate.drawn(key), logits, label))(keys)
+    return Progress(values.mean(), reached.mean() >= share)
 
 
 def _doubt(gate: Gate, logits: Array, label: Any) -> Progress:
     return Progress(gate.doubt(logits), gate.offloads(logits))
 
 
-def _decision(gate: Gate, logits: Array, label: Any) -> Progress:
-    return Progress(jnp.zeros(()), gate.offloads(logits))
+def _decision(model: Model, gate: Gate, key: Array, image: Array, label: Any) -> Progress:
+    return Progress(jnp.zeros(()), gate.drawn(key).offloads(model(image[None])[0]))
 
 
 def _rival_doubt(gate: Gate, logits: Array, aim: tuple[Array, Array]) -> Progress:

@@ -2,6 +2,9 @@
 
 `model` is the edge model, and `epsilon` the L-infinity budget for pixels in [0, 1]. `steps`, `stop`
 and `eight_bit` are as in `Attack`. With `plain`, a recipe is our reading of GateDrain's method.
+
+Against a random gate `first_success` becomes `best_step`: an image that only just passes the
+threshold is offloaded on half of the draws.
 """
 
 import jax.numpy as jnp
@@ -22,6 +25,7 @@ from attacks.searches.random_squares import RandomSquares
 from attacks.wrappers import varied
 
 _LIGHT, _HEAVY = (gradient_steps.momentum(decay, normalised=True) for decay in (0.5, 0.9))
+_MOSTLY = 0.5  # Of a random gate's draws. Its noise may be too large for any image to win them all.
 
 
 def gate_pgd(
@@ -39,7 +43,8 @@ def gate_pgd(
     and fro between two confident classes and never land in the doubt between them.
     """
     search = GradientSteps(_small_step(epsilon), transform=gradient_steps.momentum(momentum))
-    return Attack(losses.gate_doubt(model, gate), LinfBall(epsilon), search, steps, stop, eight_bit)
+    objective, ball = losses.gate_doubt(model, gate, _MOSTLY), LinfBall(epsilon)
+    return Attack(objective, ball, search, steps, _stop(gate, stop), eight_bit)
 
 
 def white_box(
@@ -55,8 +60,8 @@ def white_box(
     `gate_pgd` heads for the runner-up class, which can be a dead end.
     """
     search = GradientSteps(epsilon, True, _LIGHT, shrink=0.04 ** (1 / steps))
-    objective, ball = losses.rival_doubt(model, gate), LinfBall(epsilon)
-    retry = Attack(objective, ball, search, steps, stop, eight_bit, aim=rivals(model))
+    objective, ball = losses.rival_doubt(model, gate, _MOSTLY), LinfBall(epsilon)
+    retry = Attack(objective, ball, search, steps, _stop(gate, stop), eight_bit, aim=rivals(model))
     return gate_pgd(model, gate, epsilon, steps, stop, eight_bit), retry
 
 
@@ -77,7 +82,7 @@ def stealthy(
     jitter = 0.25 / 255 if eight_bit else 0.0
     search = GradientSteps(_small_step(epsilon), False, _LIGHT, jitter, 0.01 ** (1 / steps))
     objective, ball = losses.quiet_doubt(model, gate), LinfBall(epsilon)
-    aim = prediction(model)
+    aim, stop = prediction(model), _stop(gate, stop)
     return Attack(objective, ball, search, steps, stop, eight_bit, aim=aim, check_clean=True)
 
 
@@ -132,7 +137,8 @@ def gate_square(
     objective, ball = losses.gate_doubt(model, gate), LinfBall(epsilon)
     check_within("queries", queries, 1, whole=True)
     search, steps = RandomSquares(queries), (queries - 2) * (queries > 2)
-    return Attack(objective, ball, search, steps, "first_success", eight_bit, check_clean=True)
+    stop = _stop(gate, "first_success")
+    return Attack(objective, ball, search, steps, stop, eight_bit, check_clean=True)
 
 
 def universal(
@@ -152,6 +158,10 @@ def universal(
     search = GradientSteps(0.375 * epsilon, True, _HEAVY, shrink=0.1 ** (1 / steps))
     objective = losses.flatness(model, gate)
     return Attack(objective, LinfBall(epsilon), search, steps, "last_step", eight_bit)
+
+
+def _stop(gate: Gate, stop: Stop) -> Stop:
+    return "best_step" if gate.random and stop == "first_success" else stop
 
 
 def _small_step(epsilon: Number) -> Array:

@@ -1,6 +1,7 @@
 """Confidence gates: the rules by which an edge model hands an image to the cloud."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from jax.typing import ArrayLike
 
 from attacks.checks import AnyArray, check_logits, check_temperature, check_within
 from attacks.trees import STATIC
+from attacks.unmasking import differentiable, takes_a_key
 
 
 def _without_top(logits: Array) -> Array:
@@ -54,8 +56,8 @@ def _log_entropy(logits: Array) -> Array:
     return log_odds + jnp.log(jnp.log1p(odds) / odds + mean_gap / (1 + odds))
 
 
-Signal = Callable[[Array], Array]
-"""From calibrated logits [..., C] to a number [...]."""
+Signal = Callable[..., Array]
+"""From calibrated logits [..., C] to a number [...]. A random one is of (key, logits [C])."""
 
 
 class _Rule(NamedTuple):
@@ -73,9 +75,21 @@ GATES = tuple(_RULES)
 """The names of the built-in rules for a Gate."""
 
 
-def _rule(rule: str | Signal) -> _Rule:
+def _own_signal(rule: Signal, key: Array | None, logits: Array) -> Array:
+    """The user's signal, with the margin's gradient where it has none, and a draw for each row."""
+    signal = differentiable(rule, _log_one_minus_margin)
+    if not takes_a_key(rule):
+        return signal(None, logits)
+    if key is None:
+        raise ValueError("a random gate needs a key for its draws: use gate.drawn(key)")
+    rows = logits.reshape(-1, logits.shape[-1])
+    return jax.vmap(signal)(jax.random.split(key, len(rows)), rows).reshape(logits.shape[:-1])
+
+
+def _rule(rule: str | Signal, key: Array | None = None) -> _Rule:
     if callable(rule):
-        return _Rule(rule, rule, +1)
+        signal = functools.partial(_own_signal, rule, key)
+        return _Rule(signal, signal, +1)
     if rule not in _RULES:
         raise ValueError(f"unknown gate {rule!r}; choose from {', '.join(GATES)}")
     return _RULES[rule]
@@ -89,15 +103,18 @@ class Gate:
     Its methods map uncalibrated logits [..., C] to [...].
 
     Attributes:
-      rule: one of GATES, or your own function from calibrated logits to a signal.
+      rule: one of GATES, or your own function from calibrated logits to a signal. A
+        function of (key, logits) makes the gate random.
       threshold: `margin` and `max_softmax` offload at or below it, and `entropy` and your own
         signal at or above it.
       temperature: the number by which logits are divided to calibrate them.
+      key: the source of a random gate's draws, which `drawn` sets.
     """
 
     rule: str | Signal = dataclasses.field(metadata=STATIC)
     threshold: Array | float
     temperature: Array | float = 1.0
+    key: Array | None = None
 
     def __post_init__(self) -> None:
         _rule(self.rule)
@@ -118,12 +135,21 @@ class Gate:
         """The rule's name, or that of your function."""
         return self.rule if isinstance(self.rule, str) else getattr(self.rule, "__name__", "own")
 
+    @property
+    def random(self) -> bool:
+        """Whether its decisions depend on a key."""
+        return callable(self.rule) and takes_a_key(self.rule)
+
+    def drawn(self, key: Array | None) -> "Gate":
+        """This gate with its draws taken from `key`. One that is not random stays as it is."""
+        return dataclasses.replace(self, key=key) if self.random else self
+
     def signal(self, logits: Array) -> Array:
         """The number that is compared with the threshold.
 
         By rule: the gap between the two largest probabilities, the largest, or the entropy in nats.
         """
-        return _rule(self.rule).signal(self._calibrated(logits))
+        return _rule(self.rule, self.key).signal(self._calibrated(logits))
 
     def offloads(self, logits: Array) -> Array:
         """Whether the request goes to the cloud."""
@@ -134,7 +160,7 @@ class Gate:
 
         Its gradient points the way the signal's does, but survives where the softmax saturates.
         """
-        return _rule(self.rule).doubt(self._calibrated(logits))
+        return _rule(self.rule, self.key).doubt(self._calibrated(logits))
 
     def _calibrated(self, logits: Array) -> Array:
         if logits.shape[-1] < 2:
@@ -144,20 +170,27 @@ class Gate:
 
 
 def fit_gate(
-    rule: str | Signal, logits: AnyArray, temperature: Array | float, offload_rate: Array | float
+    rule: str | Signal,
+    logits: AnyArray,
+    temperature: Array | float,
+    offload_rate: Array | float,
+    key: Array | None = None,
 ) -> Gate:
     """The Gate whose threshold offloads the share `offload_rate` of `logits` [N, C].
 
     The logits are uncalibrated, and the threshold is a quantile of their signal at `temperature`.
+    A random rule needs a `key`, and is drawn once for each row.
     """
     check_logits(logits)
     check_temperature(temperature)
     check_within("offload_rate", offload_rate, 0, 1)
-    return _fit_gate(rule, logits, temperature, offload_rate)
+    return _fit_gate(rule, logits, temperature, offload_rate, key)
 
 
 @jax.jit(static_argnames="rule")
-def _fit_gate(rule: str | Signal, logits: Array, temperature: Array, offload_rate: Array) -> Gate:
-    signal = Gate(rule, 0.0, temperature).signal(logits)
+def _fit_gate(
+    rule: str | Signal, logits: Array, temperature: Array, offload_rate: Array, key: Array | None
+) -> Gate:
+    signal = Gate(rule, 0.0, temperature).drawn(key).signal(logits)
     quantile = offload_rate if _rule(rule).direction < 0 else 1 - offload_rate
     return Gate(rule, jnp.quantile(signal, quantile), temperature)

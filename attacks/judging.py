@@ -12,6 +12,7 @@ from jax import Array
 
 from attacks.checks import check_images
 from attacks.defences import Transform
+from attacks.evasion import Suspicion
 from attacks.gates import Gate
 from attacks.objectives import Model
 from attacks.trees import as_pytree
@@ -21,12 +22,13 @@ Goal = Literal["wrong_label", "target_label", "offload", "offload_same_label"]
 
 
 class Pipeline(NamedTuple):
-    """What a submitted image meets: a preprocessing, the edge model, a gate and the cloud model."""
+    """What a submitted image meets: a detector, a preprocessing, two models and a gate."""
 
     edge: Model
     gates: Sequence[Gate]  # Alternatives, each judged as if it were the deployed one.
     cloud: Model | None = None
     defence: Transform | None = None  # In front of the edge model.
+    detector: Suspicion | None = None  # It sees the image as it was submitted.
 
 
 class Judgement(NamedTuple):
@@ -37,6 +39,7 @@ class Judgement(NamedTuple):
     offloaded: dict[str, Array]  # By the gate's name. A second margin gate is `margin_2`.
     linf: Array
     l2: Array
+    flagged: Array | None = None  # By the detector, if there is one.
 
 
 class Routing(NamedTuple):
@@ -56,19 +59,18 @@ def judge(
 ) -> Judgement:
     """Runs `submitted` [N, H, W, C] through the pipeline, and measures how far it is from clean.
 
-    A defence needs a `key`, which must not be one that the attack was given.
+    A defence or a random gate needs a `key`, which must not be one that the attack was given.
     """
     chex.assert_equal_shape([clean, submitted])
     for images in (clean, submitted):
         check_images(images)
-    edge, gates, cloud, defence = pipeline
+    edge, gates, cloud, defence, detector = pipeline
     for gate in gates:
         gate.check()
     if defence and key is None:
         raise ValueError("judging through a defence needs a key for its draws")
-    traceable = Pipeline(
-        as_pytree(edge), gates, cloud and as_pytree(cloud), defence and as_pytree(defence)
-    )
+    optional: list[Any] = [each and as_pytree(each) for each in (cloud, defence, detector)]
+    traceable = Pipeline(as_pytree(edge), gates, *optional)
     return _judge(traceable, clean, submitted, key)
 
 
@@ -78,13 +80,17 @@ def _judge(pipeline: Pipeline, clean: Array, submitted: Array, key: Array) -> Ju
     if pipeline.defence:
         seen = jax.vmap(pipeline.defence)(jax.random.split(key, len(clean)), submitted)
     logits = pipeline.edge(seen)
+    # The keys before this one are the defence's.
+    gate_key = None if key is None else jax.random.fold_in(key, len(clean))
+    gates = _by_name([gate.drawn(gate_key) for gate in pipeline.gates])
     delta = (submitted - clean).reshape(len(clean), -1)
     return Judgement(
         edge_label=logits.argmax(axis=1),
         cloud_label=pipeline.cloud(submitted).argmax(axis=1) if pipeline.cloud else None,
-        offloaded={name: gate.offloads(logits) for name, gate in _by_name(pipeline.gates).items()},
+        offloaded={name: gate.offloads(logits) for name, gate in gates.items()},
         linf=jnp.abs(delta).max(axis=1),
         l2=jnp.linalg.vector_norm(delta, axis=1),
+        flagged=jax.lax.map(pipeline.detector, submitted) >= 0 if pipeline.detector else None,
     )
 
 

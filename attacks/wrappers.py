@@ -20,13 +20,14 @@ def through(transform: Transform, objective: Objective) -> Objective:
     return Partial(_through, as_pytree(transform), as_pytree(objective))
 
 
-def averaged(objective: Objective, samples: int) -> Objective:
+def averaged(objective: Objective, samples: int, share: float = 1.0) -> Objective:
     """The mean of a random `objective` over so many `samples`: EOT (Athalye et al., 2018).
 
-    The goal is met only if every sample meets it.
+    The goal is met only if that `share` of the samples meets it.
     """
     check_within("samples", samples, 1, whole=True)
-    return Partial(_Averaged(samples), as_pytree(objective))
+    check_within("share", share, 0, 1)
+    return Partial(_Averaged(samples), as_pytree(objective), share)
 
 
 def varied(objective: Objective, transform: Transform, share: Array | float = 1.0) -> Objective:
@@ -65,10 +66,12 @@ def _through(
 class _Averaged(NamedTuple):
     samples: int
 
-    def __call__(self, objective: Objective, key: Array, image: Array, label: Any) -> Progress:
+    def __call__(
+        self, objective: Objective, share: Array, key: Array, image: Array, label: Any
+    ) -> Progress:
         keys = jax.random.split(key, self.samples)
         values, reached = jax.vmap(objective, (0, None, None))(keys, image, label)
-        return Progress(values.mean(), reached.all())
+        return Progress(values.mean(), reached.sum() >= share * self.samples)
 
 
 def _varied(

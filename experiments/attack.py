@@ -15,9 +15,11 @@ from experiments import attackers, command
 from experiments.attackers import attack_summary, flags, perturbations
 from experiments.attackers.campaign import IMAGES, Campaign
 from experiments.attackers.flags import Config
+from experiments.attackers.perturbers import eot_draws
 from experiments.attackers.targets import Target, load_target
 from experiments.common import terminal
 from experiments.common.rows import row
+from experiments.detectors import any_kind
 from experiments.storage import fingerprints, results
 from experiments.storage.cache import Cache
 from experiments.storage.results import Result
@@ -32,11 +34,15 @@ def run(config: Config) -> Result:
     if config.perturbation is not None:
         config = _for_a_stored_perturbation(config)
     name, entry = attackers.find(config.attack, on_gate=config.gate is not None)
-    options, epsilon = flags.recipe_options(config, name, entry), flags.budget(config, name, entry)
+    flags.recipe_options(config, name, entry)  # A mistake is named before anything is loaded.
+    epsilon = flags.budget(config, name, entry)
     precisions = flags.precisions(config, entry, epsilon)
     _check_out(config)
     fits = entry.knowledge == "universal" and not config.perturbation
     target = load_target(config, held_out=fits, gradients=fits or entry.knowledge == "white_box")
+    target = _with_detector(config, target)
+    draws = eot_draws(None if config.oblivious else target.defence, entry.knowledge)
+    options = flags.recipe_options(config, name, entry, draws)
     cache = _unfinished(config, entry, target)
     with cache.lock():
         campaign = Campaign(config, name, entry, options, epsilon, target, cache)
@@ -61,6 +67,13 @@ def _for_a_stored_perturbation(config: Config) -> Config:
     return dataclasses.replace(
         config, attack="universal", gate=config.gate or "margin", epsilon=epsilon
     )
+
+
+def _with_detector(config: Config, target: Target) -> Target:
+    if config.detector is None:
+        return target
+    detector, warnings = any_kind.ready(config.detector, target.pictures.images)
+    return target._replace(detector=any_kind.suspicion_of(detector), notes=target.notes + warnings)
 
 
 def _check_out(config: Config) -> None:

@@ -11,6 +11,7 @@ import os
 
 from experiments import command
 from experiments.auditing import audit_page, defending, from_images, from_scores, screening, summary
+from experiments.auditing.detector_costs import accelerator_for
 from experiments.auditing.evidence import Evidence
 from experiments.auditing.findings import Findings
 from experiments.auditing.flags import Config
@@ -18,7 +19,6 @@ from experiments.auditing.verdict import verdict_of
 from experiments.cloud import plans
 from experiments.common import terminal
 from experiments.common.rows import row
-from experiments.hardware.pricing import Accelerator
 from experiments.storage import fingerprints
 from experiments.storage.cache import Cache
 from experiments.storage.results import Result
@@ -36,7 +36,7 @@ def run(config: Config) -> Result:
     defending.check_queue(config)
     evidence = _of_images(config) if config.scores is None else from_scores.gather(config)
     images, stages = evidence.images, dict(evidence.stages)
-    accelerator = images and Accelerator.of(config, images.image_size)
+    accelerator = images and accelerator_for(config, images.image_size)
     defended = defending.defend(config, evidence, accelerator.send_mj if accelerator else math.nan)
     if images and accelerator:
         share = defended.queue.hostile_share

@@ -7,10 +7,12 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import attacks
 from experiments import command
+from experiments.attackers.own_defences import check_gate
 from experiments.classifiers.calibration import gate_row, made_worse
 from experiments.classifiers.scores import read_saved, recovered_temperature
 from experiments.common import plugins
@@ -79,6 +81,7 @@ def run(config: Config) -> Result:
             raise ValueError("the temperature needs --labels, --reference or --temperature")
         fit = attacks.fit_temperature(logits, labels)
         temperature, source, at_bound = float(fit.temperature), "labels", bool(fit.at_bound)
+    check_gate(config.gate, rule, logits, temperature)
     gate, rows = _gate(config, rule, logits, temperature)
 
     figures = gate_row(gate, logits, labels, cloud_labels)
@@ -112,7 +115,8 @@ def _gate(
     fitted, held_out = np.array_split(
         np.random.default_rng(config.seed).permutation(len(logits)), 2
     )
-    return attacks.fit_gate(rule, logits[fitted], temperature, config.offload_rate), held_out
+    key = jax.random.key(0)
+    return attacks.fit_gate(rule, logits[fitted], temperature, config.offload_rate, key), held_out
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ class Config(ModelConfig, command.Config):
     test_images: int | None = flag(None, 5, 100_000)
     """Most images to test on: by default 1,000, and as few as 100 large ones."""
     aware_steps: int = flag(20, 1, 100_000)
-    """Most steps of each of the three tactics of the attacker that knows the detector."""
+    """Most steps of each of the five tactics of the attacker that knows the detector."""
 
 
 @command.command

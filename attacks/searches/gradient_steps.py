@@ -50,8 +50,12 @@ class GradientSteps:
         (value, reached), gradient = jax.value_and_grad(query, has_aux=True)(state.delta)
         step_size, history = state.memory
         ascent, history = self.transform.update(gradient, history)
-        delta = project(ball, clean, state.delta + step_size * ball.steepest(ascent))
+        delta = project(ball, clean, state.delta + step_size * self.direction(ball, ascent))
         return SearchState(delta, (step_size * self.shrink, history)), Progress(value, reached)
+
+    def direction(self, ball: Ball, ascent: Array) -> Array:
+        """The step of length 1 for the transformed gradient `ascent`: the ball's steepest."""
+        return ball.steepest(ascent)
 
 
 # A transform is compared by identity, so a new one for each attack would compile each anew.

@@ -15,6 +15,8 @@ _FIGURES = (
     Column("Accuracy when clean", "clean_accuracy", ".1%"),
     Column("  behind the defence", "defended_clean_accuracy", ".1%"),
     Column("  when attacked", "attacked_accuracy", ".1%"),
+    Column("Flagged when clean", "clean_flagged", ".1%"),
+    Column("  when attacked", "attacked_flagged", ".1%"),
     Column("Predictions changed", "changed_predictions", ".1%"),
     Column("Largest L-infinity, of 255", "levels", ".3g"),
     Column("Mean L2", "mean_l2", ".3f"),

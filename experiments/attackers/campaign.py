@@ -9,7 +9,8 @@ import numpy as np
 import attacks
 from experiments import attackers, classifiers
 from experiments.attackers import AttackRunner, Entry, Submission, ThreatModel, perturbations
-from experiments.attackers.flags import Config, known_defence
+from experiments.attackers.flags import Config
+from experiments.attackers.perturbers import goal_of, oblivious_options
 from experiments.attackers.streaming import stream, write_pngs
 from experiments.attackers.targets import Target, fitting_images
 from experiments.common import terminal
@@ -36,15 +37,18 @@ class Campaign:
     ) -> None:
         self.config, self.name, self.entry, self.options = config, name, entry, options
         self.epsilon, self.target, self.cache = epsilon, target, cache
-        self.defence = attacks.DEFENCES[config.defence] if config.defence else None
-        plain = attacks.Pipeline(target.model.model, [target.gate])
+        self.defence = target.defence
+        self.perturbation: np.ndarray | None = None
+        if entry.knowledge == "choice" and self._whole_threat(True).random:
+            random = config.gate if target.gate.random else config.defence
+            raise ValueError(f"natural_selection needs fixed decisions; {random} is random")
+        plain = attacks.Pipeline(target.model.model, [target.gate], detector=target.detector)
         self.pipeline = plain._replace(defence=self.defence and self.defence.transform)
         self.clean = self._judge_clean("Clean", plain)
         self.defended = self._judge_clean("Defended", self.pipeline) if self.defence else self.clean
         predictions = np.asarray(self.defended.judgement.edge_label)
         self.labels = self._aimed_at(predictions if target.labels is None else target.labels)
         self.sources: np.ndarray | slice = slice(None)
-        self.perturbation: np.ndarray | None = None
 
     def send(self, eight_bit: bool) -> Submission:
         """Attacks every image, in 8 bits or in floats. The 8-bit ones are written as PNGs."""
@@ -54,7 +58,10 @@ class Campaign:
             return self._select(folder)
         if self.entry.knowledge == "universal":
             self.perturbation = self._universal(eight_bit)
-        perturber = attackers.perturber(self.entry, self._threat(eight_bit), **self.options)
+        options = self.options
+        if config.oblivious:
+            options = oblivious_options(self.entry, self._whole_threat(eight_bit), options)
+        perturber = attackers.perturber(self.entry, self._threat(eight_bit), **options)
 
         def submit(runner: AttackRunner, images: np.ndarray, rows: np.ndarray) -> Submission:
             sent = runner.submit(self.name, perturber, self.pipeline, images, self.labels[rows])
@@ -79,9 +86,12 @@ class Campaign:
             threshold=gate.threshold,
             temperature=gate.temperature,
             defence=config.defence,
-            adaptive=config.defence and not config.oblivious,
+            adaptive=(config.defence or config.detector) and not config.oblivious,
             defended_clean_offload=config.defence and defended["attacked_offload"],
             defended_clean_accuracy=config.defence and defended["attacked_accuracy"],
+            detector=config.detector,
+            clean_flagged=_share(self.clean.judgement.flagged),
+            attacked_flagged=_share(sent.judgement.flagged),
         )
 
     def warnings(self, sent: Submission, eight_bit: bool) -> list[str]:
@@ -89,6 +99,8 @@ class Campaign:
         config = self.config
         plain_goal = not (config.target or config.oblivious or self.name == "stealthy")
         if (self.entry.knowledge, self.entry.norm) != ("white_box", "linf") or not plain_goal:
+            return []
+        if config.detector:  # A flagged image is a failure that says nothing of gradients.
             return []
         threat, failed = self._threat(eight_bit), ~self._won(sent)
         images = self.target.pictures.images
@@ -104,6 +116,7 @@ class Campaign:
             clean_prediction=classes[self.clean.judgement.edge_label[self.sources]].tolist(),
             prediction=classes[judgement.edge_label].tolist(),
             offloaded=judgement.offloaded[target.gate.name].tolist(),
+            **({} if judgement.flagged is None else {"flagged": judgement.flagged.tolist()}),
             success=self._won(sent).tolist(),
             queries=sent.queries.tolist(),
             linf=list(judgement.linf),
@@ -117,24 +130,26 @@ class Campaign:
         }
 
     def _won(self, sent: Submission) -> np.ndarray:
-        gate = self.target.gate.name
-        if not self.config.gate:
-            goal: attacks.Goal = "target_label" if self.config.target else "wrong_label"
-            return sent.won(goal, gate, self.labels)
-        if self.name == "stealthy":
-            return sent.won("offload_same_label", gate, self.clean.judgement.edge_label)
-        return sent.won("offload", gate)
+        goal = goal_of(bool(self.config.gate), bool(self.config.target), self.name == "stealthy")
+        labels = self.clean.judgement.edge_label if self.config.gate else self.labels
+        return sent.won(goal, self.target.gate.name, labels, sent.judgement.flagged)
 
     def _threat(self, eight_bit: bool) -> ThreatModel:
+        """What the attacker knows that it is up against."""
+        threat = self._whole_threat(eight_bit)
+        return threat._replace(defence=None, detector=None) if self.config.oblivious else threat
+
+    def _whole_threat(self, eight_bit: bool) -> ThreatModel:
         config, (model, gate, surrogate, *_) = self.config, self.target
         return ThreatModel(
             model.model,
             gate if config.gate else None,
             self.epsilon,
             eight_bit,
-            known_defence(config),
+            self.defence,
             surrogate,
             self.perturbation,
+            self.target.detector,
         )
 
     def _judge_clean(self, title: str, pipeline: attacks.Pipeline) -> Submission:
@@ -185,3 +200,7 @@ class Campaign:
             return attackers.fit_universal(*arguments, **self.options)
 
         return self.cache.keep("perturbation", fit)
+
+
+def _share(flagged: Any) -> float | None:
+    return None if flagged is None else float(flagged.mean())

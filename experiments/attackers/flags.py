@@ -8,7 +8,8 @@ from typing import Any
 import attacks
 from experiments import command
 from experiments.attackers.catalogue import STOPS, Entry
-from experiments.attackers.perturbers import eot_draws, reaches_a_level
+from experiments.attackers.own_defences import check_defence_name
+from experiments.attackers.perturbers import reaches_a_level
 from experiments.classifiers.flags import ModelConfig
 from experiments.common import plugins
 from experiments.common.checks import check_choice, parse_choices, parse_epsilon
@@ -82,11 +83,14 @@ class Config(SurrogateConfig, AttackedGateConfig, ModelConfig, command.Config):
     """For pgd and pgd_l2 on the label: the class to reach, or random for a wrong one each."""
     precision: str = "8bit,float"
     """Whether the attacker sends 8bit images, which are saved, or float ones, or each in turn."""
-    defence: str | None = None
+    defence: str | None = flag(None, plugin=True)
     """Preprocessing before the model: jpeg_90, _75 or _50, bits_7, _6 or _5, noise_0.5, _1 or _2,
-    median, resize_pad or squeeze."""
+    median, resize_pad, squeeze or your module:name."""
+    detector: str | None = flag(None, path=True, plugin=True)
+    """A detector that images must pass: cifar100-d1, cifar100-lite, what train_detector wrote, or
+    your function as module:name."""
     oblivious: bool = False
-    """The attacker does not know of the defence."""
+    """The attacker does not know of the defence or the detector."""
     perturbation: Path | None = None
     """A universal.safetensors from an earlier run, to apply to these images."""
     test_images: int | None = flag(None, 1)
@@ -98,11 +102,6 @@ def budget(config: Config, name: str, entry: Entry) -> float:
     if config.epsilon is None:
         return _USUAL_L2_BUDGET.get(name, 8 / 255)
     return parse_epsilon(config.epsilon, math.inf if entry.norm == "l2" else 1)
-
-
-def known_defence(config: Config) -> attacks.Defence | None:
-    """The preprocessing defence, if there is one and the attacker knows of it."""
-    return attacks.DEFENCES[config.defence] if config.defence and not config.oblivious else None
 
 
 def precisions(config: Config, entry: Entry, epsilon: float) -> list[str]:
@@ -120,15 +119,18 @@ def precisions(config: Config, entry: Entry, epsilon: float) -> list[str]:
     return ["float"]
 
 
-def recipe_options(config: Config, name: str, entry: Entry) -> dict[str, Any]:
-    """The recipe's keyword arguments from the flags. A flag that it would ignore is refused."""
-    _check_companions(config, entry)
+def recipe_options(config: Config, name: str, entry: Entry, draws: int = 1) -> dict[str, Any]:
+    """The recipe's keyword arguments from the flags. A flag that it would ignore is refused.
+
+    Each of the attack's steps costs so many `draws` of a random defence, out of --queries.
+    """
+    _check_companions(config, name, entry)
     given = {
         "steps": ("steps", config.steps),
         "step_size": ("step_size", config.step_size and _step_size(config, entry)),
         "restarts": ("restarts", config.restarts),
         "target": ("targeted", config.target and True),
-        "queries": _queries(config, name, entry),
+        "queries": _queries(config, name, entry, draws),
         "stop": ("stop", _stop(config, name)),
     }
     for given_as, (option, value) in given.items():
@@ -137,15 +139,15 @@ def recipe_options(config: Config, name: str, entry: Entry) -> dict[str, Any]:
     return {option: value for option, value in given.values() if value is not None}
 
 
-def _check_companions(config: Config, entry: Entry) -> None:
+def _check_companions(config: Config, name: str, entry: Entry) -> None:
     if config.gate is not None:
         plugins.choose("--gate", config.gate, attacks.GATES)
     if config.defence is not None:
-        check_choice("--defence", config.defence, attacks.DEFENCES)
-        if entry.knowledge == "choice" and attacks.DEFENCES[config.defence].random:
-            raise ValueError(f"natural_selection needs fixed decisions; {config.defence} is random")
-    if config.oblivious and config.defence is None:
-        raise ValueError("--oblivious needs a --defence to be oblivious of")
+        check_defence_name("--defence", config.defence)
+    if config.oblivious and config.defence is None and config.detector is None:
+        raise ValueError("--oblivious needs a --defence or a --detector to be oblivious of")
+    if config.detector and not config.oblivious and name != "pgd" and entry.knowledge != "none":
+        raise ValueError(f"only --attack=pgd can know the detector; for {name}, add --oblivious")
     if (entry.knowledge == "surrogate") != (config.surrogate is not None):
         raise ValueError("--attack=transfer and --surrogate, the attacker's own model, go together")
     if config.threshold is not None and config.offload_rate is not None:
@@ -157,13 +159,13 @@ def _step_size(config: Config, entry: Entry) -> float:
     return parse_epsilon(str(config.step_size), most, "--step_size")
 
 
-def _queries(config: Config, name: str, entry: Entry) -> tuple[str, int | None]:
+def _queries(config: Config, name: str, entry: Entry, draws: int) -> tuple[str, int | None]:
     """The recipe's argument, and its value, that keep the attack within --queries."""
     if config.queries is None or entry.knowledge in ("choice", "decisions"):
         return "candidates" if entry.knowledge == "choice" else "queries", config.queries
     if name != "square" or config.steps or config.restarts:
         raise ValueError("--queries caps square (without --steps or --restarts) and decision_only")
-    queries = config.queries // eot_draws(known_defence(config), entry.knowledge)
+    queries = config.queries // draws
     if queries < 3:
         raise ValueError(f"--queries={config.queries} is too few for square to take a step")
     return ("queries", queries) if config.gate else ("steps", queries - 2)

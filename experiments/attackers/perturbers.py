@@ -1,6 +1,5 @@
 """Turns a catalogue's entry into a function from clean images to attacked ones."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +9,14 @@ from jax import Array
 
 import attacks
 from experiments.attackers.catalogue import Entry
+from experiments.attackers.rehearsal import Perturb, better_of
 from experiments.common.batching import to_float
 
 _EOT_DRAWS = 8
+AWARE_STEPS = 20
+# Past a detector, a search ends at its first success. Where that is a matter of chance, it asks
+# for these shares of the draws in turn, so that it settles for less only if it must.
+_SHARES_OF_THE_DRAWS = (1.0, 0.9, 0.75, 0.5)
 
 
 class ThreatModel(NamedTuple):
@@ -25,12 +29,18 @@ class ThreatModel(NamedTuple):
     defence: attacks.Defence | None = None  # One that the attacker knows of.
     surrogate: tuple[attacks.Model, attacks.Gate | None] | None = None
     perturbation: np.ndarray | None = None  # A universal one.
+    detector: attacks.Suspicion | None = None  # One that the attacker knows of.
+
+    @property
+    def random(self) -> bool:
+        """Whether the same image may fare differently each time that it is sent."""
+        return any(each.random for each in (self.gate, self.defence) if each)
 
 
 class Perturber(NamedTuple):
     """An attack that is ready to run on batches, with the facts that its rows report."""
 
-    perturb: Callable[[Array, Any, Any], attacks.Attacked]  # (key, images, labels)
+    perturb: Perturb
     eight_bit: bool = True
     stop: str | None = None
 
@@ -58,7 +68,10 @@ def eot_draws(known: attacks.Defence | None, knowledge: str) -> int:
 
 
 def perturber(entry: Entry, threat: ThreatModel, **options: Any) -> Perturber:
-    """Builds a catalogue's attack against `threat`. `options` go to the entry's recipe."""
+    """Builds a catalogue's attack against `threat`. `options` go to the entry's recipe.
+
+    A white-box attack on a known defence is never weaker than the same attack without knowing it.
+    """
 
     def unqueried(key: Array, images: Array, labels: Array | None) -> attacks.Attacked:
         if threat.perturbation is None or entry.knowledge == "none":
@@ -73,7 +86,52 @@ def perturber(entry: Entry, threat: ThreatModel, **options: Any) -> Perturber:
         assert threat.surrogate is not None
         at_home = threat._replace(model=threat.surrogate[0], gate=threat.surrogate[1])
         return Perturber.of(_attack(entry, at_home, options), query_cost=0)
-    return Perturber.of(_attack(entry, threat, options), eot_draws(threat.defence, entry.knowledge))
+    if entry.knowledge != "white_box" or not (threat.defence or threat.detector):
+        return _through_the_defence(entry, threat, options)
+    unknowing = oblivious_options(entry, threat, options)
+    oblivious = perturber(entry, threat._replace(defence=None, detector=None), **unknowing)
+    targeted = options.get("targeted", False)
+    if threat.detector:
+        return past_the_detector(threat, options.get("steps", AWARE_STEPS), oblivious, targeted)
+    goal = goal_of(threat.gate is not None, targeted, entry.recipe is attacks.stealthy)
+    return _at_least(_through_the_defence(entry, threat, options), oblivious, threat, goal)
+
+
+def goal_of(on_gate: bool, targeted: bool, keeps_label: bool = False) -> attacks.Goal:
+    """What counts as a win for an attack on the gate or on the label."""
+    if on_gate:
+        return "offload_same_label" if keeps_label else "offload"
+    return "target_label" if targeted else "wrong_label"
+
+
+def oblivious_options(entry: Entry, threat: ThreatModel, options: dict[str, Any]) -> dict[str, Any]:
+    """The recipe's `options` for an attacker who does not know of the defences in `threat`.
+
+    Any preprocessing undoes half of the images that only just cross a gate, so by default the whole
+    budget is spent. Before a detector it is not, since that sees large changes best.
+    """
+    patient = threat.gate and threat.defence and not threat.detector and entry.takes("stop")
+    return {"stop": "best_step"} | options if patient else options
+
+
+def past_the_detector(
+    threat: ThreatModel, steps: int, oblivious: Perturber, targeted: bool = False
+) -> Perturber:
+    """`attacks.aware_attack` on all of `threat`, with the image of `oblivious` where that wins."""
+    model, gate, epsilon, eight_bit, defence, *_, detector = threat
+    assert detector is not None
+    draws, chain = eot_draws(defence, "white_box"), attacks.Chain()
+    for share in _SHARES_OF_THE_DRAWS if threat.random else (1.0,):
+        goal = (
+            attacks.gate_doubt(model, gate, share)
+            if gate
+            else attacks.cross_entropy(model, targeted)
+        )
+        if defence:
+            goal = attacks.averaged(attacks.through(defence.transform, goal), draws, share)
+        chain += attacks.aware_attack(goal, detector, epsilon, steps, eight_bit)
+    wanted = goal_of(gate is not None, targeted)
+    return _at_least(Perturber.of(chain, draws), oblivious, threat, wanted)
 
 
 def fit_universal(
@@ -88,6 +146,21 @@ def fit_universal(
     (attack,) = attacks.links(_attack(entry, threat, options))
     images = (to_float(training), to_float(validation))
     return np.asarray(attacks.fit_universal(attack, jax.random.key(seed), *images))
+
+
+def _through_the_defence(entry: Entry, threat: ThreatModel, options: dict[str, Any]) -> Perturber:
+    return Perturber.of(_attack(entry, threat, options), eot_draws(threat.defence, entry.knowledge))
+
+
+def _at_least(
+    aware: Perturber, oblivious: Perturber, threat: ThreatModel, goal: attacks.Goal
+) -> Perturber:
+    gates, transform = [threat.gate] if threat.gate else [], None
+    if threat.defence:
+        transform = threat.defence.transform
+    pipeline = attacks.Pipeline(threat.model, gates, None, transform, threat.detector)
+    perturb = better_of(aware.perturb, oblivious.perturb, pipeline, goal, threat.random)
+    return aware._replace(perturb=perturb)
 
 
 def _attack(

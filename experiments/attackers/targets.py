@@ -5,11 +5,13 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 import attacks
 from experiments import classifiers, datasets
 from experiments.attackers.flags import Config
+from experiments.attackers.own_defences import check_gate, defence_named
 from experiments.classifiers import Classifier, reading, vetting
 from experiments.classifiers.flags import load_model
 from experiments.common import plugins
@@ -19,6 +21,7 @@ from experiments.datasets import Images, Split
 _USUAL_TEST_IMAGES, _USUAL_OFFLOAD_RATE = 1000, 0.46
 _PIXELS_FOR_FITTING = 7000 * 64 * 64  # A universal perturbation's images are held in memory.
 _FEWEST_FOR_A_THRESHOLD, _IMAGES_FOR_A_THRESHOLD = 5, 1000
+_IMAGES_TO_TRY_A_GATE = 32
 
 
 class Pictures(NamedTuple):
@@ -42,6 +45,8 @@ class Target(NamedTuple):
     pictures: Pictures
     labels: np.ndarray | None  # Of the model's classes.
     notes: list[str]
+    defence: attacks.Defence | None = None
+    detector: attacks.Suspicion | None = None
 
 
 def load_target(config: Config, held_out: bool, gradients: bool) -> Target:
@@ -83,14 +88,17 @@ def load_target(config: Config, held_out: bool, gradients: bool) -> Target:
     gate = _gate(config, model, threshold, pictures)
     if threshold is None:
         notes.append(f"The {name} threshold was fitted to clean images: {gate.threshold:.4g}.")
+    defence = None
+    if config.defence is not None:
+        defence = defence_named("--defence", config.defence, pictures.images)
     if config.surrogate is None:
-        return Target(model, gate, None, pictures, labels, notes)
+        return Target(model, gate, None, pictures, labels, notes, defence)
     other = load_model(config, "surrogate_", config.surrogate)
     demands, shared = demands._replace(gradients=True), () if config.gate else model.class_names
     vetted = vetting.vet("surrogate_", other, sample, (), demands, shared)
     notes += [f"The surrogate's input: {vetted.description}.", *vetted.warnings]
     surrogate = _surrogate(config, vetted.model, model, pictures)
-    return Target(model, gate, surrogate, pictures, labels, notes)
+    return Target(model, gate, surrogate, pictures, labels, notes, defence)
 
 
 def fitting_images(split: Split, most: int, seed: int) -> np.ndarray:
@@ -111,11 +119,14 @@ def _gate(
     config: Config, model: Classifier, threshold: float | None, pictures: Pictures
 ) -> attacks.Gate:
     rule = plugins.choose("--gate", config.gate or "margin", attacks.GATES)
+    if callable(rule):
+        logits = model.logits(fitting_images(pictures.validation, _IMAGES_TO_TRY_A_GATE, seed=0))
+        check_gate(str(config.gate), rule, logits, model.temperature)
     if threshold is not None:
         return attacks.Gate(rule, threshold, model.temperature)
     logits = model.logits(fitting_images(pictures.validation, _IMAGES_FOR_A_THRESHOLD, seed=0))
     rate = config.offload_rate or _USUAL_OFFLOAD_RATE
-    fitted = attacks.fit_gate(rule, logits, model.temperature, rate)
+    fitted = attacks.fit_gate(rule, logits, model.temperature, rate, jax.random.key(0))
     return attacks.Gate(rule, float(fitted.threshold), model.temperature)
 
 

@@ -3,12 +3,15 @@
 import dataclasses
 from typing import NamedTuple
 
-from jax.tree_util import Partial
-
 import attacks
-import qes
 from experiments.attackers.catalogue import STOPS
-from experiments.attackers.perturbers import Perturber, reaches_a_level
+from experiments.attackers.perturbers import (
+    AWARE_STEPS,
+    Perturber,
+    ThreatModel,
+    past_the_detector,
+    reaches_a_level,
+)
 from experiments.common.checks import check_choice, parse_epsilon
 from experiments.common.flags import flag
 
@@ -25,8 +28,8 @@ class AttackConfig:
     """When that attack stops: first_success, or full_budget as in the paper."""
     label_steps: int = flag(10, 1, 100_000)
     """Steps of the attack on the label, which always spends them all."""
-    aware_steps: int = flag(20, 1, 100_000)
-    """Most steps of each of the three tactics of an attacker that knows the detector."""
+    aware_steps: int = flag(AWARE_STEPS, 1, 100_000)
+    """Most steps of each of the five tactics of an attacker that knows the detector."""
 
 
 class WhiteBoxAttacks(NamedTuple):
@@ -59,7 +62,10 @@ class WhiteBoxAttacks(NamedTuple):
         """PGD that makes `gate` offload."""
         return Perturber.of(attacks.gate_pgd(model, gate, self.epsilon, self.gate_steps, self.stop))
 
-    def aware(self, goal: attacks.Objective, detector: qes.Detector) -> Perturber:
-        """The attack that seeks `goal` on an image which `detector` passes."""
-        suspicion = Partial(qes.suspicion, detector)
-        return Perturber.of(attacks.aware_attack(goal, suspicion, self.epsilon, self.aware_steps))
+    def aware(
+        self, model: attacks.Model, gate: attacks.Gate | None, detector: attacks.Suspicion
+    ) -> Perturber:
+        """The attack on `gate`, or without one on the label, with images that `detector` passes."""
+        oblivious = self.on_gate(model, gate) if gate else self.on_label(model)
+        threat = ThreatModel(model, gate, self.epsilon, detector=detector)
+        return past_the_detector(threat, self.aware_steps, oblivious)

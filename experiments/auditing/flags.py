@@ -58,9 +58,9 @@ class GateConfig:
     """Its temperature. By default the model's own with --threshold, and otherwise fitted."""
     offload_rate: float = flag(0.46, 0.01, 0.99, traced=True)
     """Share of clean images that a fitted gate is set to offload."""
-    preprocessing: str = "jpeg_75"
+    preprocessing: str = flag("jpeg_75", plugin=True)
     """The preprocessing to try: jpeg_90, _75 or _50, bits_7, _6 or _5, noise_0.5, _1 or _2,
-    median, resize_pad or squeeze."""
+    median, resize_pad, squeeze or your module:name."""
 
     @property
     def given_temperature(self) -> float | None:

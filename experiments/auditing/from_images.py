@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-import attacks
 from experiments import joint
 from experiments.auditing import attacking, screening
 from experiments.auditing.evidence import Evidence, ImageEvidence
@@ -41,7 +40,7 @@ def gather(config: Config) -> Evidence:
             setup.cascade.edge.model,
             setup.gate,
             setup.cascade.cloud,
-            attacks.DEFENCES[config.preprocessing],
+            setup.preprocessing,
             screened.detector,
             setup.accelerator.layer_pj,
         )
@@ -65,7 +64,7 @@ def gather(config: Config) -> Evidence:
         audit_plots.roc(screened.detections).decode(),
     )
     errors = (stages["calibrate"][0][f"ece_{when}"] for when in ("before", "after"))
-    notes = [f"Images: {setup.cascade.dataset.description}.", *made_worse(*errors)]
+    notes = [f"Images: {setup.cascade.dataset.description}.", *made_worse(*errors), *setup.warnings]
     return Evidence(setup.deployed, stages, held_out, rates, notes, images)
 
 

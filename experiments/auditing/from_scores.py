@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import jax.numpy as jnp
 import numpy as np
 
 import attacks
 from experiments.auditing.evidence import Evidence
 from experiments.auditing.flags import Config
 from experiments.auditing.gating import deployed_gate
-from experiments.classifiers.calibration import NATURAL_CANDIDATES, gate_row, made_worse
+from experiments.classifiers.calibration import NATURAL_CANDIDATES, gate_row, made_worse, offloads
 from experiments.classifiers.scores import read_saved
 from experiments.cloud.matchups import DeviceRates
 from experiments.common.rows import row
@@ -33,7 +32,7 @@ def gather(config: Config) -> Evidence:
     edge_labels = saved.logits.argmax(axis=1)
     cloud_labels = None if saved.cloud_logits is None else saved.cloud_logits.argmax(axis=1)
     gate, deployed = deployed_gate(config, saved.logits[fitted], _of(saved.labels, fitted), 1.0)
-    sent = np.asarray(gate.offloads(jnp.asarray(saved.logits)))
+    sent = offloads(gate, saved.logits)
 
     def rates(
         rows: np.ndarray, cloud: np.ndarray | None, right: np.ndarray | None

@@ -1,8 +1,10 @@
 """The gate that an audit attacks: as the user deploys it, or else fitted."""
 
+import jax
 import numpy as np
 
 import attacks
+from experiments.attackers.own_defences import check_gate
 from experiments.auditing.evidence import DeployedGate
 from experiments.auditing.flags import GateConfig
 from experiments.common import plugins
@@ -23,10 +25,10 @@ def deployed_gate(
         temperature, source = stored_temperature, "stored"
     else:
         temperature, source = float(attacks.fit_temperature(logits, labels).temperature), "labels"
+    check_gate(config.gate, rule, logits, temperature)
     if (threshold := config.threshold) is None:
-        threshold = float(
-            attacks.fit_gate(rule, logits, temperature, config.offload_rate).threshold
-        )
+        fitted = attacks.fit_gate(rule, logits, temperature, config.offload_rate, jax.random.key(0))
+        threshold = float(fitted.threshold)
     else:
         check_threshold(config.gate, threshold, logits.shape[1])
     gate = attacks.Gate(rule, threshold, temperature)

@@ -8,7 +8,6 @@ import numpy as np
 import attacks
 import hwmodel
 import qes
-from experiments import detectors
 from experiments.attackers import AttackRunner, Submission
 from experiments.auditing.attacking import Submissions
 from experiments.auditing.evidence import Passage
@@ -17,6 +16,7 @@ from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.datasets import Batch
 from experiments.detectors import detection
+from experiments.detectors.any_kind import AnyDetector, depth_of, suspicion_of
 from experiments.hardware.pricing import Accelerator
 
 _IMAGES_FOR_BOUNDARIES = 1000
@@ -25,7 +25,7 @@ _IMAGES_FOR_BOUNDARIES = 1000
 class Screening(NamedTuple):
     """By attack, the images that were sent and what the detector made of them."""
 
-    detector: qes.Detector
+    detector: AnyDetector
     gate: str  # The deployed one.
     sent: dict[str, Submission]
     detections: dict[str, qes.Detection]
@@ -42,7 +42,7 @@ class Screening(NamedTuple):
 
     def passage(self, attack: str) -> Passage:
         """Where an attack's images leave the detector, and the share that is then transmitted."""
-        exits = qes.exit_fractions(self.detections[attack], len(self.detector.layers))
+        exits = qes.exit_fractions(self.detections[attack], depth_of(self.detector))
         sent = (self.evaded(attack, "offload"), self.offloaded(attack))
         return Passage(np.asarray(exits).tolist(), *(float(each.mean()) for each in sent))
 
@@ -58,7 +58,7 @@ def screen(setup: Setup, sent: Submissions) -> Screening:
 
 def detection_rows(screened: Screening) -> list[Row]:
     """The rows of the stage `detect`: one for every attack."""
-    natural, depth = screened.detections["none"], len(screened.detector.layers)
+    natural, depth = screened.detections["none"], depth_of(screened.detector)
     return [
         row(
             {"attack": attack, "images": len(seen.score)},
@@ -93,11 +93,12 @@ def energy_rows(
     return rows
 
 
-def _detector(setup: Setup) -> qes.Detector:
-    """A stored one as it is, or else one trained for this pipeline."""
+def _detector(setup: Setup) -> AnyDetector:
+    """A stored one or the user's function as it is, or else one trained for this pipeline."""
     count, seed, (dataset, edge, *_) = setup.detector_images, setup.config.seed, setup.cascade
     if count is None:
-        return detectors.load(setup.config.detector).detector
+        assert setup.detector is not None
+        return setup.detector
     shape, bits = setup.accelerator.architecture, setup.accelerator.bits
     terminal.say(f"  Training it at {bits} bits on {count:,} images")
     images, labels = dataset.train.sample(count, seed)
@@ -109,15 +110,16 @@ def _detector(setup: Setup) -> qes.Detector:
     return detection.train_detector(shape, bits, images, adversarial, for_boundaries, seed)
 
 
-def _aware(setup: Setup, detector: qes.Detector, clean: Submission) -> list[Submission]:
+def _aware(setup: Setup, detector: AnyDetector, clean: Submission) -> list[Submission]:
     """Attacks that know the detector: on the clean predictions, and on the deployed gate."""
     edge, count = setup.cascade.edge.model, setup.joint_images
     goals = {
-        "aware_pgd": (attacks.cross_entropy(edge), np.asarray(clean.judgement.edge_label[:count])),
-        "aware_gate_pgd": (attacks.gate_doubt(edge, setup.gate), None),
+        "aware_pgd": (None, np.asarray(clean.judgement.edge_label[:count])),
+        "aware_gate_pgd": (setup.gate, None),
     }
     runner, pipeline = AttackRunner(setup.config.seed), attacks.Pipeline(edge, [setup.gate])
+    suspicion, images = suspicion_of(detector), clean.images[:count]
     return [
-        runner.submit(name, setup.pgd.aware(goal, detector), pipeline, clean.images[:count], labels)
-        for name, (goal, labels) in goals.items()
+        runner.submit(name, setup.pgd.aware(edge, gate, suspicion), pipeline, images, labels)
+        for name, (gate, labels) in goals.items()
     ]

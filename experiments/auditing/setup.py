@@ -2,20 +2,22 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 import attacks
 from experiments import classifiers, detectors
+from experiments.attackers.own_defences import check_defence_name, defence_named
 from experiments.attackers.white_box import WhiteBoxAttacks
+from experiments.auditing.detector_costs import accelerator_for
 from experiments.auditing.evidence import DeployedGate
 from experiments.auditing.flags import Config
 from experiments.auditing.gating import deployed_gate
+from experiments.classifiers.calibration import offloads
 from experiments.classifiers.cascades import Cascade, prepare
 from experiments.common import plugins, terminal
-from experiments.common.checks import check_choice
 from experiments.common.rows import Row, row
 from experiments.datasets import Batch
+from experiments.detectors import any_kind
 from experiments.hardware.pricing import Accelerator
 
 DEMO_NOTICE = (
@@ -37,6 +39,9 @@ class Setup(NamedTuple):
     offload_rate: float  # The deployed gate's, on validation images.
     test: Batch  # With the labels to attack: the true ones, or else the clean predictions.
     logits: np.ndarray  # The edge model's, on the test images.
+    preprocessing: attacks.Defence
+    detector: any_kind.AnyDetector | None  # None if it is still to be trained.
+    warnings: list[str]
 
     @property
     def labels(self) -> np.ndarray | None:
@@ -65,7 +70,7 @@ class Setup(NamedTuple):
     @property
     def detector_images(self) -> int | None:
         """How many images the detector learns from, or None if it is already trained."""
-        if detectors.untrained_shape(self.config.detector) is None:
+        if self.detector is not None:
             return None
         count, side, *_ = self.cascade.dataset.train.images.shape
         usual = int(np.clip(2000 * (32 / side) ** 2, 200, 2000))
@@ -94,7 +99,11 @@ def set_up(config: Config) -> Setup:
         terminal.say(DEMO_NOTICE)
     cascade = prepare(config, config.seed, cloud_gradients=config.worst_case_images != 0)
     images, labels = cascade.dataset.test.sample(config.test_images, config.seed)
-    accelerator = Accelerator.of(config, image_size=images.shape[1])
+    accelerator = accelerator_for(config, image_size=images.shape[1])
+    preprocessing = defence_named("--preprocessing", config.preprocessing, images)
+    detector, warnings = None, list[str]()
+    if any_kind.is_function(config.detector) or not detectors.untrained_shape(config.detector):
+        detector, warnings = any_kind.ready(config.detector, images)
     terminal.say("[1/6] Setting the gates")
     edge, dataset = cascade.edge, cascade.dataset
     validation = dataset.validation.sample(classifiers.validation_images(dataset), seed=0)
@@ -103,9 +112,7 @@ def set_up(config: Config) -> Setup:
         config, held_out, truth if dataset.class_names else None, edge.temperature
     )
     rate = (
-        float(gate.offloads(jnp.asarray(held_out)).mean())
-        if deployed.threshold_given
-        else config.offload_rate
+        float(offloads(gate, held_out).mean()) if deployed.threshold_given else config.offload_rate
     )
     others = {
         name: attacks.fit_gate(name, held_out, gate.temperature, rate) for name in attacks.GATES
@@ -117,16 +124,16 @@ def set_up(config: Config) -> Setup:
     test = Batch(images, labels if cascade.dataset.class_names else logits.argmax(axis=1))
     for array in (*test, logits):
         array.flags.writeable = False
-    return Setup(
-        config, cascade, pgd, accelerator, gates | {gate.name: gate}, deployed, rate, test, logits
-    )
+    gates |= {gate.name: gate}
+    screens = (preprocessing, detector, warnings)
+    return Setup(config, cascade, pgd, accelerator, gates, deployed, rate, test, logits, *screens)
 
 
 def _check(config: Config) -> None:
     plugins.choose("--gate", config.gate, attacks.GATES)
-    Accelerator.of(config, image_size=1)
+    accelerator_for(config, image_size=1)
     detectors.check_bits(config.detector, config.bits)
-    check_choice("--preprocessing", config.preprocessing, attacks.DEFENCES)
+    check_defence_name("--preprocessing", config.preprocessing)
 
 
 def _accuracies_on_all_splits(cascade: Cascade) -> Row:

@@ -84,10 +84,11 @@ def _detector(findings: Findings) -> str:
 def _energy(findings: Findings) -> str:
     clean, attacked = (findings.one("energy", attack=name) for name in ("none", "gate_pgd"))
     aware = findings.one("energy", attack="aware_gate_pgd")
+    spent = f"spends {attacked['early_exit_energy_pj'] / 1e6:,.1f} µJ on an image"
     return (
         f"The gate attack takes the average request from {clean['undefended_energy_pj'] / 1e9:.2f} "
         f"to {attacked['undefended_energy_pj'] / 1e9:.2f} mJ of transmission. With the detector, "
-        f"which spends {attacked['early_exit_energy_pj'] / 1e6:,.1f} µJ on an image, the total is "
+        f"which {'is not priced' if attacked['macs'] is None else spent}, the total is "
         f"{attacked['system_energy_pj'] / 1e9:.2f} mJ, or {aware['system_energy_pj'] / 1e9:.2f} mJ "
         "if the attacker knows it."
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 import attacks
@@ -84,7 +85,7 @@ def worst_cases(setup: Setup) -> Iterator[WorstCase]:
     training = dataset.train.sample(_TRAINING_IMAGES_FOR_A_TEST_IMAGE * count, seed).images
     validation = dataset.validation.sample(count, seed).images
     surrogate_gate = attacks.fit_gate(
-        gate.rule, cascade.cloud.logits(validation), 1.0, setup.offload_rate
+        gate.rule, cascade.cloud.logits(validation), 1.0, setup.offload_rate, jax.random.key(0)
     )
     threats = {
         "gate": ThreatModel(edge, gate, epsilon, surrogate=(cascade.cloud.model, surrogate_gate)),
@@ -93,6 +94,9 @@ def worst_cases(setup: Setup) -> Iterator[WorstCase]:
     clean, classes = runner.clean(pipeline, test.images), len(cascade.edge.class_names)
 
     def won(goal: str, sent: Submission) -> np.ndarray:
+        if gate.random:  # With a new draw for each attack, the best of them would only be luckiest.
+            judged = attackers.AttackRunner(seed).judge(pipeline, test.images, sent.images)
+            sent = sent._replace(judgement=judged)
         return sent.won("offload" if goal == "gate" else "wrong_label", gate.name, test.labels)
 
     def attempts(goal: str, level: str) -> Iterator[Submission]:

@@ -21,7 +21,7 @@ def gate_row(
 
     A figure that needs `labels` or `cloud_labels` is None without them.
     """
-    offloaded = np.asarray(jax.jit(attacks.Gate.offloads)(gate, logits))
+    offloaded = offloads(gate, logits)
     shares = routing(offloaded, logits.argmax(axis=1), cloud_labels, labels)
 
     def ece(temperature: jax.typing.ArrayLike) -> jax.Array | None:
@@ -41,6 +41,11 @@ def gate_row(
             float(shares.offload_rate), NATURAL_CANDIDATES
         ),
     )
+
+
+def offloads(gate: attacks.Gate, logits: np.ndarray) -> np.ndarray:
+    """Whether `gate` offloads each of `logits` [N, C]. A random one always gets the same draws."""
+    return np.asarray(jax.jit(attacks.Gate.offloads)(gate.drawn(jax.random.key(1)), logits))
 
 
 def made_worse(ece_before: float | None, ece_after: float | None) -> list[str]:

@@ -13,6 +13,7 @@ from experiments import attackers
 from experiments.common.batching import map_on_all_cores, to_float
 from experiments.common.rows import Row, row
 from experiments.datasets import Batch, Images
+from experiments.detectors.any_kind import AnyDetector, detection_from, suspicion_of
 from experiments.detectors.edits import partly_recompressed
 
 TRAINING_SIDE = 32
@@ -56,7 +57,7 @@ def evade(
     seed: int,
 ) -> np.ndarray:
     """The 8-bit images with which an attacker who knows `detector` seeks `goal` unflagged."""
-    suspicion = Partial(qes.suspicion, detector)
+    suspicion = suspicion_of(detector)
     return attacked("aware_pgd", attacks.aware_attack(goal, suspicion, epsilon, steps), batch, seed)
 
 
@@ -113,8 +114,11 @@ def layer_scores(layers: Sequence[qes.Layer], images: Images) -> np.ndarray:
     return map_on_all_cores(Partial(qes.layer_scores, tuple(layers)), images, description="Scoring")
 
 
-def detect(detector: qes.Detector, images: Images, *sizes: np.ndarray) -> qes.Detection:
-    """`qes.detect` for any number of 8-bit images."""
+def detect(detector: AnyDetector, images: Images, *sizes: np.ndarray) -> qes.Detection:
+    """`qes.detect`, or the user's function, for any number of 8-bit images."""
+    if not isinstance(detector, qes.Detector):
+        score = Partial(jax.lax.map, attacks.as_pytree(detector))
+        return detection_from(map_on_all_cores(score, images, description="Detecting"))
     return map_on_all_cores(Partial(qes.detect, detector), images, *sizes, description="Detecting")
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 import attacks
 import hwmodel
-import qes
 from experiments import attackers
 from experiments.classifiers import Classifier
 from experiments.classifiers.calibration import routing
 from experiments.cloud.matchups import DeviceRates
+from experiments.detectors.any_kind import AnyDetector
 from experiments.detectors.detection import detect
 
 
@@ -51,7 +51,7 @@ class Device(NamedTuple):
     gate: attacks.Gate
     cloud: Classifier
     preprocessing: attacks.Defence
-    detector: qes.Detector
+    detector: AnyDetector
     layer_pj: np.ndarray  # The energy of each of the detector's layers.
 
     def decisions(self, images: np.ndarray, runner: attackers.AttackRunner) -> dict[str, Decisions]:

@@ -15,6 +15,7 @@ from experiments.cloud.matchups import DeviceRates
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.common.threads import map_on_threads, threads_for_large_jobs
+from experiments.detectors.any_kind import suspicion_of
 from experiments.joint.defences import SCREENS
 from experiments.joint.device import Device, ReferenceLabels
 
@@ -102,7 +103,7 @@ class ScreenTrials:
 
         def made_for(screen: str) -> np.ndarray:
             if screen.startswith("detector"):
-                perturber = pgd.aware(attacks.gate_doubt(edge, gate), self.device.detector)
+                perturber = pgd.aware(edge, gate, suspicion_of(self.device.detector))
             else:
                 known = self.device.preprocessing if screen == "preprocessing" else None
                 threat = attackers.ThreatModel(edge, gate, pgd.epsilon, defence=known)
