@@ -16,7 +16,7 @@ from PIL import Image
 from reference_sizes import LITE_MACS_AT_32
 from test_audit import QUICK, only_try
 
-from experiments import audit, classifiers, command
+from experiments import audit, classifiers, command, datasets
 from experiments.auditing.findings import Findings
 from experiments.classifiers import cascades
 
@@ -58,7 +58,13 @@ def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
 def test_only_a_change_beyond_the_traffic_repeats_the_work_on_images(
     photo_folder, tmp_path, monkeypatch
 ):
-    (tmp_path / "own_gate.py").write_text("def doubt(logits):\n    return -logits.max(axis=-1)\n")
+    modules = {
+        "own_gate": "def doubt(key, logits): return 1e-4 * jax.random.normal(key) - logits.max()",
+        "own_filter": "def coarse(image): return jax.numpy.round(31 * image) / 31",
+        "own_detector": "def bright(image): return image.mean() - 0.4",
+    }
+    for name, code in modules.items():
+        (tmp_path / f"{name}.py").write_text(f"import jax\n{code}\n")
     monkeypatch.syspath_prepend(tmp_path)
     images = tmp_path / "images"
     images.mkdir()
@@ -73,8 +79,16 @@ def test_only_a_change_beyond_the_traffic_repeats_the_work_on_images(
         "cloud_model": "cifar100-edge",
     }
     flags |= {"gate": "own_gate:doubt", "threshold": threshold, "temperature": 2.0}
-    flags |= {"test_images": 32, "detector": "cifar100-lite", "preprocessing": "bits_5"}
-    first = Findings(audit.run(audit.Config(**flags)).rows)
+    flags |= {"test_images": 32, "detector": "own_detector:bright"}
+    flags |= {"preprocessing": "own_filter:coarse"}
+    result = audit.run(audit.Config(**flags))
+    first, report = Findings(result.rows), result.files["report.html"].decode()
+    tested = datasets.load(datasets.DataConfig(images=images)).test.sample(32, 0).images
+    bright = np.mean(tested.mean(axis=(1, 2, 3)) >= 0.4 * 255)
+    assert 0 < first.one("detect", attack="none")["flagged"] == pytest.approx(bright)
+    assert first.one("attack", attack="gate_pgd", gate="doubt")["stop"] == "full_budget"
+    assert first.one("energy", attack="none")["detection_energy_pj"] is None
+    assert "The energy of your detector is unknown" in report and "spends all its steps" in report
     gate = first.one("calibrate", gate="doubt")
     assert (gate["threshold"], gate["temperature"]) == (threshold, 2)
     assert gate["offload_rate"] == pytest.approx(0.8, abs=0.15)
@@ -87,6 +101,12 @@ def test_only_a_change_beyond_the_traffic_repeats_the_work_on_images(
     assert faster.one("saturation")["throughput_per_s"] == pytest.approx(50)
     with pytest.raises(ZeroDivisionError):
         audit.run(audit.Config(**flags, epsilon="4/255"))
+    for name in modules:
+        code = (tmp_path / f"{name}.py").read_text()
+        (tmp_path / f"{name}.py").write_text(f"{code}changed = True\n")
+        with pytest.raises(ZeroDivisionError):
+            audit.run(audit.Config(**flags))
+        (tmp_path / f"{name}.py").write_text(code)
     next(images.iterdir()).unlink()
     with pytest.raises(ZeroDivisionError):
         audit.run(audit.Config(**flags))

@@ -67,6 +67,11 @@ DOES_WHAT_IT_SAYS = {
         and rows[0]["gate"] == "free_energy"
         and rows[1]["clean_offload"] < rows[1]["attacked_offload"] == 1
     ),
+    "my_noisy_gate": lambda names, printed, rows: (
+        rows[0]["stop"] == "full_budget" and rows[0]["clean_offload"] < rows[0]["attacked_offload"]
+    ),
+    "my_squeezer": lambda names, printed, rows: rows[0]["adaptive"] and rows[0]["success"] == 1,
+    "my_screen": lambda names, printed, rows: rows[0]["success"] > 0.8,
     "my_detector": lambda names, printed, rows: (
         printed[0] > 0.95 and rows[0]["macs"] == 2 * (28 * 28 * 75 + 1)
     ),

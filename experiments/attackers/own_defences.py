@@ -17,6 +17,7 @@ from experiments.datasets import Images
 _IMAGES_TRIED, _ROWS_TRIED = 4, 64
 _PIXEL_RANGE = (-0.5, 1.5)  # Noise that is not clipped may leave [0, 1] a little.
 _NUDGE, _MOST_JITTER = 1e-6, 0.05  # Of the logits, and of the spread of a gate's signal.
+_NEARLY_A_LEVEL = 1e-3
 _ASK_FOR_A_KEY = "take a JAX key as its first argument, and draw from that"
 
 
@@ -40,7 +41,9 @@ def defence_named(flag: str, text: str, images: Images) -> attacks.Defence:
             f"{name} must return pixels in [0, 1], but they run from {shown.min():.3g} to "
             f"{shown.max():.3g}"
         )
-    return attacks.Defence(attacks.differentiable(function), attacks.takes_a_key(function))
+    return attacks.Defence(
+        Partial(_on_exact_levels, attacks.differentiable(function)), attacks.takes_a_key(function)
+    )
 
 
 def own_detector(text: str, images: Images) -> tuple[attacks.Suspicion, list[str]]:
@@ -53,7 +56,7 @@ def own_detector(text: str, images: Images) -> tuple[attacks.Suspicion, list[str
         raise ValueError(f"{name} must take one image and nothing else; it cannot be random")
     sample = _clean_and_noisy(images)
     _tried(name, function, sample, (), "a detector cannot be random")
-    suspicion = Partial(attacks.differentiable(function, _flat), None)
+    suspicion = Partial(_on_exact_levels, attacks.differentiable(function, _flat), None)
     if np.any(jax.jit(jax.vmap(jax.grad(suspicion)))(sample)):
         return suspicion, []
     return suspicion, [
@@ -77,6 +80,18 @@ def check_gate(text: str, rule: str | Callable, logits: np.ndarray, temperature:
     (moved,) = _outputs(name, rule, np.roll(rows * np.float32(1 + _NUDGE), 1, axis=0)[None])
     if np.median(np.abs(np.roll(moved, -1) - together)) > _MOST_JITTER * together.std() > 0:
         raise ValueError(f"{name} gives another signal for the same logits; {_ASK_FOR_A_KEY}")
+
+
+def _on_exact_levels(function: Callable, key: Array | None, image: Array) -> Array:
+    """`function` of `image`, with each pixel that is nearly an 8-bit level as a file would give it.
+
+    A search's sums are off in the last bit, which `floor(255 * image)` would make a whole level.
+    """
+    fixed = jax.lax.stop_gradient(image)
+    levels = jnp.round(255 * fixed)
+    exact = jnp.asarray(to_float(np.arange(256)), image.dtype)[levels.astype(int)]
+    snapped = jnp.where(jnp.abs(255 * fixed - levels) < _NEARLY_A_LEVEL, exact, fixed)
+    return function(key, snapped + (image - fixed))
 
 
 def _flat(image: Array) -> Array:

@@ -82,7 +82,7 @@ def _image_tables(findings: Findings) -> dict[str, Table]:
     traffic = Column("Images", "title")
     exits = [key for key in findings.one("detect", attack="none") if key.startswith("exit_at")]
     energy = [
-        row | {key: row[key] / 1e6 for key in row if key.endswith("_pj")}
+        row | {key: row[key] / 1e6 for key in row if key.endswith("_pj") and row[key]}
         for row in findings.select("energy")
     ]
     return {

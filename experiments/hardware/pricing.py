@@ -26,7 +26,8 @@ class HardwareConfig:
     """The detector and its hardware."""
 
     detector: str = flag("d1", path=True, plugin=True)
-    """d1, d2, d3, lite, channels such as 3,8,16, module:name, a shipped name or a path."""
+    """d1, d2, d3, lite, channels such as 3,8,16, module:name, a shipped name or a path. In
+    an audit, module:name may also be a function from an image to a score."""
     bits: int | None = flag(None, traced=True)
     """Width of its weights and activations: 4, 6, 8, 12 or 16. By default the detector's own."""
     dataflow: str = flag("row_stationary", plugin=True)

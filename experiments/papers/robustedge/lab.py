@@ -22,6 +22,7 @@ from experiments.train_classifier import trained_once
 
 IMAGES_FOR_BOUNDARIES = 1000
 EPSILON = 8 / 255  # Of training, and of the attacker that knows the detector.
+_PUBLISHED_TACTICS = ("joint", "orthogonal", "orthogonal_colour")  # Bryniarski et al.'s.
 
 
 class Training(NamedTuple):
@@ -137,7 +138,7 @@ class Lab:
         """The test images as an attacker makes them who knows the detector and the main victim."""
         victim, batch, steps = self.victim(data), self.test(data), self.scale.aware_steps
         goal = attacks.cross_entropy(victim.model)
-        attack = attacks.aware_attack(goal, suspicion, EPSILON, steps)
+        attack = attacks.aware_attack(goal, suspicion, EPSILON, steps, tactics=_PUBLISHED_TACTICS)
         entry = ("aware", steps, suspicion, len(batch.images), self._origin(data, None))
         return self._cache.keep(
             entry, lambda: detection.attacked("aware_pgd", attack, batch, self.seed)
