@@ -17,7 +17,7 @@ from experiments.gateway.flags import DrillConfig
 from experiments.storage.results import Result
 
 if TYPE_CHECKING:
-    from experiments.gateway.rehearsal import Rehearsal
+    from experiments.gateway.timetable import Timetable
 
 _CALM_S, _CALM_TO_EARN_S, _FLOOD_S = 1, 25, 12
 _FLOOD = 6.85  # Times the throughput: for GateDrain's service, ten times its flood.
@@ -60,13 +60,13 @@ def _on_our_servers(config: Config) -> tuple[list[Row], list[str]]:
             raise ValueError(f"--{name} is for your own service; name that as --url")
     listed = ["none"] * config.undefended + (config.policy or "earned").lower().split(",")
     config = dataclasses.replace(config, network_ms=0.0)
-    rehearsals = {name: _rehearsal(config, name) for name in map(str.strip, listed)}
+    timetables = {name: _timetable(config, name) for name in map(str.strip, listed)}
     service, rows = cloud.Service(config, config.seed), []
     terminal.say(f"Starting onnxruntime, on a network that takes {service.mean_service_ms:.3g} ms")
     with Practice.started(config, service.mean_service_ms) as practice:
-        for name, rehearsal in rehearsals.items():
+        for name, timetable in timetables.items():
             settings = service.completed(name, config, service.earning(config.benign_offload))
-            rows.append(_announced(rehearsal, name) | practice.drill(rehearsal, name, settings))
+            rows.append(_announced(timetable, name) | practice.drill(timetable, name, settings))
     return rows, ["Each prediction is from the model server's times just before that drill."]
 
 
@@ -92,23 +92,23 @@ def _on_the_users(config: Config) -> tuple[list[Row], list[str]]:
         config = dataclasses.replace(config, trusted_fraction=0.0)
     else:
         keys = senders.read_keys(Path(config.trusted_keys))
-    rehearsal = _rehearsal(config, name)
-    if len(keys) < rehearsal.trusted_identities:
+    timetable = _timetable(config, name)
+    if len(keys) < timetable.trusted_identities:
         raise ValueError(
-            f"the drill has {rehearsal.trusted_identities:,} trusted identities, and "
+            f"the drill has {timetable.trusted_identities:,} trusted identities, and "
             f"--trusted_keys has {len(keys):,} keys; add some, or lower --trusted_fraction"
         )
     header = senders.header_name(config.source_header)
     target = load.Target(str(url), body, config.content_type, header, keys)
     notes.append(f"A lone request took {load.round_trips_ms([target], 1).item():,.1f} ms.")
     return [
-        _announced(rehearsal, name) | rehearsal.measured(target) | rehearsal.predicted(policy)
+        _announced(timetable, name) | timetable.measured(target) | timetable.predicted(policy)
     ], notes
 
 
-def _rehearsal(config: Config, name: str) -> "Rehearsal":
-    """The schedule for the policy `name`, with the defaults of a short drill."""
-    from experiments.gateway.rehearsal import Rehearsal
+def _timetable(config: Config, name: str) -> "Timetable":
+    """The timetable for the policy `name`, with the defaults of a short drill."""
+    from experiments.gateway.timetable import Timetable
 
     start_s, flood_per_s = config.attack_start_s, config.attacker_requests_per_s
     usual_start_s = _CALM_TO_EARN_S if "earning" in rules_in(name) else _CALM_S
@@ -122,12 +122,12 @@ def _rehearsal(config: Config, name: str) -> "Rehearsal":
         duration_s=config.duration_s or start_s + config.ramp_s + _FLOOD_S,
         attacker_requests_per_s=flood_per_s,
     )
-    return Rehearsal(config, config, config.seed)
+    return Timetable(config, config, config.seed)
 
 
-def _announced(rehearsal: "Rehearsal", name: str) -> Row:
+def _announced(timetable: "Timetable", name: str) -> Row:
     """Says which drill begins, and gives the same as a row."""
-    about: Row = {"policy": name} | rehearsal.row
+    about: Row = {"policy": name} | timetable.row
     terminal.say(
         "Drilling {policy}: {attack_start_s:g} s of calm, then {flood_per_s:,.0f} hostile requests "
         "a second until {duration_s:g} s".format(**about)

@@ -5,10 +5,11 @@ no part of a flood is learned while the flood is being noticed, and no timing of
 slot count for its sender alone. In a flood nothing is learned, and nothing is forgotten.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from queueing.buckets import Bucket
@@ -102,10 +103,10 @@ class Earning(NamedTuple):
     @property
     def slot_s(self) -> Array:
         """The length of a slot, in whole seconds."""
-        length_s = jnp.maximum(
-            self.memory_s / _SLOTS_IN_MEMORY, _FEWEST_IN_A_SLOT / self.calm_per_s
-        )
-        return jnp.clip(jnp.round(length_s), 1, 2**30).astype(jnp.int32)
+        # Plain numbers stay out of JAX, whose backend would take a gateway's memory.
+        xp: Any = jnp if any(isinstance(each, Array) for each in self) else np
+        length_s = xp.maximum(self.memory_s / _SLOTS_IN_MEMORY, _FEWEST_IN_A_SLOT / self.calm_per_s)
+        return xp.clip(xp.round(length_s), 1, 2**30).astype(np.int32)
 
     def start(self, sources: int) -> Ledger:
         """The ledger at time 0, when none of so many `sources` has earned anything."""

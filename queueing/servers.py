@@ -1,9 +1,10 @@
 """What serves the backlog: one plain server, or a cluster that batches and scales."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from queueing.backlog import Backlog
@@ -88,10 +89,12 @@ def cluster(
     most = servers if max_servers is None else max_servers
     if not 1 <= servers <= most:
         raise ValueError(f"servers must be from 1 to max_servers ({most}), but is {servers}")
+    numbers: Any = np.arange(most, dtype=np.int32)  # In NumPy, so that a gateway starts no backend.
+    costs: Any = np.array(batch_cost, np.float32)
     return Cluster(
-        jnp.arange(most, dtype=jnp.int32),
+        numbers,
         servers,
-        jnp.array(batch_cost, jnp.float32),
+        costs,
         *map(float, (batch_wait_ms, target_utilisation, scale_interval_s, startup_s)),
     )
 

@@ -1,4 +1,5 @@
 import ciw
+import gateway_replay
 import jax
 import numpy as np
 import pytest
@@ -113,6 +114,45 @@ def test_earned_tokens_are_spent_as_in_the_plain_simulator(policy, earning, clus
     columns = (column.tolist() for column in (*trace, flagged))
     expected = reference_queue.simulate(policy, *columns, tick_us=10_000, **cluster)
     assert list(zip(records.outcome.tolist(), records.wait_us.tolist(), strict=True)) == expected
+
+
+def assert_that_the_gateway_agrees(policy, trace, cluster, seed):
+    """It tells of an expiry sooner than the simulator, so only served requests' waits compare."""
+    flagged = np.random.default_rng([seed, 1]).random(len(trace[0])) < 0.1
+    requests = requests_of(*trace)._replace(flagged=flagged)
+    records = queueing.simulate(policy, requests, 7, cluster and queueing.cluster(**cluster))
+    tickets = gateway_replay.replay(policy, *trace, flagged, **cluster or {})
+    assert [x.outcome for x in tickets] == [queueing.OUTCOMES[x] for x in records.outcome.tolist()]
+    waits_us = np.array([x.decided_us - x.arrival_us for x in tickets])
+    served = records.outcome == SERVED
+    assert waits_us[served].tolist() == np.asarray(records.wait_us)[served].tolist()
+    if policy.deadline:
+        assert (waits_us[records.outcome == EXPIRED] <= 1000 * policy.deadline_ms + 1).all()
+
+
+FIXED_CLUSTERS = st.none() | st.fixed_dictionaries(
+    {
+        "servers": st.just(3),
+        "batch_cost": st.sampled_from([(1,), (1, 2, 2)]),
+        "batch_wait_ms": st.sampled_from([0, 20, 100]),
+    }
+)
+
+
+@settings(max_examples=400)
+@given(POLICIES, FIXED_CLUSTERS, st.integers(0, 10**6))
+def test_the_gateway_decides_as_the_simulator(policy, cluster, seed):
+    arrival_us, source, tier, service_us = random_trace(seed)
+    trace = arrival_us, source, tier, service_us * (3 if cluster else 1)
+    assert_that_the_gateway_agrees(policy, trace, cluster, seed)
+
+
+@settings(max_examples=80)
+@given(POLICIES, EARNINGS, st.booleans(), st.integers(0, 10**6))
+def test_the_gateway_earns_as_the_simulator(policy, earning, clustered, seed):
+    policy = policy._replace(earning=earning, priority=True)
+    cluster = {"servers": 2, "batch_cost": (1, 2)} if clustered else None
+    assert_that_the_gateway_agrees(policy, trace_with_floods(seed), cluster, seed)
 
 
 @given(st.sampled_from(["deadline", "earned"]), st.integers(2, 12), st.integers(0, 10**6))

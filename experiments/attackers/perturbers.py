@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 import attacks
+from experiments.attackers.better_of import Perturb, better_of
 from experiments.attackers.catalogue import Entry
-from experiments.attackers.rehearsal import Perturb, better_of
 from experiments.common.batching import to_float
 
 _EOT_DRAWS = 8

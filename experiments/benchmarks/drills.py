@@ -30,13 +30,13 @@ _COLUMNS = (
 def race(config: Config) -> Result:
     from experiments.gateway import children
     from experiments.gateway.practice import Practice, target_at
-    from experiments.gateway.rehearsal import Rehearsal
+    from experiments.gateway.timetable import Timetable
 
     calm_s, rates, rows = _CALM_SHARE * config.drill_s, RatesConfig(), list[Row]()
     peers = proxy_peers.peers(round(calm_s * rates.benign_offload))
     versions = {each.program: proxy_peers.version_of(each.program) for each in peers}
 
-    def rehearsal_of(racer: str, flood: tuple[int, int], remembers: bool) -> Rehearsal:
+    def timetable_of(racer: str, flood: tuple[int, int], remembers: bool) -> Timetable:
         terminal.say(f"Drilling {racer}: {flood[0]} a second from {flood[1]:,} identities")
         start_s = calm_s if remembers else _SHORT_CALM_S  # The others learn nothing from a calm.
         flags = FloodConfig(
@@ -46,24 +46,24 @@ def race(config: Config) -> Result:
             attacker_identities=flood[1],
             attacker_prior_per_s=_PRIOR_PER_S,
         )
-        return Rehearsal(flags, rates, config.seed)
+        return Timetable(flags, rates, config.seed)
 
     with Practice.started(FloodConfig(), FloodConfig.service_ms) as practice:
         for name in _POLICIES:
             for flood in (_PAPERS_FLOOD, _TENFOLD, *[_AS_USERS] * (name == "earned")):
-                rehearsal = rehearsal_of(name, flood, name == "earned")
-                settings = rehearsal.service.completed(name, FloodConfig())
+                timetable = timetable_of(name, flood, name == "earned")
+                settings = timetable.service.completed(name, FloodConfig())
                 rows.append(
-                    row(rehearsal.row, practice.drill(rehearsal, name, settings), racer=name)
+                    row(timetable.row, practice.drill(timetable, name, settings), racer=name)
                 )
         for peer in peers:
             racer = f"{peer.program}: {peer.setting}"
             for flood in (_TENFOLD, *[_AS_USERS] * peer.remembers):
-                rehearsal = rehearsal_of(racer, flood, peer.remembers)
-                keys = children.new_keys(rehearsal.trusted_identities)
+                timetable = timetable_of(racer, flood, peer.remembers)
+                keys = children.new_keys(timetable.trusted_identities)
                 with proxy_peers.started(peer, practice.urls[0], keys) as url:
-                    measured = rehearsal.measured(target_at(url, keys))
+                    measured = timetable.measured(target_at(url, keys))
                 rows.append(
-                    row(rehearsal.row, measured, racer=racer, version=versions[peer.program])
+                    row(timetable.row, measured, racer=racer, version=versions[peer.program])
                 )
     return Result(rows, [table(rows, *_COLUMNS)])

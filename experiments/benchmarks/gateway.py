@@ -97,12 +97,12 @@ def _refusals(config: Config, per_s: float) -> Row:
     from experiments.benchmarks.flooding import flood
     from experiments.gateway import children
     from experiments.gateway.practice import target_at
-    from experiments.gateway.rehearsal import Rehearsal
+    from experiments.gateway.timetable import Timetable
 
     racer = "A flood as fast as it takes" if per_s == _UNLIMITED_PER_S else f"A flood of {per_s:,}"
     terminal.say(racer)
     flags = FloodConfig(attacker_identities=0, duration_s=config.drill_s / 3)
-    users = Rehearsal(flags, RatesConfig(), config.seed)
+    users = Timetable(flags, RatesConfig(), config.seed)
     keys = children.new_keys(users.trusted_identities)
     with (
         children.started(sleeping_server, service_ms=flags.service_ms) as model,

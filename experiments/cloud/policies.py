@@ -43,6 +43,11 @@ def build_policy(
     if "earning" in fields:
         given = (settings.earned_calm_per_s, settings.earned_memory_s, settings.earned_headroom)
         fields["earning"] = queueing.Earning(throughput_per_s, *(float(x or 0) for x in given))
+        if (slot_s := fields["earning"].slot_s) > fields["earning"].memory_s:
+            raise ValueError(
+                f"--earned_memory_s must span a slot, which lasts {slot_s:,} s; raise it, or "
+                "--earned_calm_per_s"
+            )
     if (maker := _own_part(name)) is None:
         return queueing.Policy(**fields)
     own = {n: float(values[0]) for n, values in tuned_settings(name).items() if n not in SETTINGS}

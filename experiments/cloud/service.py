@@ -28,7 +28,7 @@ class Service:
     def __init__(self, config: ServiceConfig, seed: int) -> None:
         check_bounds(config)
         check_choice("--arrivals", config.arrivals, ARRIVALS)
-        self.config, self.key = config, key_of(seed)
+        self.config, self._seed = config, seed
         measured: dict[int, np.ndarray] = {}
         if config.service_times is None:
             self.service_us = _gamma_service(config.service_ms, config.service_cv)
@@ -49,6 +49,10 @@ class Service:
             )
             settings = {name: getattr(config, name) for name in names}
             self.cluster = queueing.cluster(config.servers, batch_cost=self.batch_cost, **settings)
+
+    @property
+    def key(self) -> jax.Array:
+        return key_of(self._seed)
 
     @property
     def mean_service_ms(self) -> float:

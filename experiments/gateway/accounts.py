@@ -65,9 +65,7 @@ class Accounts:
         refilled = self._tokens[seat] + rate_per_s * (now_us - seen_us) / US_PER_S
         tokens = self._tokens[seat] = min(refilled, rate_per_s * self._depth_s)
         self._ages[seat], self._seen_us[seat] = self._age, now_us
-        # The logarithm of its usage with one more offload. In this form, all claims fade alike.
-        usage_per_s += self._gains_per_s[CALM]
-        self._seats.claims[seat] = math.log(usage_per_s) + self._fading * self._age
+        self._claim(seat, usage_per_s)
         return tokens
 
     def count(self, seat: int, spends: bool) -> None:
@@ -79,19 +77,27 @@ class Accounts:
 
     def savings(self) -> Savings:
         """All that is earned, less each identity's last slot. Another thread may ask for it."""
-        age, known = self._age, self._known
-        seats = np.flatnonzero(np.asarray(self._usage_per_s) > 0).astype(np.int32)
-        kept = np.exp(np.float32(-self._fading) * (age - np.asarray(self._ages)[seats]).astype("f"))
-        usage_per_s, tokens = (np.asarray(x)[seats] for x in (self._usage_per_s, self._tokens))
-        return Savings(self._seats.identities[seats], usage_per_s * kept, tokens, np.array([known]))
+        age, known, earned = self._age, self._known, np.asarray(self._usage_per_s) > 0
+        usage_per_s = (age - np.asarray(self._ages)[earned]).astype("f")
+        usage_per_s = np.exp(np.float32(-self._fading) * usage_per_s, out=usage_per_s)
+        usage_per_s *= np.asarray(self._usage_per_s)[earned]
+        identities, tokens = self._seats.identities[earned], np.asarray(self._tokens)[earned]
+        return Savings(identities, usage_per_s, tokens, np.array([known]))
 
     def restore(self, savings: Savings) -> None:
         """Starts from `savings`. The time in between is neither learned nor forgotten."""
-        claims = np.log(savings.usage_per_s + self._gains_per_s[CALM])
-        fitted, seats = self._seats.fill(savings.identities, claims)
-        np.asarray(self._usage_per_s)[seats] = savings.usage_per_s[fitted]
-        np.asarray(self._tokens)[seats] = savings.tokens[fitted]
+        usage_per_s, tokens = savings.usage_per_s.data, savings.tokens.data
+        # Those who used most come last, so that they keep their seats in a smaller table.
+        for index in np.argsort(savings.usage_per_s).data:
+            seat = self._seats.of(savings.identities[index].tobytes())
+            self._usage_per_s[seat], self._tokens[seat] = usage_per_s[index], tokens[index]
+            self._claim(seat, usage_per_s[index])
         self._known = savings.known.item()
+
+    def _claim(self, seat: int, usage_per_s: float) -> None:
+        """The logarithm of its usage with one more offload. In this form, all claims fade alike."""
+        usage_per_s += self._gains_per_s[CALM]
+        self._seats.claims[seat] = math.log(usage_per_s) + self._fading * self._age
 
     def _close_before(self, slot: int) -> None:
         """Judges the open slot. Any between it and `slot` were empty, so calm."""

@@ -1,7 +1,7 @@
 """The rules of `queueing.Policy`, for one request at a time.
 
-Compiled by JAX, they take a hundred times as long for a single request, so they are written here in
-plain Python. A property test holds the two to the same decisions.
+A call into JAX costs more than all the rest of a refusal, so they are written here in plain Python.
+A property test holds the two to the same decisions.
 """
 
 from typing import Any, NamedTuple

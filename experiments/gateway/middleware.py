@@ -13,7 +13,7 @@ from experiments.gateway.enforced import Enforced
 from experiments.gateway.flags import GatewayConfig
 from experiments.gateway.records import Recorder
 from experiments.gateway.room import Room, Ticket
-from experiments.gateway.senders import Senders, is_loopback
+from experiments.gateway.senders import Credentials, Senders, is_loopback
 from experiments.gateway.uploads import UploadError, Uploads
 
 _STATUSES = {"refused": 429, "expired": 503, "abandoned": 503}
@@ -36,12 +36,12 @@ class Gateway:
     def __init__(self, app: App, **options: Any) -> None:
         config = command.with_its_files(GatewayConfig(**options), "serve")
         check_bounds(config)
-        self._app, self.enforced = app, Enforced.of(config)
+        self._app, self.enforced, credentials = app, Enforced.of(config), Credentials.of(config)
         policy, batches = self.enforced.policy, (config.max_batch, config.batch_wait_ms)
         door = Door(policy, config.max_identities)
         self._room = Room(policy, door, self._decided, config.servers, *batches)
         self.recorder = Recorder(config, self.enforced, door, self._room)
-        self._senders = Senders(config, self.recorder.state.salt)
+        self._senders = Senders(credentials, self.recorder.state.salt)
         self._uploads = Uploads(round(config.max_body_mb * 1e6), config.client_timeout_s)
         self._metrics_path = config.metrics_path
         self._exempt = set(filter(None, map(str.strip, (config.exempt_paths or "").split(","))))

@@ -13,7 +13,7 @@ from experiments.cloud.policies import flags_in_use
 from experiments.common.rows import Row, row
 from experiments.gateway import children, load
 from experiments.gateway.flags import SOURCE_HEADER
-from experiments.gateway.rehearsal import Rehearsal
+from experiments.gateway.timetable import Timetable
 
 BODY = np.random.default_rng(0).bytes(3 * 32 * 32)
 """What a request carries by default: the pixels of a small picture."""
@@ -61,17 +61,17 @@ class Practice(NamedTuple):
         count = min(max(count, _FEWEST_TIMINGS), _MOST_TIMINGS)
         return load.round_trips_ms(list(map(target_at, self.urls)), count + 1)[1:].ravel()
 
-    def drill(self, rehearsal: Rehearsal, name: str, settings: PolicyConfig) -> Row:
+    def drill(self, timetable: Timetable, name: str, settings: PolicyConfig) -> Row:
         """The figures behind a new gateway, and the simulator's from times taken beforehand.
 
         `settings` are those of the policy `name`, with no default left open.
         """
-        service, keys = rehearsal.service, children.new_keys(rehearsal.trusted_identities)
+        service, keys = timetable.service, children.new_keys(timetable.trusted_identities)
         flags: dict[str, Any] = flags_in_use(name, settings)
         flags |= {"capacity": service.capacity, "service_ms": service.mean_service_ms}
         with children.own_gateway(",".join(self.urls), keys, **flags) as gateway:
             times_ms = self.times_ms()
-            measured = rehearsal.measured(target_at(gateway.url, keys))
+            measured = timetable.measured(target_at(gateway.url, keys))
         table_us = queueing.service_from_samples(times_ms)
-        predicted = rehearsal.predicted(service.policy(name, settings), table_us)
+        predicted = timetable.predicted(service.policy(name, settings), table_us)
         return row(measured, predicted, service_ms=times_ms.mean())

@@ -52,13 +52,3 @@ class Seats:
         for column, start in self._columns:
             column[seat] = start
         return seat
-
-    def fill(self, identities: np.ndarray, claims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Seats `identities` in the empty table. It returns which of them fitted, and where."""
-        first = (identities % np.uint64(self._groups)).astype(np.int64) * _SEATS_IN_A_GROUP
-        order = np.lexsort((-claims, first))
-        first = first[order]
-        place = np.arange(len(order)) - np.searchsorted(first, first)
-        fitted, seats = (each[place < _SEATS_IN_A_GROUP] for each in (order, first + place))
-        self.identities[seats], np.asarray(self.claims)[seats] = identities[fitted], claims[fitted]
-        return fitted, seats

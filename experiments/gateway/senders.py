@@ -5,6 +5,7 @@ import hashlib
 import ipaddress
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from experiments.gateway.door import Sender
 from experiments.gateway.flags import GatewayConfig
@@ -41,19 +42,33 @@ def header_name(text: str) -> str:
     return text.lower()
 
 
+class Credentials(NamedTuple):
+    """What a gateway goes by: the header that names an identity, and whom it trusts."""
+
+    header: bytes
+    keys: list[str]
+    proxies: list[ipaddress.IPv4Network | ipaddress.IPv6Network]
+
+    @staticmethod
+    def of(config: GatewayConfig) -> "Credentials":
+        """From the flags, which it checks."""
+        try:
+            listed = filter(None, map(str.strip, (config.trusted_proxies or "").split(",")))
+            proxies = [ipaddress.ip_network(each) for each in listed]
+        except ValueError as error:
+            raise ValueError(f"--trusted_proxies: {error}") from None
+        header = header_name(config.source_header) if config.source_header else ""
+        keys = [] if config.trusted_keys is None else read_keys(Path(config.trusted_keys))
+        return Credentials(header.encode(), keys, proxies)
+
+
 class Senders:
     """Tells each request's Sender. Identities are hashed with `salt`, so none is ever stored."""
 
-    def __init__(self, config: GatewayConfig, salt: bytes) -> None:
+    def __init__(self, credentials: Credentials, salt: bytes) -> None:
         self._hash = hashlib.blake2b(key=salt, digest_size=2 * IDENTITY_BYTES)
-        self._header = config.source_header and header_name(config.source_header).encode()
-        keys = [] if config.trusted_keys is None else read_keys(Path(config.trusted_keys))
+        self._header, keys, self._proxies = credentials
         self._keys = {self._hashed(b"key ", key.encode()) for key in keys}
-        try:
-            listed = filter(None, map(str.strip, (config.trusted_proxies or "").split(",")))
-            self._proxies = [ipaddress.ip_network(each) for each in listed]
-        except ValueError as error:
-            raise ValueError(f"--trusted_proxies: {error}") from None
         self._peer = functools.lru_cache(4096)(self._peer_of)
 
     def of(self, host: str, headers: dict[bytes, bytes]) -> Sender:

@@ -65,26 +65,26 @@ class GatewayServer:
             config.client_timeout_s,
             round(config.max_body_mb * 1e6),
         )
-        self._config, self._listener = config, listener
+        self._listener = listener
+        self.http = http_server(
+            self.gateway,
+            http=self.connections.protocol,
+            timeout_keep_alive=config.client_timeout_s,
+            timeout_graceful_shutdown=config.drain_s,
+        )
 
     def run(self) -> None:
         """Serves until SIGTERM or Ctrl-C, and then until the admitted requests are answered."""
-        server = http_server(
-            self.gateway,
-            http=self.connections.protocol,
-            timeout_keep_alive=self._config.client_timeout_s,
-            timeout_graceful_shutdown=self._config.drain_s,
-        )
 
         async def serve() -> None:
             watch = asyncio.create_task(self.connections.close_the_slow())
-            await server.serve([self._listener])
+            await self.http.serve([self._listener])
             watch.cancel()
 
         # uvicorn sends itself the signal again at the end, which must not end the command.
         is_main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-        handlers = {number: signal.signal(number, server.handle_exit) for number in numbers}
+        handlers = {number: signal.signal(number, self.http.handle_exit) for number in numbers}
         gc.freeze()  # A full collection would stop every request for a tenth of a second.
         try:
             uvloop.run(serve())

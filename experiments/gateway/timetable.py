@@ -1,4 +1,4 @@
-"""One schedule of requests, sent to a real server and put through the simulator."""
+"""One timetable of requests, sent to a real server and put through the simulator."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ FIGURES = (
 _REFUSALS = (429, 503)
 
 
-class Rehearsal:
+class Timetable:
     """The offloads that the flags' users and attacker send, drawn once.
 
     Attributes:
@@ -60,7 +60,7 @@ class Rehearsal:
         self.trusted_identities = len(sources)
 
     def measured(self, target: load.Target) -> Row:
-        """Sends the schedule to `target`, which has a key for each trusted identity."""
+        """Sends the timetable to `target`, which has a key for each trusted identity."""
         key = np.full(len(self._due_s), -1)
         key[self._trusted] = self._key
         answers = load.send_on_schedule(target, self._due_s, self._requests.source, key)
@@ -81,7 +81,7 @@ class Rehearsal:
         )
 
     def predicted(self, policy: queueing.Policy, service_us: np.ndarray | None = None) -> Row:
-        """Simulates the schedule for each seed, with times from `service_us` or else the flags'."""
+        """Simulates it for each seed, with times from `service_us` or else the flags'."""
         service, summaries = self.service, []
         table_us = service.service_us if service_us is None else service_us
         with jax.default_device(jax.devices("cpu")[0]):
