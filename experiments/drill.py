@@ -23,6 +23,7 @@ _CALM_S, _CALM_TO_EARN_S, _FLOOD_S = 1, 25, 12
 _FLOOD = 6.85  # Times the throughput: for GateDrain's service, ten times its flood.
 _MOST_BODY_BYTES = 2**26
 _LATENCY_TOLERANCE, _REFUSAL_TOLERANCE = 0.1, 0.03
+_SOURCES = {"measured": "", "predicted": "predicted_", "in hindsight": "hindsight_"}
 _SHOWN = {
     "p99_benign_ms": ("Benign p99, ms", ",.0f"),
     "refused_trusted": ("Trusted refused", ".1%"),
@@ -46,7 +47,8 @@ def run(config: Config) -> Result:
     cells = [
         [each["policy"], source, *(text(each[prefix + n], spec) for n, (_, spec) in _SHOWN.items())]
         for each in rows
-        for source, prefix in (("measured", ""), ("predicted", "predicted_"))
+        for source, prefix in _SOURCES.items()
+        if f"{prefix}p99_benign_ms" in each
     ]
     headings = ["Policy", "", *(heading for heading, _ in _SHOWN.values())]
     return Result(rows, [*notes, Table(headings, cells), *(x for r in rows for x in _findings(r))])
@@ -62,12 +64,15 @@ def _on_our_servers(config: Config) -> tuple[list[Row], list[str]]:
     config = dataclasses.replace(config, network_ms=0.0)
     timetables = {name: _timetable(config, name) for name in map(str.strip, listed)}
     service, rows = cloud.Service(config, config.seed), []
-    terminal.say(f"Starting onnxruntime, on a network that takes {service.mean_service_ms:.3g} ms")
-    with Practice.started(config, service.mean_service_ms) as practice:
+    terminal.say(f"Starting onnxruntime, which answers in {service.mean_service_ms:.3g} ms")
+    with Practice.started(config, service.mean_service_ms, config.paced) as practice:
         for name, timetable in timetables.items():
             settings = service.completed(name, config, service.earning(config.benign_offload))
             rows.append(_announced(timetable, name) | practice.drill(timetable, name, settings))
-    return rows, ["Each prediction is from the model server's times just before that drill."]
+    return rows, [
+        "A prediction is from the model server's times before its drill, and hindsight from those "
+        "in the flood."
+    ]
 
 
 def _on_the_users(config: Config) -> tuple[list[Row], list[str]]:

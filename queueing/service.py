@@ -33,11 +33,11 @@ def gamma_service(mean_ms: float, cv: float) -> np.ndarray:
       mean_ms: its mean.
       cv: its standard deviation over its mean. 0 is deterministic, and 1 is exponential.
     """
-    from scipy.special import gammaincinv
-
     check_within("mean_ms", mean_ms, 0.001, MAX_STEP_US / 1000)
     check_within("cv", cv, 0)
     if cv == 0:
         return service_from_samples(np.full(_QUANTILES, mean_ms))
+    from scipy.special import gammaincinv
+
     quantiles = gammaincinv(cv**-2, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)
     return service_from_samples(np.maximum(quantiles * (mean_ms / quantiles.mean()), 1e-3))

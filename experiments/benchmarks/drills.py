@@ -15,10 +15,12 @@ _AS_USERS = (250, 500)  # Each identity then sends as much as a user, so it pass
 _PRIOR_PER_S, _CALM_SHARE, _SHORT_CALM_S = 3, 2 / 3, 1
 _COLUMNS = (
     Column("Racer", "racer"),
+    Column("Server", "server"),
     Column("Flood", "flood_per_s", ",.0f"),
     Column("Identities", "attacker_identities", ","),
     Column("p99, ms", "p99_benign_ms", ",.1f"),
     Column("Predicted", "predicted_p99_benign_ms", ",.1f"),
+    Column("In hindsight", "hindsight_p99_benign_ms", ",.1f"),
     Column("Trusted refused", "refused_trusted", ".1%"),
     Column("Predicted", "predicted_refused_trusted", ".1%"),
     Column("Established refused", "refused_established", ".1%"),
@@ -48,14 +50,20 @@ def race(config: Config) -> Result:
         )
         return Timetable(flags, rates, config.seed)
 
-    with Practice.started(FloodConfig(), FloodConfig.service_ms) as practice:
+    def drill_policies(practice: Practice, server: str) -> None:
         for name in _POLICIES:
-            for flood in (_PAPERS_FLOOD, _TENFOLD, *[_AS_USERS] * (name == "earned")):
+            as_users = [_AS_USERS] * (name == "earned" and server == "paced")
+            for flood in (_PAPERS_FLOOD, _TENFOLD, *as_users):
                 timetable = timetable_of(name, flood, name == "earned")
                 settings = timetable.service.completed(name, FloodConfig())
-                rows.append(
-                    row(timetable.row, practice.drill(timetable, name, settings), racer=name)
-                )
+                figures = practice.drill(timetable, name, settings)
+                rows.append(row(timetable.row, figures, racer=name, server=server))
+
+    with Practice.started(FloodConfig(), FloodConfig.service_ms, paced=False) as practice:
+        drill_policies(practice, "free")
+    # Only this server is the same for each racer in turn.
+    with Practice.started(FloodConfig(), FloodConfig.service_ms, paced=True) as practice:
+        drill_policies(practice, "paced")
         for peer in peers:
             racer = f"{peer.program}: {peer.setting}"
             for flood in (_TENFOLD, *[_AS_USERS] * peer.remembers):
@@ -63,7 +71,6 @@ def race(config: Config) -> Result:
                 keys = children.new_keys(timetable.trusted_identities)
                 with proxy_peers.started(peer, practice.urls[0], keys) as url:
                     measured = timetable.measured(target_at(url, keys))
-                rows.append(
-                    row(timetable.row, measured, racer=racer, version=versions[peer.program])
-                )
+                about = {"racer": racer, "server": "paced", "version": versions[peer.program]}
+                rows.append(row(timetable.row, measured, about))
     return Result(rows, [table(rows, *_COLUMNS)])

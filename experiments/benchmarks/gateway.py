@@ -5,7 +5,6 @@ import os
 import socket
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -52,11 +51,7 @@ def sleeping_server(listener: socket.socket, service_ms: float) -> Callable[[], 
     """A model server that uses no processor, as one on another machine would not."""
     from experiments.gateway.model_server import serving
 
-    def sleep(body: bytes) -> bytes:
-        time.sleep(service_ms / 1000)
-        return b"0\n"
-
-    return serving(listener, sleep)
+    return serving(listener, lambda body: b"0\n", service_ms)
 
 
 @contextlib.contextmanager
@@ -81,7 +76,7 @@ def _added_latency(config: Config) -> list[Row]:
     rows, count = [], max(round(config.drill_s / 9 * _PINGS_PER_S / 2), 2)
     with (
         children.started(sleeping_server, service_ms=0) as model,
-        children.own_gateway(model.url, [], policy="earned", service_ms=0.3) as gateway,
+        children.own_gateway(model.url, [], policy="earned", service_ms=1.0) as gateway,
         _on_its_own_core(gateway.pid),
     ):
         for size in (3072, 150_528):  # The pixels of a picture of 32, and of 224.

@@ -39,10 +39,8 @@ def peers(usual_requests: int) -> list[Peer]:
     )
     return [
         _nginx("limit_req at 15 a second", 15, 1000),
-        _nginx("limit_req at 25 a second", 25, 1000),
-        _nginx("limit_req at 100, and limit_conn 2", 100, 2),
+        _nginx("limit_req at 200, and limit_conn 1", 200, 1),
         Peer("haproxy", "priority, 57 ms in the queue", "timeout queue 57ms"),
-        Peer("haproxy", "priority, 80 ms in the queue", "timeout queue 80ms"),
         Peer("haproxy", "priority, 57 ms, regulars first", f"timeout queue 57ms\n{table}", True),
     ]
 

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-_LIBRARIES = ("aiohttp", "httptools", "prometheus_client", "uvicorn", "uvloop")
+_LIBRARIES = ("aiohttp", "httptools", "prometheus_client", "uvicorn", "uvloop", "yarl")
 
 
 def check_installed() -> None:

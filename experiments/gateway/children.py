@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from experiments.gateway import server
 from experiments.gateway.flags import SOURCE_HEADER, ServerConfig
 
-_READY = "ready"
+_READY, _END_S = "ready", 5
 
 
 class Child(NamedTuple):
@@ -49,6 +49,9 @@ def started(serve: Callable[..., Callable[[], None]], **options: Any) -> Iterato
             if not process.stdout or process.stdout.readline().strip() != _READY:
                 raise OSError(f"{name} ended before it was ready")
             yield Child(url, process.pid)
+            process.terminate()  # A gateway then writes the rest of its log.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_END_S)
         finally:
             process.kill()
 

@@ -39,7 +39,8 @@ class Enforced(NamedTuple):
                 "servers that are always on as both --servers and --max_servers"
             )
         servers = {f.name: getattr(config, f.name) for f in dataclasses.fields(ServersConfig)}
-        service = Service(ServiceConfig(**servers), config.seed)
+        # Only the mean matters here, and a table of varying times would bring in SciPy.
+        service = Service(dataclasses.replace(ServiceConfig(**servers), service_cv=0), config.seed)
         earning = usual_earning(service)
         settings = service.completed(config.policy, config, earning)
         given = {n: x for n, x in servers.items() if x != getattr(ServersConfig, n)}

@@ -96,6 +96,9 @@ class DrillConfig(RatesConfig, FloodConfig, command.PlannedConfig):
     """A file of keys that it trusts, one for each trusted user. Without it, all are anonymous."""
     undefended: bool = True
     """Without --url, first drill a gateway that has no admission control."""
+    paced: bool = True
+    """Without --url, onnxruntime works for half of each service and waits out the rest. With false
+    it works throughout, and its times drift with the machine's speed."""
 
     policy: str | None = None  # type: ignore[assignment]
     """The built-in policy that your gateway enforces. Without --url, a list: by default earned."""

@@ -12,7 +12,7 @@ import numpy as np
 import uvloop
 
 from experiments.common import terminal
-from experiments.gateway import proxy, server
+from experiments.gateway import server
 
 NO_ANSWER = 0
 """The status of a request that timed out, lost its connection or could not be sent."""
@@ -66,7 +66,7 @@ def send_on_schedule(
             answers.latency_ms[number] = 1000 * (time.perf_counter() - due)
 
     async def send_all(seconds: Iterable[np.ndarray]) -> None:
-        async with proxy.session(_TIMEOUT_S) as client:
+        async with _session() as client:
             began, in_flight = time.perf_counter(), set[asyncio.Task]()
             for number in (number for second in seconds for number in second.tolist()):
                 due = began + due_s[number]
@@ -106,10 +106,19 @@ def round_trips_ms(targets: Sequence[Target], count: int, pause_s: float = 0) ->
         return 1000 * (time.perf_counter() - began)
 
     async def time_all() -> list[list[float]]:
-        async with proxy.session(_TIMEOUT_S) as client:
+        async with _session() as client:
             return [[await timed(client, each) for each in targets] for _ in range(count)]
 
     return np.array(uvloop.run(time_all()))
+
+
+def _session() -> aiohttp.ClientSession:
+    """It keeps no cookie, and no connection for so long that a server might be closing it."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1),
+        timeout=aiohttp.ClientTimeout(_TIMEOUT_S),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
 
 
 def _headers(target: Target, name: str, key: int) -> dict[str, str]:

@@ -83,7 +83,7 @@ class Gateway:
     async def _send_metrics(self, allowed: bool, send: Send) -> None:
         if not allowed:
             return await asgi.decline(send, 403, "forbidden")
-        page = self.recorder.metrics.page()
+        page = self.recorder.metrics_page()
         await asgi.answer(send, 200, page, [(b"content-type", metrics.CONTENT_TYPE)])
 
     async def _in_turn(

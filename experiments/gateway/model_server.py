@@ -5,6 +5,7 @@ The network's weights are random. Only the time that it takes matters.
 
 import socket
 import statistics
+import time
 import timeit
 from collections.abc import Callable
 
@@ -22,18 +23,22 @@ _FIRST_LAYERS, _FITS, _TIMINGS = 16, 2, 9
 Model = Callable[[bytes], bytes]
 
 
-def model_server(listener: socket.socket, service_ms: float) -> Callable[[], None]:
-    """A server that answers each request with a class, one at a time, in about `service_ms`."""
-    layers = _FIRST_LAYERS
+def model_server(listener: socket.socket, service_ms: float, paced: bool) -> Callable[[], None]:
+    """A server that answers each request with a class, one at a time, in about `service_ms`.
+
+    A `paced` one has a network of half that cost and waits out the rest, so that its time holds
+    while the machine's speed drifts.
+    """
+    layers, network_s = _FIRST_LAYERS, service_ms / 1000 / (2 if paced else 1)
     for _ in range(_FITS):
         model = _network(layers)
         times_s = timeit.repeat(lambda: model(b""), number=1, repeat=_TIMINGS)  # noqa: B023
-        layers = max(round(layers * service_ms / 1000 / statistics.median(times_s)), 1)
-    return serving(listener, _network(layers))
+        layers = max(round(layers * network_s / statistics.median(times_s)), 1)
+    return serving(listener, _network(layers), service_ms * paced)
 
 
-def serving(listener: socket.socket, model: Model) -> Callable[[], None]:
-    """A server that gives `model` each request's body, and does nothing else meanwhile."""
+def serving(listener: socket.socket, model: Model, least_ms: float) -> Callable[[], None]:
+    """A server that gives `model` each body, and does nothing else for at least `least_ms`."""
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -41,7 +46,11 @@ def serving(listener: socket.socket, model: Model) -> Callable[[], None]:
         parts = [await receive()]
         while parts[-1].get("more_body"):
             parts.append(await receive())
-        await asgi.answer(send, 200, model(b"".join(part.get("body", b"") for part in parts)))
+        due = time.perf_counter() + least_ms / 1000
+        label = model(b"".join(part.get("body", b"") for part in parts))
+        if (left_s := due - time.perf_counter()) > 0:
+            time.sleep(left_s)
+        await asgi.answer(send, 200, label)
 
     return lambda: uvloop.run(server.http_server(app).serve([listener]))
 

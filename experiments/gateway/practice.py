@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib.util
+import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ import queueing
 from experiments.cloud.flags import PolicyConfig, ServiceConfig
 from experiments.cloud.policies import flags_in_use
 from experiments.common.rows import Row, row
-from experiments.gateway import children, load
+from experiments.gateway import children, load, request_log
 from experiments.gateway.flags import SOURCE_HEADER
 from experiments.gateway.timetable import Timetable
 
@@ -33,7 +35,7 @@ class Practice(NamedTuple):
 
     @staticmethod
     @contextlib.contextmanager
-    def started(config: ServiceConfig, service_ms: float) -> Iterator["Practice"]:
+    def started(config: ServiceConfig, service_ms: float, paced: bool) -> Iterator["Practice"]:
         """Starts a model server for each of --servers."""
         if (
             config.max_batch > 1
@@ -50,7 +52,9 @@ class Practice(NamedTuple):
 
         with contextlib.ExitStack() as stack:
             servers = [
-                stack.enter_context(children.started(model_server, service_ms=service_ms))
+                stack.enter_context(
+                    children.started(model_server, service_ms=service_ms, paced=paced)
+                )
                 for _ in range(config.servers)
             ]
             yield Practice([each.url for each in servers], service_ms)
@@ -62,16 +66,33 @@ class Practice(NamedTuple):
         return load.round_trips_ms(list(map(target_at, self.urls)), count + 1)[1:].ravel()
 
     def drill(self, timetable: Timetable, name: str, settings: PolicyConfig) -> Row:
-        """The figures behind a new gateway, and the simulator's from times taken beforehand.
+        """The figures behind a new gateway, and the simulator's.
 
-        `settings` are those of the policy `name`, with no default left open.
+        Those `predicted_` are from the servers' times beforehand, and those `hindsight_` from their
+        times in the flood, which differ if the machine's speed does. `settings` are those of the
+        policy `name`, with no default left open.
         """
         service, keys = timetable.service, children.new_keys(timetable.trusted_identities)
         flags: dict[str, Any] = flags_in_use(name, settings)
         flags |= {"capacity": service.capacity, "service_ms": service.mean_service_ms}
-        with children.own_gateway(",".join(self.urls), keys, **flags) as gateway:
-            times_ms = self.times_ms()
-            measured = timetable.measured(target_at(gateway.url, keys))
-        table_us = queueing.service_from_samples(times_ms)
-        predicted = timetable.predicted(service.policy(name, settings), table_us)
-        return row(measured, predicted, service_ms=times_ms.mean())
+        with tempfile.TemporaryDirectory() as folder:
+            with children.own_gateway(",".join(self.urls), keys, state_dir=folder, **flags) as own:
+                before_ms = self.times_ms()
+                measured = timetable.measured(target_at(own.url, keys))
+            during_ms = _logged_times_ms(Path(folder), timetable.row["attack_start_s"])
+        policy = service.policy(name, settings)
+        return row(
+            measured,
+            timetable.predicted(policy, queueing.service_from_samples(before_ms)),
+            timetable.predicted(policy, queueing.service_from_samples(during_ms), "hindsight"),
+            service_ms=before_ms.mean(),
+            hindsight_service_ms=during_ms.mean(),
+        )
+
+
+def _logged_times_ms(folder: Path, from_s: float) -> np.ndarray:
+    """The service times in a gateway's log, from so many seconds after its first request."""
+    import pandas as pd  # It is slow to import.
+
+    log = pd.read_csv(folder / request_log.FILE_NAME)
+    return log.service_ms[log.time_s >= log.time_s.min() + from_s].dropna().to_numpy()

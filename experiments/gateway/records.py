@@ -16,6 +16,7 @@ from experiments.gateway.room import Room, Ticket
 from experiments.gateway.state import StateFolder
 
 _FLUSHES_FOR_A_SAVE = 30  # A flush is each second.
+_RECORDS_AT_ONCE = 64  # One by one, they would be an eighth of each request's delay.
 _SERVICES_IN_A_CHECK, _TOLERATED_DRIFT = 200, 1.3
 
 
@@ -31,6 +32,7 @@ class Recorder:
         self.metrics = GatewayMetrics(self._gauges)
         self._keeper: asyncio.Task | None = None
         self._zero_us = self._began_us = self._failed_writes = 0
+        self._unrecorded: list[tuple[Ticket, str, int | None]] = []
         self._services_ms: list[float] = []
         self._warned = False
 
@@ -44,6 +46,29 @@ class Recorder:
 
     def record(self, ticket: Ticket, outcome: str, answered_us: int | None = None) -> None:
         """Counts and logs a request. One that was served has the time when it was `answered`."""
+        self._unrecorded.append((ticket, outcome, answered_us))
+        if len(self._unrecorded) >= _RECORDS_AT_ONCE:
+            self._catch_up()
+
+    def metrics_page(self) -> bytes:
+        """The metrics as of now, in Prometheus' text format."""
+        self._catch_up()
+        return self.metrics.page()
+
+    def close(self) -> None:
+        """Writes what is left, and gives up the folder."""
+        if self._keeper:
+            self._keeper.cancel()
+        self._flush()
+        self._try(self._save)
+        self.state.release()
+
+    def _catch_up(self) -> None:
+        for each in self._unrecorded:
+            self._write_down(*each)
+        self._unrecorded.clear()
+
+    def _write_down(self, ticket: Ticket, outcome: str, answered_us: int | None) -> None:
         self.metrics.counts[ticket.sender.trusted, outcome] += 1
         alone_ms = None
         if answered_us is not None:
@@ -56,18 +81,14 @@ class Recorder:
             self._check_drift(alone_ms)
         self.log.add(ticket, outcome, self._began_us, alone_ms)
 
-    def close(self) -> None:
-        """Writes what is left, and gives up the folder."""
-        if self._keeper:
-            self._keeper.cancel()
+    def _flush(self) -> None:
+        self._catch_up()
         self._try(self.log.flush)
-        self._try(self._save)
-        self.state.release()
 
     async def _keep(self) -> None:
         for flushes in itertools.count(1):
             await asyncio.sleep(1)
-            self._try(self.log.flush)
+            self._flush()
             if flushes % _FLUSHES_FOR_A_SAVE == 0:
                 await asyncio.to_thread(self._try, self._save)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 IDENTITY_BYTES = 8
 # With these, under one identity in a thousand finds its group full.
-_SEATS_IN_A_GROUP, _SEATS_FOR_AN_IDENTITY = 32, 1.5
+_SEATS_IN_A_GROUP, _SEATS_FOR_AN_IDENTITY = 32, 1.6
 
 
 class Seats:

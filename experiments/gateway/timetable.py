@@ -80,7 +80,12 @@ class Timetable:
             sent_late_p99_ms=np.percentile(answers.late_ms, 99),
         )
 
-    def predicted(self, policy: queueing.Policy, service_us: np.ndarray | None = None) -> Row:
+    def predicted(
+        self,
+        policy: queueing.Policy,
+        service_us: np.ndarray | None = None,
+        prefix: str = "predicted",
+    ) -> Row:
         """Simulates it for each seed, with times from `service_us` or else the flags'."""
         service, summaries = self.service, []
         table_us = service.service_us if service_us is None else service_us
@@ -91,7 +96,7 @@ class Timetable:
                 requests = self._requests._replace(service_us=drawn_us)
                 records = queueing.simulate(policy, requests, self._sources, service.cluster)
                 summaries.append(queueing.summarise(requests, records, self._accounting))
-        return {f"predicted_{name}": value for name, value in _figures(summaries).items()}
+        return {f"{prefix}_{name}": value for name, value in _figures(summaries).items()}
 
 
 def _figures(summaries: list[queueing.Summary]) -> Row:
