@@ -5,7 +5,8 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 OLDEST := .venv/oldest
 # Between them, these use every library whose minimum setup.cfg states.
-OLDEST_TESTS := $(patsubst %,tests/test_%.py,scores logs datasets released_files onnx families energy classifiers)
+OLDEST_TESTS := $(patsubst %,tests/test_%.py,scores logs datasets released_files onnx families energy classifiers \
+  gateway gateway_parts drill)
 # Several of the minimums have no wheels for Python 3.13.
 OLDEST_FITS = $(shell $(PYTHON) -c 'import sys; print("yes" * (sys.version_info < (3, 13)))')
 
@@ -38,12 +39,12 @@ bench: .venv/.installed-bench
 	$(INSTALL) --editable .
 	touch $@
 
-# Each minimum of the product and of its extras for ONNX and Ray becomes an exact version.
+# Each minimum of the product and of its extras for ONNX, Ray and the gateway becomes an exact version.
 $(OLDEST)/.installed: setup.cfg
 	$(PYTHON) -m venv --clear $(OLDEST)
 	sed -nE '/^bench =/q; s/^([a-z]+ =)? +([a-z0-9_-]+)(\[.*\])?>=([0-9.]+).*/\2==\4/p' setup.cfg >$(OLDEST)/pins
 	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --no-compile --constraint $(OLDEST)/pins \
-	  --editable '.[onnx,ray]' hypothesis pytest pytest-timeout
+	  --editable '.[onnx,ray,serve]' fastapi hypothesis pytest pytest-timeout
 	touch $@
 
 # It pins a requests too old for the other packages, and works with the one that they bring.

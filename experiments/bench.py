@@ -19,6 +19,7 @@ from experiments.benchmarks import (
     gate_attack,
     gateway,
     models,
+    proxy_peers,
     queue,
     sweep,
 )
@@ -57,6 +58,8 @@ def run(config: Config) -> Result:
 
 
 def _installed(suite: str, peer: str) -> str:
+    if peer in proxy_peers.PROGRAMS:
+        return proxy_peers.version_of(peer)
     try:
         return f"{peer} {importlib.metadata.version(peer)}"
     except importlib.metadata.PackageNotFoundError:

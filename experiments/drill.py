@@ -5,6 +5,7 @@ Your own service:  offgate drill --url=http://127.0.0.1:8080/predict --plan=plan
 """
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ from experiments.storage.results import Result
 if TYPE_CHECKING:
     from experiments.gateway.timetable import Timetable
 
-_CALM_S, _CALM_TO_EARN_S, _FLOOD_S = 1, 25, 12
+_CALM_S, _CALM_TO_EARN_S, _FLOOD_S = 1, 20, 8
 _FLOOD = 6.85  # Times the throughput: for GateDrain's service, ten times its flood.
 _MOST_BODY_BYTES = 2**26
 _LATENCY_TOLERANCE, _REFUSAL_TOLERANCE = 0.1, 0.03
@@ -104,10 +105,12 @@ def _on_the_users(config: Config) -> tuple[list[Row], list[str]]:
             f"--trusted_keys has {len(keys):,} keys; add some, or lower --trusted_fraction"
         )
     header = senders.header_name(config.source_header)
-    target = load.Target(str(url), body, config.content_type, header, keys)
-    notes.append(f"A lone request took {load.round_trips_ms([target], 1).item():,.1f} ms.")
+    endpoint = load.Endpoint(str(url), body, config.content_type, header, keys)
+    # Without a key, so that it spends nothing of a trusted user's.
+    lone_ms = load.round_trips_ms([endpoint._replace(keys=())], 1).item()
+    notes.append(f"A lone request took {lone_ms:,.1f} ms.")
     return [
-        _announced(timetable, name) | timetable.measured(target) | timetable.predicted(policy)
+        _announced(timetable, name) | timetable.measured(endpoint) | timetable.predicted(policy)
     ], notes
 
 
@@ -140,19 +143,25 @@ def _announced(timetable: "Timetable", name: str) -> Row:
     return about
 
 
+def _agrees(drill: Row, name: str) -> bool:
+    measured, predicted = drill[name], drill[f"predicted_{name}"]
+    if measured is None or predicted is None:
+        return measured is predicted
+    if name.endswith("_ms"):
+        return abs(measured - predicted) <= _LATENCY_TOLERANCE * predicted
+    # A short drill has few requests from each group.
+    chance = 2 * math.sqrt(predicted * (1 - predicted) / drill[name.replace("refused", "sent")])
+    return abs(measured - predicted) <= max(_REFUSAL_TOLERANCE, chance)
+
+
 def _findings(drill: Row) -> list[str]:
     """Whether the measured figures are the predicted ones, and what may explain it if not."""
-    differ = []
-    for name, (heading, _) in _SHOWN.items():
-        measured, predicted = drill[name], drill[f"predicted_{name}"]
-        slack = (
-            _LATENCY_TOLERANCE * (predicted or 0) if name.endswith("_ms") else _REFUSAL_TOLERANCE
-        )
-        if (measured is None) != (predicted is None) or abs(
-            (measured or 0) - (predicted or 0)
-        ) > slack:
-            differ.append(heading.lower().removesuffix(", ms"))
-    lines = ["p99 is within 10% of the prediction, and refusals are within 3 points."]
+    differ = [
+        heading.lower().removesuffix(", ms")
+        for name, (heading, _) in _SHOWN.items()
+        if not _agrees(drill, name)
+    ]
+    lines = ["p99 is within 10% of the prediction, and refusals within 3 points or within chance."]
     if differ:
         lines = [
             f"it differs from the prediction in {' and '.join(differ)}. Check the gateway's "

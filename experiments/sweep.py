@@ -91,7 +91,9 @@ def _resolved(config: Config) -> Config:
     seeds = stated.get("seeds", 1) if config.seeds is None else config.seeds
     if name is None:
         raise ValueError("name a command or a file, as in: offgate sweep simulate --duty=0.5,1")
-    check_choice("the command", name, [n for n in cli.COMMANDS if n not in ("sweep", "serve")])
+    check_choice(
+        "the command", name, [n for n in cli.COMMANDS if n not in ("sweep", "serve", "drill")]
+    )
     flags = stated.get("flags", {}) | dict(config.flags)
     if "config" in flags:
         raise ValueError("--config is the sweep's own flag, and cannot be one of its axes")

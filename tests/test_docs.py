@@ -33,7 +33,7 @@ def examples():
     for page, text in PAGES.items():
         blocks = BLOCK.findall(text)
         for index, (language, code) in enumerate(blocks):
-            if language == "python":
+            if language == "python" and not code.startswith("# device.py"):  # In test_device_kit.
                 named = re.match(r"# (\w+)\.py\n", code)
                 name = named[1] if named else f"{page.stem}_{index}"
                 uses = commands_in(blocks[index + 1][1]) if named else []

@@ -81,7 +81,7 @@ def test_damaged_accounts_are_refused_and_kept(tmp_path):
 def identity(host, name=None, **flags):
     config = GatewayConfig(source_header="X-Forwarded-For", **flags)
     headers = {b"x-forwarded-for": name} if name else {}
-    return senders.Senders(senders.Credentials.of(config), b"salt").of(host, headers).identity
+    return senders.Identifier(senders.Credentials.of(config), b"salt").of(host, headers).identity
 
 
 def test_an_identity_is_what_its_client_cannot_choose():

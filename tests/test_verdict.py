@@ -1,6 +1,7 @@
 """Plans and audits from scores, against attackers who are not polite."""
 
 import math
+import tomllib
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from experiments.auditing.findings import Findings
 from experiments.cloud.matchups import NO_ATTACK, Candidate, DeviceRates, Matchup, worst_of
 from experiments.cloud.search import DefenceSearch, Limits, assess
 from experiments.cloud.trials import QueueTrials
+from experiments.gateway.middleware import Gateway
 
 RATES = DeviceRates(0.46), DeviceRates(1.0)
 
@@ -67,13 +69,18 @@ def test_the_attackers_span_every_choice_and_keep_to_the_cap():
     assert max(each.requests_per_s for each in capped) == 60
 
 
-def test_a_plan_holds_in_a_flood_that_it_never_saw():
-    best = recommended(p99_ms=87)
+def test_a_plan_holds_in_a_flood_that_it_never_saw_and_a_gateway_enforces_it(tmp_path):
+    best = recommended(p99_ms=87, out=tmp_path)
     assert (best["phase"], best["policy"], best["holds_up_to_per_s"]) == ("confirm", "earned", 3650)
     flood = {"attacker_requests_per_s": 700.0, "attacker_identities": 15_000, "seed": 9, "seeds": 4}
     flood |= {"attack_start_s": 900.0, "attacker_prior_per_s": 3.0, "duration_s": 1500.0}
     (row,) = simulate.run(simulate.Config(**settings_of(best), **flood)).rows
     assert 80 < row["p99_benign_ms"] <= 87 and row["refused_established"] < 0.1
+
+    written = tomllib.loads((file := tmp_path / "plan.toml").read_text())
+    assert (written["format"], written["predicted"]["p99_benign_ms"]) == (1, best["p99_benign_ms"])
+    enforced = Gateway(None, plan=file, state_dir=tmp_path / "state").enforced
+    assert settings_of(best).items() <= enforced.flags.items()
 
 
 def test_the_search_finds_what_trying_every_pair_would():
@@ -92,6 +99,7 @@ def test_an_impossible_target_gets_no_recommendation():
     result = plan.run(plan.Config(p99_ms=20))
     assert "No setting meets" in str(result.summary) and b"<svg" in result.files["plan.svg"]
     assert not any(row["recommended"] or row["meets_target"] for row in result.rows)
+    assert tomllib.loads(result.files["plan.toml"].decode())["predicted"]["holds"] is False
 
 
 @pytest.mark.slow
@@ -105,6 +113,9 @@ def test_a_low_p99_does_not_excuse_refusals(scores):
     # The gate is the user's: a margin of at most 0.46 is 46% of these rows.
     clean = found.one("calibrate")
     assert (clean["threshold"], clean["temperature"], clean["offload_rate"]) == (0.46, 1, 0.46)
+    planned = tomllib.loads(result.files["plan.toml"].decode())
+    assert planned["admission"]["policy"] == "earned"
+    assert planned["device"] == {"gate": "margin", "threshold": 0.46, "temperature": 1}
     calm = found.one("joint", defence="none", attack="none")
     assert calm["accuracy_benign"] == pytest.approx(0.46 + 0.54 * (1 + 0.73) / 2, abs=0.015)
     first_screen = result.files["report.html"].decode().split("</header>")[0]

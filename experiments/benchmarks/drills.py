@@ -8,7 +8,7 @@ from experiments.common.rows import Row, row
 from experiments.common.tables import Column, table
 from experiments.storage.results import Result
 
-PEERS = ("uvicorn", "aiohttp", "onnxruntime")
+PEERS = ("uvicorn", "aiohttp", "onnxruntime", *proxy_peers.PROGRAMS)
 _POLICIES = ("none", "be_g", "deadline", "earned")
 _PAPERS_FLOOD, _TENFOLD = (25, 250), (250, 2500)  # Requests a second, and identities.
 _AS_USERS = (250, 500)  # Each identity then sends as much as a user, so it passes for a regular.
@@ -31,12 +31,11 @@ _COLUMNS = (
 
 def race(config: Config) -> Result:
     from experiments.gateway import children
-    from experiments.gateway.practice import Practice, target_at
+    from experiments.gateway.practice import Practice, endpoint_at
     from experiments.gateway.timetable import Timetable
 
     calm_s, rates, rows = _CALM_SHARE * config.drill_s, RatesConfig(), list[Row]()
     peers = proxy_peers.peers(round(calm_s * rates.benign_offload))
-    versions = {each.program: proxy_peers.version_of(each.program) for each in peers}
 
     def timetable_of(racer: str, flood: tuple[int, int], remembers: bool) -> Timetable:
         terminal.say(f"Drilling {racer}: {flood[0]} a second from {flood[1]:,} identities")
@@ -70,7 +69,6 @@ def race(config: Config) -> Result:
                 timetable = timetable_of(racer, flood, peer.remembers)
                 keys = children.new_keys(timetable.trusted_identities)
                 with proxy_peers.started(peer, practice.urls[0], keys) as url:
-                    measured = timetable.measured(target_at(url, keys))
-                about = {"racer": racer, "server": "paced", "version": versions[peer.program]}
-                rows.append(row(timetable.row, measured, about))
+                    measured = timetable.measured(endpoint_at(url, keys))
+                rows.append(row(timetable.row, measured, racer=racer, server="paced"))
     return Result(rows, [table(rows, *_COLUMNS)])

@@ -25,4 +25,4 @@ class Config(ModelsConfig, command.Config):
     sweep_points: int = flag(10_000, 400, 200_000)
     """Points in the suite sweep."""
     drill_s: float = flag(90.0, 1, 1800)
-    """Length of each of the 16 floods in the suite drills. The suite gateway scales with it."""
+    """Length of each of the 22 floods in the suite drills. The suite gateway scales with it."""

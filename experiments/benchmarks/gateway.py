@@ -23,7 +23,7 @@ from experiments.storage.results import Result
 
 PEERS = ("uvicorn", "aiohttp")
 _PINGS_PER_S, _UNLIMITED_PER_S = 100, 10**9
-_FLOODS_PER_S = (250, 5500, 10_000, _UNLIMITED_PER_S)
+_FLOODS_PER_S = (250, 5500, 8000, _UNLIMITED_PER_S)
 _IDENTITIES_PER_S = 1_000_000 / 90  # Of --drill_s.
 _COLUMNS = (
     Column("Work", "racer"),
@@ -70,7 +70,7 @@ def _on_its_own_core(pid: int) -> Iterator[None]:
 def _added_latency(config: Config) -> list[Row]:
     """Requests go to a server that answers at once, in turn directly and through the gateway."""
     from experiments.gateway import children, load
-    from experiments.gateway.practice import target_at
+    from experiments.gateway.practice import endpoint_at
 
     terminal.say("Timing the gateway")
     rows, count = [], max(round(config.drill_s / 9 * _PINGS_PER_S / 2), 2)
@@ -80,8 +80,8 @@ def _added_latency(config: Config) -> list[Row]:
         _on_its_own_core(gateway.pid),
     ):
         for size in (3072, 150_528):  # The pixels of a picture of 32, and of 224.
-            targets = [target_at(x.url)._replace(body=bytes(size)) for x in (model, gateway)]
-            direct, through = load.round_trips_ms(targets, count, 1 / _PINGS_PER_S).T
+            endpoints = [endpoint_at(x.url)._replace(body=bytes(size)) for x in (model, gateway)]
+            direct, through = load.round_trips_ms(endpoints, count, 1 / _PINGS_PER_S).T
             p50, p99 = np.percentile(through, (50, 99)) - np.percentile(direct, (50, 99))
             rows.append(row(racer=f"Bodies of {size:,} bytes", added_p50_ms=p50, added_p99_ms=p99))
     return rows
@@ -91,7 +91,7 @@ def _refusals(config: Config, per_s: float) -> Row:
     """GateDrain's trusted users are timed beside a flood of new identities."""
     from experiments.benchmarks.flooding import flood
     from experiments.gateway import children
-    from experiments.gateway.practice import target_at
+    from experiments.gateway.practice import endpoint_at
     from experiments.gateway.timetable import Timetable
 
     racer = "A flood as fast as it takes" if per_s == _UNLIMITED_PER_S else f"A flood of {per_s:,}"
@@ -106,7 +106,7 @@ def _refusals(config: Config, per_s: float) -> Row:
     ):
         port = int(gateway.url.rpartition(":")[2])
         with in_background(flood(port, per_s, flags.duration_s, 10**7) for _ in [0]) as flooded:
-            measured = users.measured(target_at(gateway.url, keys))
+            measured = users.measured(endpoint_at(gateway.url, keys))
             return row(*flooded.result(), measured, racer=racer)
 
 

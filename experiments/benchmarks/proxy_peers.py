@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from experiments.gateway.flags import SOURCE_HEADER
 
+PROGRAMS = ("nginx", "haproxy")
 _START_S = 10
 
 

@@ -103,9 +103,9 @@ class DrillConfig(RatesConfig, FloodConfig, command.PlannedConfig):
     policy: str | None = None  # type: ignore[assignment]
     """The built-in policy that your gateway enforces. Without --url, a list: by default earned."""
     duration_s: float | None = flag(None, 0.001, 3600)  # type: ignore[assignment]
-    """The drill's length. By default it ends 12 s into the flood."""
+    """The drill's length. By default it ends 8 s into the flood."""
     attack_start_s: float | None = flag(None, 0, 3000)
-    """When the flood begins. By default after 25 s under earned, and otherwise after 1 s."""
+    """When the flood begins. By default after 20 s under earned, and otherwise after 1 s."""
     attacker_requests_per_s: float | None = flag(None, 0, 1e7)
     """The flood's size. By default about seven times what the cloud can serve."""
     attacker_identities: int = flag(2500, 0, MOST_IDENTITIES)

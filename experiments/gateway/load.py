@@ -19,7 +19,7 @@ NO_ANSWER = 0
 _TIMEOUT_S, _MOST_IN_FLIGHT = 30, 8000
 
 
-class Target(NamedTuple):
+class Endpoint(NamedTuple):
     """Where requests go, and what they carry.
 
     Attributes:
@@ -46,7 +46,7 @@ class Answers(NamedTuple):
 
 
 def send_on_schedule(
-    target: Target, due_s: np.ndarray, source: np.ndarray, key: np.ndarray
+    endpoint: Endpoint, due_s: np.ndarray, source: np.ndarray, key: np.ndarray
 ) -> Answers:
     """Sends request n at `due_s[n]` from identity `source[n]`, with `key[n]` unless that is -1.
 
@@ -57,9 +57,9 @@ def send_on_schedule(
 
     async def send(client: aiohttp.ClientSession, number: int, due: float) -> None:
         answers.late_ms[number] = 1000 * (time.perf_counter() - due)
-        headers = _headers(target, f"{names}{source[number]}", key[number])
+        headers = _headers(endpoint, f"{names}{source[number]}", key[number])
         try:
-            answers.status[number] = await _post(client, target, headers)
+            answers.status[number] = await _post(client, endpoint, headers)
         except (aiohttp.ClientError, TimeoutError):
             return
         finally:
@@ -85,29 +85,29 @@ def send_on_schedule(
     return answers
 
 
-def round_trips_ms(targets: Sequence[Target], count: int, pause_s: float = 0) -> np.ndarray:
-    """The times [count, targets] of requests that are sent one by one. Each must be served."""
+def round_trips_ms(endpoints: Sequence[Endpoint], count: int, pause_s: float = 0) -> np.ndarray:
+    """The times [count, endpoints] of requests sent one by one. Each must be served."""
 
-    async def timed(client: aiohttp.ClientSession, target: Target) -> float:
+    async def timed(client: aiohttp.ClientSession, endpoint: Endpoint) -> float:
         await asyncio.sleep(pause_s)
-        headers = _headers(target, f"drill-{secrets.token_hex(8)}", 0 if target.keys else -1)
+        headers = _headers(endpoint, f"drill-{secrets.token_hex(8)}", 0 if endpoint.keys else -1)
         began = time.perf_counter()
         try:
-            status = await _post(client, target, headers)
+            status = await _post(client, endpoint, headers)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ConnectionError(
-                f"no answer from {target.url}: {error or 'it timed out'}"
+                f"no answer from {endpoint.url}: {error or 'it timed out'}"
             ) from None
         if not 200 <= status < 300:
             raise ValueError(
-                f"{target.url} answered a lone request with status {status}; check the URL's path, "
+                f"{endpoint.url} answered a lone request with status {status}; check its path, "
                 "--body and --content_type"
             )
         return 1000 * (time.perf_counter() - began)
 
     async def time_all() -> list[list[float]]:
         async with _session() as client:
-            return [[await timed(client, each) for each in targets] for _ in range(count)]
+            return [[await timed(client, each) for each in endpoints] for _ in range(count)]
 
     return np.array(uvloop.run(time_all()))
 
@@ -121,14 +121,14 @@ def _session() -> aiohttp.ClientSession:
     )
 
 
-def _headers(target: Target, name: str, key: int) -> dict[str, str]:
-    headers = {"content-type": target.content_type, target.source_header: name}
-    return headers if key < 0 else headers | {"authorization": f"Bearer {target.keys[key]}"}
+def _headers(endpoint: Endpoint, name: str, key: int) -> dict[str, str]:
+    headers = {"content-type": endpoint.content_type, endpoint.source_header: name}
+    return headers if key < 0 else headers | {"authorization": f"Bearer {endpoint.keys[key]}"}
 
 
-async def _post(client: aiohttp.ClientSession, target: Target, headers: dict[str, str]) -> int:
+async def _post(client: aiohttp.ClientSession, endpoint: Endpoint, headers: dict[str, str]) -> int:
     # A redirect could lead to a host that the user never named.
-    request = client.post(target.url, data=target.body, headers=headers, allow_redirects=False)
+    request = client.post(endpoint.url, data=endpoint.body, headers=headers, allow_redirects=False)
     async with request as answer:
         await answer.read()
         return answer.status

@@ -13,7 +13,7 @@ from experiments.gateway.enforced import Enforced
 from experiments.gateway.flags import GatewayConfig
 from experiments.gateway.records import Recorder
 from experiments.gateway.room import Room, Ticket
-from experiments.gateway.senders import Credentials, Senders, is_loopback
+from experiments.gateway.senders import Credentials, Identifier, is_loopback
 from experiments.gateway.uploads import UploadError, Uploads
 
 _STATUSES = {"refused": 429, "expired": 503, "abandoned": 503}
@@ -41,7 +41,7 @@ class Gateway:
         door = Door(policy, config.max_identities)
         self._room = Room(policy, door, self._decided, config.servers, *batches)
         self.recorder = Recorder(config, self.enforced, door, self._room)
-        self._senders = Senders(credentials, self.recorder.state.salt)
+        self._identifier = Identifier(credentials, self.recorder.state.salt)
         self._uploads = Uploads(round(config.max_body_mb * 1e6), config.client_timeout_s)
         self._metrics_path = config.metrics_path
         self._exempt = set(filter(None, map(str.strip, (config.exempt_paths or "").split(","))))
@@ -52,7 +52,7 @@ class Gateway:
         if scope["type"] != "http":
             return await self._app(scope, lambda: self._closing_at_shutdown(receive), send)
         headers, host = dict(scope["headers"]), (scope.get("client") or ("",))[0]
-        sender = self._senders.of(host, headers)
+        sender = self._identifier.of(host, headers)
         if scope["method"] in ("GET", "HEAD"):
             if scope["path"] in self._exempt:
                 return await self._app(scope, receive, send)

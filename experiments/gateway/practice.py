@@ -19,12 +19,12 @@ from experiments.gateway.timetable import Timetable
 
 BODY = np.random.default_rng(0).bytes(3 * 32 * 32)
 """What a request carries by default: the pixels of a small picture."""
-_TIMING_S, _FEWEST_TIMINGS, _MOST_TIMINGS = 2, 4, 400
+_TIMING_S, _FEWEST_TIMINGS, _MOST_TIMINGS = 1.5, 4, 400
 
 
-def target_at(url: str, keys: Sequence[str] = ()) -> load.Target:
-    """One of our own servers, as the target of requests."""
-    return load.Target(url, BODY, "application/octet-stream", SOURCE_HEADER, keys)
+def endpoint_at(url: str, keys: Sequence[str] = ()) -> load.Endpoint:
+    """One of our own servers, with the body that it takes."""
+    return load.Endpoint(url, BODY, "application/octet-stream", SOURCE_HEADER, keys)
 
 
 class Practice(NamedTuple):
@@ -63,7 +63,7 @@ class Practice(NamedTuple):
         """The servers' times for some requests in a row, as a gateway would see them."""
         count = round(1000 * _TIMING_S / self.service_ms / len(self.urls))
         count = min(max(count, _FEWEST_TIMINGS), _MOST_TIMINGS)
-        return load.round_trips_ms(list(map(target_at, self.urls)), count + 1)[1:].ravel()
+        return load.round_trips_ms(list(map(endpoint_at, self.urls)), count + 1)[1:].ravel()
 
     def drill(self, timetable: Timetable, name: str, settings: PolicyConfig) -> Row:
         """The figures behind a new gateway, and the simulator's.
@@ -78,7 +78,7 @@ class Practice(NamedTuple):
         with tempfile.TemporaryDirectory() as folder:
             with children.own_gateway(",".join(self.urls), keys, state_dir=folder, **flags) as own:
                 before_ms = self.times_ms()
-                measured = timetable.measured(target_at(own.url, keys))
+                measured = timetable.measured(endpoint_at(own.url, keys))
             during_ms = _logged_times_ms(Path(folder), timetable.row["attack_start_s"])
         policy = service.policy(name, settings)
         return row(

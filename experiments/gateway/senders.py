@@ -62,7 +62,7 @@ class Credentials(NamedTuple):
         return Credentials(header.encode(), keys, proxies)
 
 
-class Senders:
+class Identifier:
     """Tells each request's Sender. Identities are hashed with `salt`, so none is ever stored."""
 
     def __init__(self, credentials: Credentials, salt: bytes) -> None:

@@ -59,11 +59,11 @@ class Timetable:
         sources, self._key = np.unique(self._requests.source[self._trusted], return_inverse=True)
         self.trusted_identities = len(sources)
 
-    def measured(self, target: load.Target) -> Row:
-        """Sends the timetable to `target`, which has a key for each trusted identity."""
+    def measured(self, endpoint: load.Endpoint) -> Row:
+        """Sends the timetable to `endpoint`, which has a key for each trusted identity."""
         key = np.full(len(self._due_s), -1)
         key[self._trusted] = self._key
-        answers = load.send_on_schedule(target, self._due_s, self._requests.source, key)
+        answers = load.send_on_schedule(endpoint, self._due_s, self._requests.source, key)
         served, nothing = answers.status // 100 == 2, np.zeros(len(key), np.int32)
         columns: Any = (
             np.where(served, SERVED, REFUSED),
@@ -73,8 +73,10 @@ class Timetable:
         )
         # The network's delay is in what was measured.
         accounting = self._accounting._replace(network_ms=0.0)
+        summary = queueing.summarise(self._requests, queueing.Records(*columns), accounting)
         return row(
-            _figures([queueing.summarise(self._requests, queueing.Records(*columns), accounting)]),
+            _figures([summary]),
+            {f"sent_{x}": n for x, n in zip(queueing.GROUPS, summary.sent.tolist(), strict=True)},
             requests=len(key),
             errors=np.sum(~served & ~np.isin(answers.status, _REFUSALS)),
             sent_late_p99_ms=np.percentile(answers.late_ms, 99),
