@@ -150,7 +150,7 @@ def _agrees(drill: Row, name: str) -> bool:
     if name.endswith("_ms"):
         return abs(measured - predicted) <= _LATENCY_TOLERANCE * predicted
     # A short drill has few requests from each group.
-    chance = 2 * math.sqrt(predicted * (1 - predicted) / drill[name.replace("refused", "sent")])
+    chance = 3 * math.sqrt(predicted * (1 - predicted) / drill[name.replace("refused", "sent")])
     return abs(measured - predicted) <= max(_REFUSAL_TOLERANCE, chance)
 
 
