@@ -219,6 +219,15 @@ def test_an_exempt_path_skips_admission_only_for_a_get(tmp_path, upstream):
         assert [client.status(b"", line=each) for each in lines] == [201, 429, 429]
 
 
+def test_metrics_are_not_for_those_whom_a_local_proxy_forwards(tmp_path, upstream):
+    outsider = {"X-Forwarded-For": "192.0.2.1"}
+    with running(tmp_path, upstream.url, policy="none") as client:
+        statuses = [
+            client.status(b"", x, "GET /metrics") for x in (outsider, outsider | TRUSTED, {})
+        ]
+    assert statuses == [403, 200, 200]
+
+
 def test_the_simulator_replays_its_log_to_the_same_outcomes(tmp_path, upstream):
     flags = {"policy": "per_source", "source_rate_per_s": 0.001, "source_depth": 2.0}
     senders = [device("a")] * 4 + [device("=b")] * 3 + [TRUSTED | {"Offgate-Flagged": "1"}]

@@ -17,6 +17,7 @@ from experiments.gateway.senders import Credentials, Identifier, is_loopback
 from experiments.gateway.uploads import UploadError, Uploads
 
 _STATUSES = {"refused": 429, "expired": 503, "abandoned": 503}
+_FORWARDED = {b"forwarded", b"via", b"x-forwarded-for", b"x-real-ip"}  # By a proxy, for anyone.
 
 
 class _Errand(NamedTuple):
@@ -57,7 +58,8 @@ class Gateway:
             if scope["path"] in self._exempt:
                 return await self._app(scope, receive, send)
             if scope["path"] == self._metrics_path:
-                return await self._send_metrics(sender.trusted or is_loopback(host), send)
+                is_local = is_loopback(host) and _FORWARDED.isdisjoint(headers)
+                return await self._send_metrics(sender.trusted or is_local, send)
         try:
             self._uploads.check_length(headers.get(b"content-length", b""))
             if self._room.turns_away(Ticket(self.recorder.now_us(), sender)):

@@ -15,7 +15,8 @@ _FOR_ONE_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     b"transfer-encoding upgrade".split()
 )
-_NOT_FORWARDED = _FOR_ONE_HOP | {b"content-length", b"expect", b"host", TRUST_HEADER}
+_REFRAMED = _FOR_ONE_HOP | {b"content-length"}
+_NOT_FORWARDED = _REFRAMED | {b"expect", b"host", TRUST_HEADER}
 _PROBE_EVERY_S = 0.25
 
 
@@ -64,9 +65,13 @@ class Proxy:
             status = 504 if isinstance(error, TimeoutError) else 502
             return await asgi.decline(send, status, "failed")
         self._down.discard(upstream)
-        headers = _without(reply.headers, _FOR_ONE_HOP)
+        if scope["method"] != "HEAD":
+            return await asgi.answer(
+                send, reply.status, reply.body, _without(reply.headers, _REFRAMED)
+            )
+        headers = _without(reply.headers, _FOR_ONE_HOP)  # Its length is that of a body not sent.
         await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-        await send({"type": "http.response.body", "body": reply.body})
+        await send({"type": "http.response.body"})
 
     async def _hold_while_down(self, upstream: Upstream) -> None:
         """Keeps a dead server busy, or it would take every request, unless all are dead."""
