@@ -57,7 +57,9 @@ def run(config: Config) -> Result:
 
     With `out`, each point is stored as it finishes, and those stored earlier are not run again.
     """
-    config = _resolved(command.with_its_files(config, "sweep"))
+    # The file is kept, since it also has the swept command's flags.
+    filed = dataclasses.replace(command.with_its_files(config, "sweep"), config=config.config)
+    config = _resolved(filed)
     seeds = range(config.seed, config.seed + (config.seeds or 1))
     sweep = Sweep(_command(str(config.command)), grids.grid(**config.flags), seeds)
     out = config.out and Path(config.out)

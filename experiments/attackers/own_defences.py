@@ -135,6 +135,8 @@ def _outputs(name: str, function: Callable, inputs: np.ndarray) -> np.ndarray:
             jax.random.split(jax.random.key(0), len(inputs)), inputs
         )
         jax.block_until_ready(outputs)
+    except MemoryError:
+        raise
     except Exception as error:  # The user's code may raise anything.
         cause = f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
