@@ -84,7 +84,7 @@ def test_a_wrong_plan_is_refused_by_name(tmp_path, text, cause):
 def test_the_manuals_device_takes_every_path(tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     assert len(code.splitlines()) <= 40
-    (tmp_path / "device.py").write_text(code)
+    (tmp_path / "device.py").write_text(f"import random; random.seed(1)\n{code}")  # Credit 0.13.
     onnx.save(onnx.parser.parse_model(EDGE_MODEL), tmp_path / "edge.onnx")
     kit = {"detector": "cifar100-lite", "threshold": 0.5, "ration": 0.5, "out": tmp_path / "edge"}
     export.run(export.Config(**kit))
