@@ -12,14 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from experiments import classifiers, command, datasets
+import attacks
+from experiments import attackers, classifiers, command, datasets
 from experiments.common import terminal
-from experiments.common.checks import check_choice
+from experiments.common.checks import check_choice, parse_epsilon
 from experiments.common.flags import flag
 from experiments.common.rows import row
 from experiments.common.tables import Column, listing
 from experiments.storage.cache import Cache
 from experiments.storage.results import Result
+
+_PGD_STEPS, _PIXELS_FOR_PGD = 20, 1000 * 64 * 64
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,6 +50,8 @@ class Config(datasets.DataConfig, command.Config):
     """Share of each target that is spread over all classes."""
     cutout: float = flag(0.0, 0, 1)
     """Side of a randomly blanked square, as a share of the image's."""
+    adversarial_epsilon: str | float | None = None
+    """Learn from images attacked within this budget, such as 8/255."""
     offload_rate: float = flag(0.46, 0, 1)
     """Share of the validation split that the stored gates send to the cloud."""
 
@@ -72,6 +77,7 @@ def run(config: Config) -> Result:
         training_s=seconds,
         validation_accuracy=_accuracy(trained, dataset.validation),
         test_accuracy=_accuracy(trained, dataset.test),
+        pgd_accuracy=_pgd_accuracy(trained, dataset.test, recipe.adversarial_epsilon, config.seed),
         temperature=trained.temperature,
         **{f"{name}_threshold": value for name, value in trained.thresholds.items()},
     )
@@ -81,6 +87,7 @@ def run(config: Config) -> Result:
         Column("Training, s", "training_s", ".0f"),
         Column("Validation accuracy", "validation_accuracy", ".2%"),
         Column("Test accuracy", "test_accuracy", ".2%"),
+        *[Column("Under PGD", "pgd_accuracy", ".2%")] * bool(recipe.adversarial_epsilon),
         Column("Temperature", "temperature", ".3f"),
     )
     files = {classifiers.FILE_NAME: classifiers.to_bytes(trained)}
@@ -110,9 +117,12 @@ def _recipe(config: Config) -> classifiers.Recipe:
     usual = classifiers.Recipe(
         config.epochs, config.batch_size, optimiser, *classifiers.OPTIMISERS[optimiser]
     )
-    return usual._replace(
-        **{n: getattr(config, n) for n in usual._fields if getattr(config, n) is not None}
-    )
+    given = {n: getattr(config, n) for n in usual._fields if getattr(config, n) is not None}
+    if config.adversarial_epsilon is not None:
+        given["adversarial_epsilon"] = parse_epsilon(
+            config.adversarial_epsilon, flag="--adversarial_epsilon"
+        )
+    return usual._replace(**given)
 
 
 def _starting_point(config: Config) -> tuple[classifiers.Classifier, datasets.Dataset]:
@@ -142,6 +152,19 @@ def _labelled(config: Config, framing: datasets.Framing | None) -> datasets.Data
 
 def _accuracy(classifier: classifiers.Classifier, split: datasets.Split) -> float:
     return float(np.mean(classifier.logits(split.images).argmax(axis=1) == split.labels))
+
+
+def _pgd_accuracy(
+    classifier: classifiers.Classifier, split: datasets.Split, epsilon: float, seed: int
+) -> float | None:
+    if not epsilon:
+        return None
+    count = int(np.clip(_PIXELS_FOR_PGD // split.images.shape[1] ** 2, 100, 1000))
+    images, labels = split.sample(count, seed)
+    attack = attacks.pgd(classifier.model, epsilon, _PGD_STEPS, epsilon >= 1 / 255, "first_success")
+    perturber = attackers.Perturber.of(attack)
+    sent, _ = attackers.AttackRunner(seed).perturb("pgd", perturber, images, labels)
+    return float(np.mean(classifier.logits(sent).argmax(axis=1) == labels))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Supervised training with one cycle of the learning rate, flips, shifts and cutout."""
+"""Supervised training with one cycle of the learning rate, flips, shifts, cutout and attacks."""
 
 import dataclasses
 import time
@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from experiments.classifiers import hardening
 from experiments.classifiers.classifier import Classifier, Weights
 from experiments.classifiers.stored import as_stored
 from experiments.common import terminal
@@ -19,6 +20,7 @@ from experiments.storage.cache import Cache
 # Each with its usual peak learning rate and weight decay.
 OPTIMISERS = {"sgd": (0.1, 5e-4), "adamw": (1e-3, 0.05)}
 SECONDS_BETWEEN_CHECKPOINTS = 60.0
+_CHECKS_FOR_OVERFITTING, _FEWEST_STEPS_BETWEEN_CHECKS, _IMAGES_FOR_A_CHECK = 25, 50, 128
 
 
 class Recipe(NamedTuple):
@@ -31,6 +33,14 @@ class Recipe(NamedTuple):
     weight_decay: float = OPTIMISERS["sgd"][1]
     label_smoothing: float = 0.0
     cutout: float = 0.0  # Side of the blanked square, as a share of the image's.
+    adversarial_epsilon: float = 0.0  # The budget of the attack that it learns from, if any.
+
+
+class _State(NamedTuple):
+    variables: dict[str, Any]
+    optimiser: optax.OptState
+    sound: dict[str, Any]  # The variables at the last check for overfitting that passed.
+    attack_steps: int
 
 
 def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classifier:
@@ -45,30 +55,52 @@ def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classif
     steps = recipe.epochs * steps_per_epoch
     optimiser = _optimiser(recipe, steps)
 
-    def loss(params: Any, statistics: Any, inputs: Array, labels: Array) -> tuple[Array, Any]:
-        module = network.module(training=True)
-        logits, updated = module.apply(
-            {"params": params, **statistics}, inputs, mutable="batch_stats"
+    def loss(params: Any, variables: Any, images: Array, labels: Array) -> tuple[Array, Any]:
+        logits, statistics = network.module(training=True).apply(
+            variables | {"params": params}, preprocessing.inputs(images), mutable="batch_stats"
         )
         targets = optax.smooth_labels(
             jax.nn.one_hot(labels, network.classes), recipe.label_smoothing
         )
-        return optax.softmax_cross_entropy(logits, targets).mean(), dict(updated)
+        return optax.softmax_cross_entropy(logits, targets).mean(), dict(statistics)
 
-    @jax.jit
-    def update(state: Any, step: int, images: Array, labels: Array) -> Any:
-        params, statistics, optimiser_state = state
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), step), batch_size)
-        blank = jnp.array(preprocessing.mean)
-        augmented = jax.vmap(_augment, (0, 0, None, None))(keys, images / 255, recipe.cutout, blank)
-        gradient, statistics = jax.grad(loss, has_aux=True)(
-            params, statistics, preprocessing.inputs(augmented), labels
+    @jax.jit(static_argnums=0)
+    def update(
+        attack_steps: int, variables: Any, moments: Any, step: int, images: Array, labels: Array
+    ) -> tuple[Any, Any]:
+        key, params = jax.random.fold_in(jax.random.key(seed), step), variables["params"]
+        keys, blank = jax.random.split(key, batch_size), jnp.array(preprocessing.mean)
+        images = jax.vmap(_augment, (0, 0, None, None))(keys, images / 255, recipe.cutout, blank)
+        if attack_steps:
+            # A full budget from the first step can leave a small model guessing one class.
+            budget = recipe.adversarial_epsilon * jnp.minimum(1, 10 * (step + 1) / steps)
+            images = hardening.perturbed(
+                jax.random.fold_in(key, batch_size),
+                lambda moved: loss(params, variables, moved, labels)[0],
+                images,
+                budget,
+                attack_steps,
+            )
+        gradient, statistics = jax.grad(loss, has_aux=True)(params, variables, images, labels)
+        updates, moments = optimiser.update(gradient, moments, params)
+        return {"params": optax.apply_updates(params, updates), **statistics}, moments
+
+    def guarded(state: _State, done: int) -> _State:
+        """`state` if the fast attack still teaches it, or else the last that it did."""
+        model = dataclasses.replace(start, core=Weights(network, state.variables)).model
+        sample = split.sample(_IMAGES_FOR_A_CHECK, seed)
+        if not hardening.has_overfitted(model, sample, recipe.adversarial_epsilon):
+            return state._replace(sound=state.variables)
+        terminal.say(
+            f"By step {done:,} it had learned to mislead the one-step attack. Going on from the "
+            f"last sound weights, with {hardening.SAFE_STEPS} steps of PGD."
         )
-        updates, optimiser_state = optimiser.update(gradient, optimiser_state, params)
-        return optax.apply_updates(params, updates), statistics, optimiser_state
+        return state._replace(variables=state.sound, attack_steps=hardening.SAFE_STEPS)
 
-    statistics = {name: value for name, value in variables.items() if name != "params"}
-    fresh = variables["params"], statistics, jax.jit(optimiser.init)(variables["params"])
+    moments = jax.jit(optimiser.init)(variables["params"])
+    attack_steps = hardening.FAST_STEPS if recipe.adversarial_epsilon else 0
+    fresh = _State(variables, moments, variables if attack_steps else {}, attack_steps)
+    check_every = max(steps // _CHECKS_FOR_OVERFITTING, _FEWEST_STEPS_BETWEEN_CHECKS)
     cache, saved_at = Cache(train, start, split, recipe, seed), time.monotonic()
     done, state = cache.read("checkpoint", like=(0, fresh)) or (0, fresh)
     if done:
@@ -77,11 +109,16 @@ def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classif
         epoch, position = divmod(step, steps_per_epoch)
         if position == 0 or step == done:
             order = np.random.default_rng([seed, epoch]).permutation(count)
-        state = update(state, step, *split.take(order[position * batch_size :][:batch_size]))
+        batch = split.take(order[position * batch_size :][:batch_size])
+        variables, moments = update(int(state.attack_steps), *state[:2], step, *batch)
+        state = state._replace(variables=variables, optimiser=moments)
+        # Counted from the end, so that the final weights are checked too.
+        if state.attack_steps == hardening.FAST_STEPS and (steps - step - 1) % check_every == 0:
+            state = guarded(state, step + 1)
         if time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
             cache.write("checkpoint", (step + 1, state))
             saved_at = time.monotonic()
-    variables = as_stored({"params": state[0], **state[1]})
+    variables = as_stored(state.variables)
     cache.discard()
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(variables)):
         raise ValueError(f"training diverged; try a --learning_rate below {recipe.learning_rate}")

@@ -1,0 +1,53 @@
+"""Adversarial training: the attack that each step learns from, and the sign that it has failed.
+
+The fast attack is N-FGSM (de Jorge et al., 2022): one sign step from noise of twice the budget,
+with no projection. A model can still learn to mislead a single step while PGD beats it, which is
+catastrophic overfitting (Wong et al., 2020).
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+import attacks
+from experiments.common.batching import to_float
+from experiments.datasets import Batch
+
+FAST_STEPS, SAFE_STEPS = 1, 5
+_WIDEST_SOUND_GAP = 0.15  # Of the images: right under one step, and wrong under PGD.
+
+
+def perturbed(
+    key: Array, loss: Callable[[Array], Array], images: Array, epsilon: Array, steps: int
+) -> Array:
+    """`images` [N, H, W, C] moved to raise `loss`: by N-FGSM for one step, and else by PGD."""
+    ball, slope = attacks.LinfBall(epsilon), jax.grad(loss)
+    if steps == FAST_STEPS:
+        noisy = jnp.clip(images + 2 * ball.sample(key, images.shape), 0, 1)
+        return jnp.clip(noisy + epsilon * ball.steepest(slope(noisy)), 0, 1)
+    moved = jnp.clip(images + ball.sample(key, images.shape), 0, 1)
+    for _ in range(steps):
+        moved += 2 * epsilon / steps * ball.steepest(slope(moved))
+        moved = jnp.clip(images + ball.project(moved - images), 0, 1)
+    return moved
+
+
+def has_overfitted(model: attacks.Model, batch: Batch, epsilon: float) -> bool:
+    """Whether `model` withstands one sign step on far more of `batch` than it withstands PGD."""
+    images = to_float(batch.images)
+
+    def accuracy(attack: attacks.Attack) -> Array:
+        sent = attacks.run(attack, jax.random.key(0), images, batch.labels).images
+        return _accuracy(model, sent, batch.labels)
+
+    one_step, many = (
+        accuracy(recipe(model, epsilon, eight_bit=False)) for recipe in (attacks.fgsm, attacks.pgd)
+    )
+    return bool(one_step - many > _WIDEST_SOUND_GAP and many < one_step / 2)
+
+
+@jax.jit
+def _accuracy(model: attacks.Model, images: Array, labels: Array) -> Array:
+    return jnp.mean(model(images).argmax(axis=1) == labels)

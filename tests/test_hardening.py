@@ -1,0 +1,73 @@
+"""Adversarial training, and its guard against catastrophic overfitting."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+
+from experiments import classifiers, datasets, train_classifier
+from experiments.classifiers import hardening
+
+EPSILON = 8 / 255
+
+
+def test_on_a_linear_loss_each_attack_takes_its_closed_form():
+    slope = np.random.default_rng(0).normal(size=(4, 16, 16, 3)).astype("f")
+    images = jnp.full(slope.shape, 0.5)
+
+    def gain(steps):
+        loss = lambda x: jnp.vdot(slope, x)  # noqa: E731
+        moved = hardening.perturbed(jax.random.key(0), loss, images, EPSILON, steps)
+        return np.asarray(moved - images) * np.sign(slope) / EPSILON
+
+    np.testing.assert_allclose(gain(hardening.SAFE_STEPS), 1, atol=1e-4)
+    # One budget up the slope, from noise that is uniform over two budgets each way.
+    quantiles = np.quantile(gain(hardening.FAST_STEPS), [0, 0.25, 0.5, 0.75, 1])
+    np.testing.assert_allclose(quantiles, [-1, 0, 1, 2, 3], atol=0.15)
+
+
+def polynomial_model(coefficients, images):
+    """Class 0 leads by a polynomial of the change in brightness, counted in budgets."""
+    lead = jnp.polyval(coefficients, (images.mean(axis=(1, 2, 3)) - 128 / 255) / EPSILON)
+    return jnp.stack([lead, 0 * lead], axis=1)
+
+
+@pytest.mark.parametrize(
+    ("coefficients", "overfitted"),
+    [
+        ((0, -1, 2.0), False),  # Robust.
+        ((0, -1, 0.5), False),  # Weak, and one step shows it.
+        ((8, -6.4, 0.28), True),  # One step jumps over the weak spot at 0.4.
+    ],
+)
+def test_the_guard_sees_a_model_that_withstands_only_the_full_step(coefficients, overfitted):
+    model = Partial(polynomial_model, jnp.array(coefficients))
+    batch = datasets.Batch(np.full((4, 4, 4, 3), 128, np.uint8), np.zeros(4, int))
+    assert hardening.has_overfitted(model, batch, EPSILON) == overfitted
+
+
+@pytest.mark.parametrize("budget", ["8", "-0.1", "much"])
+def test_an_impossible_budget_is_named(budget):
+    with pytest.raises(ValueError, match="--adversarial_epsilon"):
+        train_classifier.run(train_classifier.Config(adversarial_epsilon=budget))
+
+
+@pytest.mark.slow
+def test_hardening_buys_accuracy_under_attack_even_after_a_collapse(
+    photo_folder, tmp_path, monkeypatch, capsys
+):
+    flags = {"model": "convnet-s", "images": photo_folder, "epochs": 12, "batch_size": 16}
+    train_classifier.run(train_classifier.Config(**flags, out=tmp_path))
+    test = datasets.load(datasets.DataConfig(images=photo_folder)).test
+    plain = train_classifier._pgd_accuracy(classifiers.load(tmp_path), test, 16 / 255, 0)
+
+    checked = []
+    monkeypatch.setattr(
+        hardening, "has_overfitted", lambda *_: checked.append(None) or len(checked) == 2
+    )
+    (row,) = train_classifier.run(
+        train_classifier.Config(**flags, adversarial_epsilon="16/255")
+    ).rows
+    assert "Going on from the last sound weights" in capsys.readouterr().err and len(checked) == 2
+    assert row["test_accuracy"] >= row["pgd_accuracy"] > plain + 0.2
