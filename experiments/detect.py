@@ -18,10 +18,11 @@ from experiments.common.tables import Column, listing
 from experiments.datasets.contents import find_images, skipped_files
 from experiments.datasets.folder import MAX_SIDE
 from experiments.datasets.image_files import ImageFiles, shown_size
-from experiments.detectors import detection
+from experiments.detectors import detection, sources
 from experiments.storage.results import Result, columns_to_csv
 
 MIN_SIDE = 8
+_PICTURES_TO_COMPARE = 64
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class Config(command.Config):
     """Flags of offgate detect."""
 
     detector: str = flag("cifar100-d1", path=True)
-    """cifar100-d1, cifar100-lite, or what train_detector wrote."""
+    """cifar100-d1, cifar100-lite, either with -lossless, or what train_detector wrote."""
     images: Path | None = None
     """The folder. Its sub-folders are searched too."""
     image_size: int | None = flag(None, MIN_SIDE, MAX_SIDE)
@@ -62,6 +63,7 @@ def run(config: Config) -> Result:
         Column("Share flagged", "flagged", ".1%"),
     )
     notes = [*skipped_files(others), *_cautions(stored, other_size)]
+    notes += _unlike(stored, paths, framing, sizes)
     result = Result([figures], [listing(figures, *columns), *notes])
     result.files["scores.csv"] = columns_to_csv(
         file=[name.as_posix() for name in names],
@@ -93,6 +95,20 @@ def _detect(
         parts.append(detection.detect(detector, images, *own_sizes))
     places = np.argsort(np.argsort(canvas_of, kind="stable"))
     return jax.tree.map(lambda *each: np.concatenate(each)[places], *parts)
+
+
+def _unlike(
+    stored: detectors.Stored, paths: np.ndarray, framing: datasets.Framing | None, sizes: np.ndarray
+) -> list[str]:
+    """A caution if a sample of the pictures is unlike the images that set the boundaries."""
+    rows = np.random.default_rng(0).permutation(len(paths))[:_PICTURES_TO_COMPARE]
+    sample = (ImageFiles(paths, framing, tuple(sizes[n].tolist()))[n[None]][0] for n in rows)
+    if not stored.usual or not (found := sources.differences(stored.usual, sample)):
+        return []
+    return [
+        f"These pictures are unlike those that set its boundaries: {', and '.join(found)} than "
+        "nearly all of those. Unless they are attacked, refit it to them with train_detector."
+    ]
 
 
 def _cautions(stored: detectors.Stored, other_size: int) -> list[str]:

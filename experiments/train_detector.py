@@ -22,7 +22,7 @@ from experiments.common.checks import check_choice, check_range, parse_epsilon
 from experiments.common.flags import flag, model_flag
 from experiments.common.rows import Row, row
 from experiments.common.tables import table
-from experiments.detectors import detection
+from experiments.detectors import detection, recipes, sources
 from experiments.detectors.trial import COLUMNS, trial
 from experiments.storage.results import Result
 
@@ -38,16 +38,19 @@ class Config(ModelConfig, command.Config):
     """Flags of offgate train_detector."""
 
     detector: str = flag("d1", path=True, plugin=True)
-    """To train: d1, d2, d3, lite, channels such as 3,8,16, or your module:name. To refit only the
-    boundaries: cifar100-d1, cifar100-lite, or what this command wrote."""
+    """To train: d1, d2, d3, lite, lite10, channels such as 3,8,16, or your module:name. To refit
+    only the boundaries: a shipped one such as cifar100-lite, or what this command wrote."""
     bits: int | None = None
     """Width of weights and activations: 4, 6, 8, 12 or 16. By default 16, and 8 for lite."""
     model: Any = model_flag()
     """The classifier whose attacks it learns from and is tested on. By default cifar100-edge."""
     epsilon: str | float = flag("8/255", traced=True)
-    """The largest budget. The fast method also learns from its half, quarter and eighth."""
+    """The largest budget. Its half, quarter and eighth are tested too."""
     method: str = "fast"
     """fast, or published for the paper's Algorithm 1."""
+    traffic: str = "camera"
+    """What the fast method learns from: camera, with JPEG, noise and sharpening, or lossless, which
+    sees fainter attacks and none that is saved as JPEG."""
     epochs: int = flag(500, 1, 100_000)
     """For each layer, under --method=published."""
     false_positive_rate: float = flag(0.05, 0.001, 0.5, traced=True)
@@ -92,12 +95,16 @@ def run(config: Config) -> Result:
     else:
         layers, origin = earlier.detector.layers, earlier.origin
     held_out = _for_boundaries(config, dataset, refit=earlier is not None)
-    terminal.say(f"Setting the boundaries on {len(held_out):,} natural images")
+    saving, hardest = "as they are", held_out
+    if earlier is None and origin["traffic"] == "camera":
+        saving, hardest = recipes.hardest_saving(layers, held_out)
+    terminal.say(f"Setting the boundaries on {len(held_out):,} natural images, {saving}")
     rate = None if config.percentiles else config.false_positive_rate
-    detector = detection.with_boundaries(layers, held_out, rate, percentiles)
+    detector = detection.with_boundaries(layers, hardest, rate, percentiles)
     origin |= row(
         boundary_data=dataset.name,
         boundary_images=len(held_out),
+        boundary_saving=saving,
         requested_false_positive_rate=rate,
         percentiles=config.percentiles,
     )
@@ -105,7 +112,8 @@ def run(config: Config) -> Result:
     test = sample(dataset.test, config.test_images, _TEST_PIXELS)
     terminal.say(f"Testing on {len(test.images):,} other images")
     figures = trial(detector, victim, test, budgets, config.aware_steps, config.seed)
-    stored = detectors.Stored(detector, side, dataset.framing, origin, figures)
+    usual = sources.usual_ranges([*held_out, *hardest])
+    stored = detectors.Stored(detector, side, dataset.framing, origin, figures, usual)
     design = row(bits=detector.bits, parameters=shape.parameters, macs=sum(shape.macs(side)))
     return Result(
         [each | origin | design for each in figures],
@@ -130,6 +138,7 @@ def _percentiles(text: str | None) -> tuple[float, ...]:
 
 def _starting_point(config: Config) -> tuple[qes.Architecture, detectors.Stored | None]:
     shape = detectors.architecture(config.detector)
+    check_choice("--traffic", config.traffic, recipes.RECIPES)
     check_choice("--method", config.method, ("fast", "published"))
     if shape.head and config.method == "published":
         raise ValueError("--method=published cannot train lite's head")
@@ -170,21 +179,21 @@ def _train(
 ) -> tuple[tuple[qes.Layer, ...], Row]:
     fast, bits = config.method == "fast", config.bits or detectors.usual_bits(shape)
     terminal.say(f"Attacking {len(batch.images):,} training images")
-    adversarial = detection.attacked_for_training(
-        victim.model, batch, config.seed, budgets if fast else budgets[-1:]
-    )
+    recipe = recipes.RECIPES[config.traffic] if fast else recipes.for_the_paper
+    natural, adversarial, schedules = recipe(shape, victim.model, batch, budgets, config.seed)
     terminal.say(f"Training {config.detector} at {bits} bits")
     began = time.perf_counter()
-    natural = detectors.partly_recompressed(batch.images) if fast else batch.images
-    pairs = detection.training_pairs(natural, adversarial, config.seed)
-    given = (jax.random.key(config.seed), shape, bits, *pairs)
+    given = (jax.random.key(config.seed), shape, bits, natural, adversarial)
     layers = (
-        qes.train(*given) if fast else qes.train_as_published(*given, qes.Published(config.epochs))
+        qes.train(*given, schedules)
+        if fast
+        else qes.train_as_published(*given, qes.Published(config.epochs))
     )
     jax.block_until_ready(layers)
     return layers, row(
         detector=config.detector,
         method=config.method,
+        traffic=config.traffic if fast else "lossless",
         model=name_of(_source(config)),
         train_images=len(batch.images),
         seed=config.seed,

@@ -63,5 +63,6 @@ ARCHITECTURES = {
     "d2": Architecture((3, 16, 32, 64)),
     "d3": Architecture((3, 32, 32, 64)),
     "lite": Architecture((3, 4), padded=False, head=True),
+    "lite10": Architecture((3, 10), padded=False, head=True),
 }
-"""Shapes by name: the three of RobustEdge's Figure 9, and our own `lite`."""
+"""Shapes by name: the three of RobustEdge's Figure 9, and our own `lite`, with 4 or 10 filters."""

@@ -18,7 +18,7 @@ import attacks
 import qes
 from experiments import classifiers, datasets, detect, detectors, export, train_detector
 from experiments.datasets.demo import load_demo
-from experiments.detectors import detection
+from experiments.detectors import cameras, detection, edits, sources
 from experiments.papers.flags import Config
 from experiments.papers.robustedge import tables
 from experiments.papers.robustedge.lab import Lab
@@ -51,9 +51,13 @@ def test_a_folder_trains_a_detector_that_then_scores_it(photo_folder, tmp_path, 
         "none",
         *detectors.EDIT_TITLES,
         *["pgd"] * 4,
+        *(f"pgd_jpeg_{quality}" for quality in (95, 90, 75)),
+        *("grey_pgd", "smooth_pgd", "square"),
         "aware_pgd",
     ]
-    oblivious, aware = rows[-2:]
+    last = {row["attack"]: row for row in rows}
+    oblivious, aware = last["pgd"], last["aware_pgd"]
+    assert last["pgd_jpeg_95"]["roc_auc"] > 0.85
     assert oblivious["roc_auc"] > 0.97 and oblivious["evaded"] < 0.1 and aware["evaded"] > 0.7
 
     shutil.copytree(photo_folder, tmp_path / "mixed")
@@ -108,6 +112,23 @@ def test_each_picture_is_scored_on_its_own_pixels_whatever_lies_beside_it(tmp_pa
     Image.fromarray(crops[0][:2]).save(tmp_path / "sliver.png")
     with pytest.raises(ValueError, match=r"sliver\.png is too small"):
         detect.run(detect.Config(images=tmp_path))
+
+
+def test_pictures_unlike_those_of_the_boundaries_are_noticed(tmp_path, crops):
+    fitted, fresh = crops[:200], crops[200:]
+    stored = detectors.load("cifar100-lite")._replace(usual=sources.usual_ranges(fitted))
+    (tmp_path / "file").write_bytes(detectors.to_bytes(stored))
+
+    def summary(name, images):
+        (tmp_path / name).mkdir()
+        for index, image in enumerate(images):
+            Image.fromarray(image).save(tmp_path / name / f"{index}.png")
+        config = detect.Config(detector=tmp_path / "file", images=tmp_path / name)
+        return str(detect.run(config).summary)
+
+    assert "unlike" not in summary("same", fresh)
+    assert "have more colour noise" in summary("noisy", noisy(fresh, 8))
+    assert "100% have less fine detail" in summary("blank", 0 * fresh)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +191,7 @@ def test_damaged_and_foreign_files_are_named(tmp_path):
         ({"detector": "cifar100-d1", "bits": 8}, "was trained at 16 bits"),
         ({"detector": "lite", "method": "published"}, "cannot train lite"),
         ({"percentiles": "92,30,9"}, "--percentiles must be"),
+        ({"traffic": "png"}, "--traffic must be one of"),
         ({"percentiles": "92"}, "--percentiles must be"),
         ({"epsilon": "0.5/255"}, "under 1/255"),
         ({"false_positive_rate": 5}, "--false_positive_rate must be"),
@@ -199,18 +221,18 @@ def test_orthogonal_steps_leave_the_other_aim_alone():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["cifar100", "cifar10"])
-def test_the_shipped_detectors_meet_their_targets(name, data_dir, victim):
+def test_the_shipped_lossless_detectors_meet_their_targets(name, data_dir, victim):
     dataset = datasets.load(datasets.DataConfig(dataset=name, data_dir=data_dir))
     test = dataset.test
     images = test.sample(250, 0).images
     batch = datasets.Batch(images, victim.logits(images).argmax(axis=1))
-    floors = {"cifar100-d1": {4: 0.99}, "cifar100-lite": {4: 0.99, 2: 0.98, 1: 0.95}}
+    floors = {"d1": {4: 0.99}, "lite": {4: 0.99, 2: 0.98, 1: 0.95}}
     attacked = {
         n: detection.attacked("pgd", attacks.pgd(victim.model, n / 255), batch, 0)
         for n in (1, 2, 4)
     }
     for source, by_level in floors.items():
-        detector = detectors.load(source).detector
+        detector = detectors.load(f"cifar100-{source}-lossless").detector
         natural = detection.detect(detector, test.images)
         if name == "cifar10":  # A rate holds for the source to which it was fitted.
             refitted = detection.with_boundaries(detector.layers, dataset.validation.images, 0.05)
@@ -226,10 +248,57 @@ def test_the_shipped_detectors_meet_their_targets(name, data_dir, victim):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["cifar100", "cifar10"])
+def test_the_shipped_detectors_see_attacks_that_were_saved_as_jpeg(name, data_dir, victim):
+    test = datasets.load(datasets.DataConfig(dataset=name, data_dir=data_dir)).test
+    images = test.sample(250, 0).images
+    batch = datasets.Batch(images, victim.logits(images).argmax(axis=1))
+    attacked = detection.attacked("pgd", attacks.pgd(victim.model, 8 / 255), batch, 0)
+    # Each floor is the manual's figure, less what so few images leave to chance.
+    for source, floors in {"lite": {95: 0.97, 90: 0.93}, "d1": {95: 0.955, 90: 0.885}}.items():
+        detector = detectors.load(f"cifar100-{source}").detector
+        for quality, floor in floors.items():
+            clean, sent = (
+                detection.detect(detector, edits.as_jpeg(x, quality)) for x in (images, attacked)
+            )
+            assert qes.roc_auc(clean.score, sent.score) > floor
+            assert clean.adversarial.mean() < 0.1
+
+
+def test_only_the_perturbation_tells_a_cameras_pair_apart(crops):
+    natural, lossless = np.clip(crops[:40], 64, 191), np.arange(40) < 20
+    same = cameras.as_sent(natural, natural, lossless, seed=0)
+    np.testing.assert_array_equal(*same)
+    assert len(np.unique(same[0], axis=0)) > 2 * len(natural)
+
+    perturbed = noisy(natural, 8)
+    clean, sent = (x.astype(int) for x in cameras.as_sent(natural, perturbed, lossless, seed=0))
+    exact = (sent - clean == np.tile(perturbed - natural.astype(int), (4, 1, 1, 1))).all((1, 2, 3))
+    stayed = np.tile(lossless, 4)
+    assert exact[stayed].all() and 0 < exact[~stayed].mean() < 0.3
+
+
+def test_grey_pgd_moves_colours_together_and_the_smooth_one_neighbours(crops):
+    weights = np.random.default_rng(0).normal(size=(32 * 32 * 3, 2)).astype("f") / 100
+    others = cameras.other_attacks(lambda x: x.reshape(len(x), -1) @ weights, 8 / 255)
+    images = np.clip(crops[:2], 8, 247) / np.float32(255)
+    grey, smooth = (
+        np.round(
+            255 * (attacks.run(others[name], jax.random.key(0), images, [0, 1]).images - images)
+        )
+        for name in ("grey_pgd", "smooth_pgd")
+    )
+    assert np.abs(grey).mean() > 7 and np.ptp(grey, axis=-1).max() == 0
+    assert np.mean(np.diff(grey, axis=1) == 0) < 0.6 < 0.8 < np.mean(np.diff(smooth, axis=1) == 0)
+
+
+@pytest.mark.slow
 def test_a_study_keeps_its_images_and_reports_the_aware_attacker(data_dir, monkeypatch):
     lab = Lab(Config(data_dir=data_dir))
     lab.scale = lab.scale._replace(test_images=48)
-    monkeypatch.setattr(lab, "detector", lambda data: detectors.load("cifar100-lite").detector)
+    monkeypatch.setattr(
+        lab, "detector", lambda data: detectors.load("cifar100-lite-lossless").detector
+    )
     monkeypatch.setattr(lab, "victim", lambda *_: classifiers.load("cifar100-edge"))
     cifar100 = lab.dataset("cifar100")
     monkeypatch.setattr(lab, "dataset", lambda data: cifar100)

@@ -48,7 +48,7 @@ def test_a_detectors_workload_follows_from_its_shape(name):
     architecture = qes.ARCHITECTURES[name]
     layers = workloads.of_detector(architecture, 40)
     assert [layer.macs for layer in layers] == architecture.macs(40)
-    assert layers[0].lookups == (name == "lite")
+    assert layers[0].lookups == name.startswith("lite")
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_grid_equals_its_designs_one_by_one_and_finds_both_fronts(tmp_path):
 
 
 def test_the_shipped_lite_costs_a_fifth_of_the_shipped_d1_with_their_measured_exits():
-    d1, lite = (run(detector=f"cifar100-{name}").rows[0] for name in ("d1", "lite"))
+    d1, lite = (run(detector=f"cifar100-{name}-lossless").rows[0] for name in ("d1", "lite"))
     assert (d1["bits"], lite["bits"], d1["adversarial_share"]) == (16, 8, 0.5)
     assert "PGD at 8/255" in d1["rates_from"]
     assert lite["early_exit_energy_pj"] <= d1["early_exit_energy_pj"] / 5

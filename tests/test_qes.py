@@ -161,7 +161,8 @@ def test_metrics_agree_with_scikit_learn(seed):
 def test_sizes_follow_from_the_shapes():
     d1, lite = (qes.ARCHITECTURES[name] for name in ("d1", "lite"))
     assert (d1.parameters, sum(d1.macs(32))) == (D1_WEIGHTS + D1_BIASES, D1_WEIGHTS * 32**2)
-    assert sum(lite.macs(32)) == LITE_MACS_AT_32 <= D1_WEIGHTS * 32**2 / 25
+    assert sum(lite.macs(32)) == LITE_MACS_AT_32
+    assert sum(qes.ARCHITECTURES["lite10"].macs(32)) <= D1_WEIGHTS * 32**2 / 25
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,12 @@ def training_pairs(
 
     A score is a mean over positions, so crops of a large image are enough to train on.
     """
+    clean, perturbed = crops(natural, adversarial, seed)
+    return jnp.asarray(to_float(clean)), jnp.asarray(to_float(perturbed))
+
+
+def crops(natural: np.ndarray, adversarial: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same random squares of both, as many from each image and in the images' order."""
     count, height, width, _ = natural.shape
     side = min(TRAINING_SIDE, height, width)
     each = min((height // side) * (width // side), _MOST_CROPS_OF_AN_IMAGE)
@@ -75,7 +81,7 @@ def training_pairs(
     corners = np.random.default_rng(seed).integers(room, size=(count * each, 2))
     windows = [np.s_[n // each, y : y + side, x : x + side] for n, (y, x) in enumerate(corners)]
     clean, perturbed = (np.stack([x[window] for window in windows]) for x in (natural, adversarial))
-    return jnp.asarray(to_float(clean)), jnp.asarray(to_float(perturbed))
+    return clean, perturbed
 
 
 def train_detector(

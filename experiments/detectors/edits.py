@@ -1,7 +1,6 @@
 """What ordinarily happens to a photograph, and should not be taken for an attack."""
 
 import io
-from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -23,16 +22,23 @@ def ordinary_edits(images: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     def noisy(levels: np.ndarray) -> np.ndarray:
         return np.clip(np.round(images + levels), 0, 255).astype(np.uint8)
 
-    def each(edit: Callable[[Image.Image], Image.Image]) -> np.ndarray:
-        return np.stack([np.asarray(edit(Image.fromarray(image))) for image in images])
-
     return {
         "grey_noise_2": noisy(2 * noise[..., :1]),
         "colour_noise_2": noisy(2 * noise),
-        "sharpened": each(lambda image: image.filter(ImageFilter.UnsharpMask(1, 100, 0))),
-        "jpeg_90": each(lambda image: _recompressed(image, 90)),
-        "jpeg_75": each(lambda image: _recompressed(image, 75)),
+        "sharpened": np.stack([np.asarray(sharpened(Image.fromarray(x), 100)) for x in images]),
+        "jpeg_90": as_jpeg(images, 90),
+        "jpeg_75": as_jpeg(images, 75),
     }
+
+
+def sharpened(picture: Image.Image, percent: int) -> Image.Image:
+    """`picture` under an unsharp mask of this strength, with a radius of one pixel."""
+    return picture.filter(ImageFilter.UnsharpMask(1, percent, 0))
+
+
+def as_jpeg(images: np.ndarray, quality: int) -> np.ndarray:
+    """8-bit `images` once saved as JPEG, with colour at half resolution, and read again."""
+    return np.stack([np.asarray(_recompressed(Image.fromarray(x), quality)) for x in images])
 
 
 def partly_recompressed(images: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 import qes
 from experiments.common.rows import Row
 from experiments.datasets import Framing
+from experiments.detectors.sources import UsualRanges
 from experiments.storage import cards
 
 FILE_NAME = "detector.safetensors"
@@ -25,6 +26,7 @@ class Stored(NamedTuple):
     framing: Framing | None  # How those were resized on reading, if they were.
     origin: dict[str, Any]  # How it was made.
     figures: list[Row]  # What `train_detector` measured, a row for each kind of image.
+    usual: UsualRanges | None = None  # Of the images that set its boundaries, if it records them.
 
 
 def to_bytes(stored: Stored) -> bytes:
@@ -52,7 +54,8 @@ def load(source: str | os.PathLike) -> Stored:
     with _KIND.opened(path) as (card, tensors):
         detector = _assemble(card["detector"], tensors)
         framing = card["framing"] and Framing(*card["framing"])
-        return Stored(detector, card["image_size"], framing, card["origin"], card["figures"])
+        records = (card["origin"], card["figures"], card.get("usual"))
+        return Stored(detector, card["image_size"], framing, *records)
 
 
 def _assemble(design: dict[str, Any], tensors: dict[str, np.ndarray]) -> qes.Detector:

@@ -20,7 +20,7 @@ from experiments.papers.flags import Config
 SEEDS, IMAGES = 10, 1000  # Each seed has its own tenth of the test set.
 ATTACKED = {"cpu": 250, "paper": 1000}  # Of a seed's images.
 QUEUE = QueueTrials.flags_in(cloud.SearchConfig(seeds=4))  # GateDrain's service and users.
-_DETECTOR, _PREPROCESSING, _GATE = "cifar100-d1", "jpeg_75", "margin"
+_DETECTOR, _PREPROCESSING, _GATE = "cifar100-d1-lossless", "jpeg_75", "margin"
 
 
 def sections(config: Config) -> Iterable[Section]:
