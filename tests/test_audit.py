@@ -21,7 +21,12 @@ def only_try(patch, *names):
 
 @pytest.fixture(scope="module")
 def cifar100(data_dir):
-    flags = {"worst_case_images": 32, "joint_images": 32, "seeds": 3, "detector": "cifar100-d1"}
+    flags = {
+        "worst_case_images": 32,
+        "joint_images": 32,
+        "seeds": 3,
+        "detector": "cifar100-d1-lossless",
+    }
     with pytest.MonkeyPatch.context() as patch:
         only_try(patch, "sign_noise", "natural_selection", "square", "pgd", "apgd_ce", "apgd_t")
         result = audit.run(audit.Config(dataset="cifar100", data_dir=data_dir, **flags))
@@ -55,6 +60,19 @@ def test_cifar100_meets_its_targets_and_each_stage_feeds_the_next(cifar100):
     layers = [energy[f"layer_{n}_energy_pj"] for n in (1, 2, 3)]
     expected = sum(exits[f"exit_at_layer_{n}"] * sum(layers[:n]) for n in (1, 2, 3))
     assert energy["early_exit_energy_pj"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_the_advice_on_the_label_agrees_with_the_other_stages(cifar100):
+    none, detector = cifar100.select("label")
+    clean = cifar100.one("calibrate", gate="margin")
+    for key in ("edge_accuracy", "combined_accuracy", "offload_rate"):
+        assert detector[key] < none[key] == pytest.approx(clean[key])
+    energy = cifar100.one("energy", attack="none")
+    assert none["system_energy_pj"] == pytest.approx(energy["undefended_energy_pj"])
+    assert detector["system_energy_pj"] == pytest.approx(energy["system_energy_pj"])
+    assert none["wrong_unflagged"] == 1 and detector["wrong_unflagged"] > 0.8
+    assert "aware_pgd" in detector["attacks"] and "square" in detector["attacks"]
 
 
 @pytest.mark.slow
@@ -127,7 +145,7 @@ def test_a_folder_without_labels_leaves_accuracy_out(photo_folder, tmp_path):
     for path in photo_folder.glob("*/*.png"):
         shutil.copy(path, tmp_path)
     both = {"edge_model": "cifar100-edge", "cloud_model": "cifar100-edge"}
-    flags = QUICK | {"test_images": 32, "detector": "cifar100-d1"}
+    flags = QUICK | {"test_images": 32, "detector": "cifar100-d1-lossless"}
     rows = audit.run(audit.Config(images=tmp_path, **both, **flags)).rows
     of_models = [row for row in rows if row["stage"] != "detect"]
     assert {value for row in of_models for key, value in row.items() if "accuracy" in key} == {None}

@@ -39,7 +39,7 @@ def small_stand_ins():
 def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
     limits = {"deployed_policy": "earned", "max_p99_ms": 100.0, "max_offload": 0.9}
     limits |= {"max_refused": "0.01,0.25"}
-    flags = QUICK | {"test_images": 32, "detector": "cifar100-lite", "gate": "entropy"}
+    flags = QUICK | {"test_images": 32, "detector": "cifar100-lite-lossless", "gate": "entropy"}
     flags |= {"preprocessing": "bits_5", "seeds": 6}  # A limit is judged at its interval's end.
     result = audit.run(audit.Config(out=tmp_path, **limits, **flags))
     report, found = (tmp_path / "report.html").read_text(), findings_in(tmp_path)
@@ -80,7 +80,7 @@ def test_only_a_change_beyond_the_traffic_repeats_the_work_on_images(
     }
     flags |= {"gate": "own_gate:doubt", "threshold": threshold, "temperature": 2.0}
     flags |= {"test_images": 32, "detector": "own_detector:bright"}
-    flags |= {"preprocessing": "own_filter:coarse"}
+    flags |= {"preprocessing": "own_filter:coarse", "hardened_model": "cifar100-edge"}
     result = audit.run(audit.Config(**flags))
     first, report = Findings(result.rows), result.files["report.html"].decode()
     tested = datasets.load(datasets.DataConfig(images=images)).test.sample(32, 0).images
@@ -93,6 +93,12 @@ def test_only_a_change_beyond_the_traffic_repeats_the_work_on_images(
     assert (gate["threshold"], gate["temperature"]) == (threshold, 2)
     assert gate["offload_rate"] == pytest.approx(0.8, abs=0.15)
     assert first.one("screen", attack="none")["offloaded"] == gate["offload_rate"]
+    # The "hardened" model is the same one, behind the same gate, and no harder to fool.
+    none, detector, hardened, both = first.select("label")
+    assert none["offload_rate"] == hardened["offload_rate"] == gate["offload_rate"]
+    assert detector["offload_rate"] == both["offload_rate"] < gate["offload_rate"]
+    assert both["wrong_unflagged"] < hardened["wrong_unflagged"] == pytest.approx(1, abs=0.1)
+    assert both["edge_accuracy"] is None and "with both" in report
 
     monkeypatch.setattr("experiments.auditing.from_images.set_up", lambda config: 1 / 0)
     faster = Findings(audit.run(audit.Config(**flags, service_ms=20.0, attacker_fraction=0.4)).rows)

@@ -100,6 +100,7 @@ def _image_tables(findings: Findings) -> dict[str, Table]:
             Column("Mean queries", "mean_queries", ".1f"),
         ),
         "worst_case": summary.worst_case_table(findings),
+        "label": summary.label_table(findings),
         "detect": table(
             findings.select("detect"),
             traffic,

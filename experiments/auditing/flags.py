@@ -10,7 +10,7 @@ from experiments.attackers.white_box import AttackConfig
 from experiments.classifiers.cascades import ModelsConfig
 from experiments.cloud.matchups import Candidate
 from experiments.cloud.policies import SETTINGS
-from experiments.common.flags import flag
+from experiments.common.flags import flag, model_flag
 from experiments.hardware.pricing import HardwareConfig
 
 
@@ -48,7 +48,7 @@ class SamplesConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GateConfig:
-    """The confidence gate, and what may stand before it."""
+    """The confidence gate, and the defences to try before it."""
 
     gate: str = flag("margin", plugin=True)
     """The deployed gate: margin, max_softmax, entropy or your module:name."""
@@ -61,6 +61,8 @@ class GateConfig:
     preprocessing: str = flag("jpeg_75", plugin=True)
     """The preprocessing to try: jpeg_90, _75 or _50, bits_7, _6 or _5, noise_0.5, _1 or _2,
     median, resize_pad, squeeze or your module:name."""
+    hardened_model: Any = model_flag()
+    """An adversarially trained edge model to weigh against yours."""
 
     @property
     def given_temperature(self) -> float | None:
@@ -107,7 +109,7 @@ class Config(
         """Refuses flags for saved scores beside those for models and images."""
         with_scores, with_images = (
             ("cloud_scores", "labels"),
-            ("images", "image_labels", "dataset", "edge_model", "cloud_model"),
+            ("images", "image_labels", "dataset", "edge_model", "cloud_model", "hardened_model"),
         )
         for name in with_scores if self.scores is None else with_images:
             if getattr(self, name) is not None:

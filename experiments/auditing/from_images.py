@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from experiments import joint
-from experiments.auditing import attacking, screening
+from experiments.auditing import attacking, label_defences, screening
 from experiments.auditing.evidence import Evidence, ImageEvidence
 from experiments.auditing.findings import SHOWN_ATTACKS
 from experiments.auditing.flags import Config
@@ -54,6 +54,7 @@ def gather(config: Config) -> Evidence:
         **attacking.attack_rows(setup, sent),
         "detect": screening.detection_rows(screened),
         "worst_case": [each.row for each in worst],
+        "label": label_defences.label_rows(setup, screened, worst),
     }
     images = ImageEvidence(
         setup.test.images.shape[1],

@@ -13,7 +13,7 @@ from experiments.auditing.evidence import DeployedGate
 from experiments.auditing.flags import Config
 from experiments.auditing.gating import deployed_gate
 from experiments.classifiers.calibration import offloads
-from experiments.classifiers.cascades import Cascade, prepare
+from experiments.classifiers.cascades import Cascade, another_edge, prepare
 from experiments.common import plugins, terminal
 from experiments.common.rows import Row, row
 from experiments.datasets import Batch
@@ -42,6 +42,7 @@ class Setup(NamedTuple):
     preprocessing: attacks.Defence
     detector: any_kind.AnyDetector | None  # None if it is still to be trained.
     warnings: list[str]
+    hardened: classifiers.Classifier | None  # An edge model to weigh against the deployed one.
 
     @property
     def labels(self) -> np.ndarray | None:
@@ -104,6 +105,10 @@ def set_up(config: Config) -> Setup:
     detector, warnings = None, list[str]()
     if any_kind.is_function(config.detector) or not detectors.untrained_shape(config.detector):
         detector, warnings = any_kind.ready(config.detector, images)
+    hardened = None
+    if config.hardened_model not in (None, ""):
+        hardened, facts = another_edge(config, "hardened", config.hardened_model, cascade)
+        cascade = cascade._replace(facts=cascade.facts | facts)
     terminal.say("[1/6] Setting the gates")
     edge, dataset = cascade.edge, cascade.dataset
     validation = dataset.validation.sample(classifiers.validation_images(dataset), seed=0)
@@ -125,7 +130,7 @@ def set_up(config: Config) -> Setup:
     for array in (*test, logits):
         array.flags.writeable = False
     gates |= {gate.name: gate}
-    screens = (preprocessing, detector, warnings)
+    screens = (preprocessing, detector, warnings, hardened)
     return Setup(config, cascade, pgd, accelerator, gates, deployed, rate, test, logits, *screens)
 
 

@@ -7,6 +7,13 @@ from experiments.auditing.verdict import Verdict
 from experiments.common.tables import Column, Table, table
 from experiments.joint import joint_sections
 
+_LABEL_DEFENCES = {
+    "none": "None",
+    "detector": "The detector",
+    "hardened": "The hardened model",
+    "both": "Both",
+}
+
 
 def for_the_terminal(evidence: Evidence, findings: Findings, verdict: Verdict) -> list[str | Table]:
     """What an audit prints. What matters most comes last."""
@@ -20,7 +27,9 @@ def for_the_terminal(evidence: Evidence, findings: Findings, verdict: Verdict) -
     ]
     ending = [verdict.headline.sentence, verdict.gate, *answers, *verdict.held_limits]
     ending.append("plan.toml holds that advice, for offgate serve, drill and export.")
-    return ["", *notice, *evidence.notes, *lines, *worst, f"{aware.title}:", aware.table, *ending]
+    label = [label_table(findings)] if findings.select("label") else []
+    tables: list[str | Table] = [*worst, *label, f"{aware.title}:", aware.table]
+    return ["", *notice, *evidence.notes, *lines, *tables, *ending]
 
 
 def worst_case_table(findings: Findings) -> Table:
@@ -33,6 +42,23 @@ def worst_case_table(findings: Findings) -> Table:
     return table(rows.values(), *(Column(heading, key) for key, heading in columns.items()))
 
 
+def label_table(findings: Findings) -> Table:
+    """For each defence of the label, what the worst attacker still wins, and its clean costs."""
+    rows = [
+        row | {"title": _LABEL_DEFENCES[row["defence"]], "mj": row["system_energy_pj"] / 1e9}
+        for row in findings.select("label")
+    ]
+    return table(
+        rows,
+        Column("The label's defence", "title"),
+        Column("Attacked: wrong and unflagged", "wrong_unflagged", ".1%"),
+        Column("Clean: edge accuracy", "edge_accuracy", ".1%"),
+        Column("Pipeline accuracy", "combined_accuracy", ".1%"),
+        Column("Offloaded", "offload_rate", ".1%"),
+        Column("Energy, mJ", "mj", ".2f"),
+    )
+
+
 def conclusions(evidence: Evidence, findings: Findings) -> dict[str, str]:
     """By topic, a sentence or two on what each stage measured on the images."""
     if evidence.images is None:
@@ -43,6 +69,7 @@ def conclusions(evidence: Evidence, findings: Findings) -> dict[str, str]:
         "Label attack": _label(findings),
         **({"Masked gradients": masking} if masking else {}),
         "Detector": _detector(findings),
+        "The label's defences": _label_defences(findings),
         "Energy": _energy(findings),
     }
 
@@ -78,6 +105,28 @@ def _detector(findings: Findings) -> str:
         f"{label['false_positive_rate']:.1%} of clean images. But an attacker who knows it gets "
         f"{on_label['evaded']:.1%} of images past it with a changed label, or "
         f"{on_gate['passed_and_offloaded']:.1%} past it and offloaded."
+    )
+
+
+def _label_defences(findings: Findings) -> str:
+    rows = {row["defence"]: row for row in findings.select("label")}
+    lost = {name: f"{row['wrong_unflagged']:.1%}" for name, row in rows.items()}
+    opening = f"The worst attacker leaves {lost['none']} of images wrong and unflagged"
+    if "hardened" not in rows:
+        return (
+            f"{opening}, or {lost['detector']} with the detector. To weigh a hardened model too, "
+            "make one with train_classifier --adversarial_epsilon, and give it as --hardened_model."
+        )
+    today, hardened = rows["none"], rows["hardened"]
+    costs = [
+        f"{words} from {today[key]:.1%} to {hardened[key]:.1%}"
+        for key, words in (("offload_rate", "offload"), ("combined_accuracy", "pipeline accuracy"))
+        if today[key] is not None
+    ]
+    return (
+        f"{opening}, {lost['detector']} with the detector, {lost['hardened']} with the hardened "
+        f"model and {lost['both']} with both. On clean images that model takes "
+        f"{' and '.join(costs)}."
     )
 
 

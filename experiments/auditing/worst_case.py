@@ -56,7 +56,7 @@ class WorstCase(NamedTuple):
     images: int
     clean: float  # With no attack at all.
     knowledge: str
-    attack_names: tuple[str, ...]  # Those of this level that were run.
+    submissions: tuple[Submission, ...]  # Of this level's attacks that were run.
     worst_case: float  # By any attack within its knowledge, those of lower levels included.
     own_attacks_alone: float
 
@@ -64,13 +64,13 @@ class WorstCase(NamedTuple):
     def row(self) -> Row:
         return row(
             {"goal": self.goal, "gate": self.gate, "images": self.images, "clean": self.clean},
-            {"knowledge": self.knowledge, "attacks": ", ".join(self.attack_names)},
+            {"knowledge": self.knowledge, "attacks": ", ".join(x.attack for x in self.submissions)},
             attackers.with_interval("worst_case", self.worst_case, self.images),
             own_attacks_alone=self.own_attacks_alone,
         )
 
 
-def worst_cases(setup: Setup) -> Iterator[WorstCase]:
+def worst_cases(setup: Setup, goals: Sequence[str] = ("gate", "label")) -> Iterator[WorstCase]:
     """Runs every kind of attacker on the first test images, and yields each level as it ends.
 
     The cloud model serves as the attacker's surrogate.
@@ -117,16 +117,16 @@ def worst_cases(setup: Setup) -> Iterator[WorstCase]:
             perturber = attackers.perturber(entry, threat, **options)
             yield runner.submit(name, perturber, pipeline, test.images, labels)
 
-    for goal in threats:
+    for goal in goals:
         lost: dict[str, np.ndarray] = {}  # By level: the images that its own attacks win.
         for level, lower_levels in _INCLUDES.items():
-            names = []
+            tried = []
             for sent in attempts(goal, level):
-                names.append(sent.attack)
+                tried.append(sent)
                 lost[level] = lost.get(level, False) | won(goal, sent)
                 if lost[level].all():
                     break  # Nothing is left to win.
-            if names:
+            if tried:
                 within = [lost[each] for each in (level, *lower_levels) if each in lost]
                 yield WorstCase(
                     goal=goal,
@@ -134,7 +134,7 @@ def worst_cases(setup: Setup) -> Iterator[WorstCase]:
                     images=count,
                     clean=won(goal, clean).mean(),
                     knowledge=level,
-                    attack_names=tuple(names),
+                    submissions=tuple(tried),
                     worst_case=np.any(within, axis=0).mean(),
                     own_attacks_alone=lost[level].mean(),
                 )

@@ -1,12 +1,13 @@
 """Finds, or trains, the edge and cloud models that belong with the images."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
 from experiments import classifiers, datasets
 from experiments.classifiers import Classifier, reading, vetting
 from experiments.classifiers.flags import ModelsConfig, load_model
-from experiments.classifiers.loading import name_of
+from experiments.classifiers.loading import name_of, says_how_it_is_fed
 from experiments.common import terminal
 
 ROLES = ("edge", "cloud")
@@ -43,7 +44,7 @@ def prepare(config: ModelsConfig, seed: int, cloud_gradients: bool = True) -> Ca
     dataset, fed = reading.for_both(config, models["edge"], models["cloud"])
     models = {role: each.model for role, each in zip(ROLES, fed, strict=True)}
     sample = vetting.sample_for(models.values(), dataset.validation, dataset.train)
-    vetted, facts = {}, {}
+    vetted, facts = {}, dict[str, Any]()
     for role, other in zip(ROLES, ROLES[::-1], strict=True):
         demands = vetting.Demands(role == "edge" or cloud_gradients, warn_only=config.warn_only)
         vetted[role] = vetting.vet(
@@ -60,12 +61,38 @@ def prepare(config: ModelsConfig, seed: int, cloud_gradients: bool = True) -> Ca
         vetted["edge"].warnings.extend(
             vetting.compare(vetted["edge"], vetted["cloud"], config.warn_only)
         )
-    for (role, (_, description, warnings)), (_, read) in zip(vetted.items(), fed, strict=True):
-        facts[f"{role}_model"] = name_of(sources[role])
-        facts[f"{role}_input"] = " ".join([f"{read}{description}.", *warnings]).removesuffix(".")
-        for warning in warnings:
-            terminal.say(warning)
+    for role, (_, read) in zip(ROLES, fed, strict=True):
+        facts |= _reported(role, sources[role], read, vetted[role])
     return Cascade(classifiers.relabel(dataset, edge.class_names), edge, cloud, facts)
+
+
+def another_edge(
+    config: ModelsConfig, role: str, source: Any, cascade: Cascade
+) -> tuple[Classifier, dict[str, str]]:
+    """Loads and vets a model that could take the edge model's place, and gives the facts about it.
+
+    One that does not say how it is fed gets the edge model's flags, but for its twin.
+    """
+    prefix = f"{role}_" if says_how_it_is_fed(source) else "edge_"
+    dataset, names = cascade.dataset, cascade.edge.class_names
+    loaded = load_model(dataclasses.replace(config, edge_twin=None), prefix, source)
+    model, read = reading.after(dataset.framing, loaded)
+    sample = vetting.sample_for([model], dataset.validation, dataset.train)
+    demands = vetting.Demands(warn_only=config.warn_only)
+    try:
+        vetted = vetting.vet(prefix, model, sample, dataset.class_names, demands, names)
+        model = classifiers.reordered(vetted.model, names, ("edge", role))
+    except ValueError as error:
+        raise ValueError(f"--{role}_model={name_of(source)}: {error}") from None
+    return model, _reported(role, source, read, vetted)
+
+
+def _reported(role: str, source: Any, read: str, vetted: vetting.Vetted) -> dict[str, str]:
+    """Prints a model's warnings, and returns what a report says of it."""
+    for warning in vetted.warnings:
+        terminal.say(warning)
+    words = " ".join([f"{read}{vetted.description}.", *vetted.warnings]).removesuffix(".")
+    return {f"{role}_model": name_of(source), f"{role}_input": words}
 
 
 def _with_stand_ins(config: ModelsConfig, seed: int) -> Cascade:

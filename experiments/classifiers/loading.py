@@ -39,6 +39,13 @@ def name_of(source: str | os.PathLike | Callable) -> str:
     return getattr(source, "__name__", "a function") if callable(source) else Path(source).name
 
 
+def says_how_it_is_fed(source: str | os.PathLike | Callable) -> bool:
+    """Whether a model brings its own preprocessing, which ONNX, TFLite and functions do not."""
+    if _is_module(source):
+        return torch_checkpoints.described(source).preprocessing is not None
+    return not callable(source) and Path(source).suffix.lower() not in importing.SUFFIXES
+
+
 def resized(classifier: Classifier, image_size: int | None = None) -> Classifier:
     """`classifier` without its centre crop, and with a square of `image_size` if that is given."""
     framing = classifier.preprocessing.framing
@@ -84,12 +91,8 @@ def _twin(hints: Hints) -> Classifier | None:
     """A twin that does not say how it is fed gets the model's flags."""
     if hints.twin is None:
         return None
-    twin = hints.twin
-    if _is_module(twin):
-        says = torch_checkpoints.described(twin).preprocessing is not None
-    else:
-        says = not callable(twin) and Path(twin).suffix.lower() not in importing.SUFFIXES
-    return load(twin, Hints() if says else Hints(hints.mean, hints.std, hints.framing, hints.bgr))
+    feeding = Hints(hints.mean, hints.std, hints.framing, hints.bgr)
+    return load(hints.twin, Hints() if says_how_it_is_fed(hints.twin) else feeding)
 
 
 def _download(name: str) -> Path:
