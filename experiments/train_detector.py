@@ -112,7 +112,7 @@ def run(config: Config) -> Result:
     test = sample(dataset.test, config.test_images, _TEST_PIXELS)
     terminal.say(f"Testing on {len(test.images):,} other images")
     figures = trial(detector, victim, test, budgets, config.aware_steps, config.seed)
-    usual = sources.usual_ranges([*held_out, *hardest])
+    usual = sources.usual_ranges(held_out, hardest)
     stored = detectors.Stored(detector, side, dataset.framing, origin, figures, usual)
     design = row(bits=detector.bits, parameters=shape.parameters, macs=sum(shape.macs(side)))
     return Result(

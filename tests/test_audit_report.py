@@ -22,6 +22,8 @@ from experiments.classifiers import cascades
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
+pytestmark = pytest.mark.slow
+
 
 def findings_in(folder):
     return Findings(json.loads((folder / "results.json").read_text())["rows"])
@@ -35,7 +37,6 @@ def small_stand_ins():
         yield
 
 
-@pytest.mark.slow
 def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
     limits = {"deployed_policy": "earned", "max_p99_ms": 100.0, "max_offload": 0.9}
     limits |= {"max_refused": "0.01,0.25"}
@@ -54,7 +55,6 @@ def test_the_demo_says_what_it_is_and_meets_a_limit_with_a_policy(tmp_path):
     assert "Holds:" in report
 
 
-@pytest.mark.slow
 def test_only_a_change_beyond_the_traffic_repeats_the_work_on_images(
     photo_folder, tmp_path, monkeypatch
 ):
@@ -118,7 +118,6 @@ def test_only_a_change_beyond_the_traffic_repeats_the_work_on_images(
         audit.run(audit.Config(**flags))
 
 
-@pytest.mark.slow
 def test_a_labelled_folder_without_models_gets_two(photo_folder):
     cascade = cascades.prepare(cascades.ModelsConfig(images=photo_folder), seed=0)
     images, labels = cascade.dataset.test.sample(50, seed=0)

@@ -69,6 +69,7 @@ def test_the_attackers_span_every_choice_and_keep_to_the_cap():
     assert max(each.requests_per_s for each in capped) == 60
 
 
+@pytest.mark.slow
 def test_a_plan_holds_in_a_flood_that_it_never_saw_and_a_gateway_enforces_it(tmp_path):
     best = recommended(p99_ms=87, out=tmp_path)
     assert (best["phase"], best["policy"], best["holds_up_to_per_s"]) == ("confirm", "earned", 3650)

@@ -11,7 +11,7 @@ import attacks
 import qes
 from experiments.common.batching import to_float
 from experiments.datasets import Batch
-from experiments.detectors import cameras, detection, edits
+from experiments.detectors import cameras, detection, edits, sources
 
 # Of 32 images, those for PGD at half the budget, and for the other attacks. The rest get PGD.
 _ROUND, _FAINT, _OTHERS = 32, slice(1, None, 5), (4, 14, 24)
@@ -81,8 +81,13 @@ def hardest_saving(layers: Sequence[qes.Layer], images: np.ndarray) -> tuple[str
 
     Boundaries that are fitted to those keep their rate however the images are saved.
     """
-    saved = {"as they are": images} | {
-        f"as JPEG at {quality}": edits.as_jpeg(images, quality) for quality in cameras.QUALITIES
-    }
-    detector = detection.with_boundaries(layers, images)
-    return max(saved.items(), key=lambda x: detection.detect(detector, x[1]).adversarial.mean())
+    few = sources.enough_to_compare(images)
+    detector = detection.with_boundaries(layers, few)
+
+    def flagged(quality: int | None) -> float:
+        saved = edits.as_jpeg(few, quality) if quality else few
+        return float(detection.detect(detector, saved).adversarial.mean())
+
+    if quality := max((None, *cameras.QUALITIES), key=flagged):
+        return f"as JPEG at {quality}", edits.as_jpeg(images, quality)
+    return "as they are", images

@@ -8,11 +8,18 @@ UsualRanges = dict[str, list[float]]  # For each trait, its 1st and 99th percent
 
 _TRAITS = ("fine detail", "colour noise")
 _FEWEST_UNUSUAL, _MOST_UNUSUAL_SHARE = 3, 0.25
+_ENOUGH_PIXELS, _FEWEST_IMAGES = 20_000_000, 200
 
 
-def usual_ranges(images: Iterable[np.ndarray]) -> UsualRanges:
-    """The range in which nearly all of these 8-bit `images` have each trait."""
-    ends = np.percentile([_traits(image) for image in images], (1, 99), axis=0)
+def enough_to_compare(images: np.ndarray) -> np.ndarray:
+    """The first of `images` [N, H, W, 3]: all of a few thousand small ones, and fewer if large."""
+    return images[: max(_ENOUGH_PIXELS // images[0, ..., 0].size, _FEWEST_IMAGES)]
+
+
+def usual_ranges(*kinds: np.ndarray) -> UsualRanges:
+    """The range in which nearly all images of these `kinds`, in 8 bits, have each trait."""
+    traits = [_traits(image) for images in kinds for image in enough_to_compare(images)]
+    ends = np.percentile(traits, (1, 99), axis=0)
     return dict(zip(_TRAITS, ends.T.tolist(), strict=True))
 
 
