@@ -12,7 +12,7 @@ from jax import Array
 
 from queueing import processes, timeline
 from queueing.clock import US_PER_S
-from queueing.kernel import as_one_kernel, get
+from queueing.kernel import get, repeat, unbatched
 from queueing.processes import of_tier, starts
 from queueing.records import ANONYMOUS, ATTACKER, TRUSTED, Requests
 from queueing.service import draw_service_us
@@ -37,7 +37,7 @@ class Drawn(NamedTuple):
         """Those that are sent in order, and then copies of the last candidate as padding."""
         if self.sent is None:
             return self.candidates
-        kept = as_one_kernel(_indices, self.sent)
+        kept = unbatched(_indices, self.sent)
         return jax.tree.map(lambda column: column[kept], self.candidates)
 
 
@@ -144,4 +144,4 @@ def _indices(chosen: Array) -> Array:
         value = jnp.where(is_chosen, index, last)
         return jax.lax.dynamic_update_index_in_dim(indices, value, found, 0), found + is_chosen
 
-    return jax.lax.fori_loop(0, last, step, (jnp.full(last + 1, last), jnp.array(0)))[0]
+    return repeat(last, step, (jnp.full(last + 1, last), jnp.array(0)))[0]

@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from queueing.clock import Time
-from queueing.kernel import Store, get
+from queueing.kernel import Store, get, while_loop
 from queueing.policies import Arrival, Policy
 from queueing.records import EXPIRED, REFUSED, SERVED, Requests
 from queueing.waiting_room import NOBODY, ByLine, WaitingRoom, add
@@ -140,7 +139,7 @@ class Backlog(NamedTuple):
                 status=backlog.status.write(front, -1 - wait_us, present),
             ), ~present
 
-        return jax.lax.while_loop(lambda carry: carry[1], drop_front, (self, when))[0]
+        return while_loop(lambda carry: carry[1], drop_front, (self, when))[0]
 
     def outcomes(self) -> tuple[Array, Array]:
         """Each request's index into OUTCOMES and its wait in microseconds, once none waits."""

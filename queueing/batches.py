@@ -27,6 +27,8 @@ _ARRIVALS_IN_MEMORY = 40_000_000  # Over all cores, at about 80 bytes each.
 _ARRIVALS_IN_A_CALL = 8_000_000  # On one core. That is a second, so Ctrl-C is heard.
 _BYTES_IN_A_CALL, _MOST_RUNS_IN_A_CALL = 2**21, 32  # Of one core's arguments.
 _PADDING_WORTH_A_COMPILATION = 250_000_000  # Arrivals drawn in vain: 5 s of one core.
+# Every core has runs of its own, so sharing an operation out between them only costs time.
+_ON_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 class Case(NamedTuple):
@@ -195,7 +197,7 @@ def _compiled(arrivals: int, sources: int, derive: Callable | None, devices: tup
 
     mesh, by_core = Mesh(np.array(devices), "cores"), PartitionSpec("cores")
 
-    @functools.partial(jax.jit, in_shardings=jax.NamedSharding(mesh, by_core))
+    @jax.jit(in_shardings=jax.NamedSharding(mesh, by_core), compiler_options=_ON_ONE_CORE)
     @jax.shard_map(mesh=mesh, in_specs=by_core, out_specs=by_core, check_vma=False)
     def run_batch(*places: Any) -> Any:
         return jax.lax.map(unless_idle, places)

@@ -14,7 +14,7 @@ from jax import Array
 
 from queueing.buckets import Bucket
 from queueing.clock import Time
-from queueing.kernel import Store
+from queueing.kernel import Store, cond
 
 # A slot's weight, in hundredths. Busy slots count a little, so that real growth is learned too.
 CALM, BUSY, FLOODED = 100, 1, 0
@@ -156,7 +156,7 @@ class Earning(NamedTuple):
         weight = jnp.where(load_per_s <= self.calm_per_s, CALM, unless_calm)
         empty = jnp.minimum(slot - ledger.slot - 1, SLOTS_TO_FORGET_ALL)
         added = jnp.where(closes, weight + CALM * empty, 0)
-        known = jax.lax.cond(
+        known = cond(
             closes,
             lambda: ledger.known - (1 - ledger.known) * jnp.expm1(-ledger.pace.fading * added),
             lambda: ledger.known,

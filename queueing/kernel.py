@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,31 +10,73 @@ from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
-Tree = TypeVar("Tree")
 NOWHERE = -1
 
 
-def as_one_kernel(loop: Callable[..., Tree], *arguments: Any) -> Tree:
-    """Calls `loop(*arguments)`, marked for XLA to compile as one CPU kernel. Use it under `jit`.
+def unbatched[Tree](loop: Callable[..., Tree], *arguments: Any) -> Tree:
+    """`loop(*arguments)`, for one entry at a time under `vmap`: no kernel can scatter."""
+    return jax.custom_batching.sequential_vmap(loop)(*arguments)
 
-    XLA's CPU runtime otherwise runs each operation of a loop's body as a call of its own. The
-    attributes are undocumented: no result depends on them, and `offgate bench` shows if they lapse.
+
+def repeat[Tree](count: ArrayLike, step: Callable[[Array, Tree], Tree], start: Tree) -> Tree:
+    """`lax.fori_loop` from 0 to `count`, as one kernel."""
+
+    def loop(start: Tree) -> Tree:
+        return while_loop(
+            lambda carry: carry[0] < count,
+            lambda carry: (carry[0] + 1, step(*carry)),
+            (jnp.int32(0), start),
+        )[1]
+
+    return _marked(loop)(start)
+
+
+def scan[Tree](
+    step: Callable[[Tree, Any], tuple[Tree, Any]], start: Tree, inputs: Any
+) -> tuple[Tree, Any]:
+    """`lax.scan` over arrays [N] with outputs that are scalars, as one kernel."""
+    count = len(jax.tree.leaves(inputs)[0])
+
+    def next_one(index: Array, carry: tuple[Tree, Any]) -> tuple[Tree, Any]:
+        state, output = step(carry[0], get(inputs, index))
+        return state, _put(carry[1], index, output)
+
+    output = jax.eval_shape(lambda: step(start, get(inputs, 0))[1])
+    return repeat(
+        count, next_one, (start, jax.tree.map(lambda x: jnp.zeros(count, x.dtype), output))
+    )
+
+
+def while_loop[Tree](
+    goes_on: Callable[[Tree], Array], step: Callable[[Tree], Tree], start: Tree
+) -> Tree:
+    """`lax.while_loop` for use within `repeat` or `scan`."""
+    return jax.lax.while_loop(goes_on, _marked(step), start)
+
+
+def cond[Tree](
+    condition: ArrayLike, when_true: Callable[[], Tree], when_false: Callable[[], Tree]
+) -> Tree:
+    """`lax.cond` for use within `repeat` or `scan`."""
+    return jax.lax.cond(condition, _marked(when_true), _marked(when_false))
+
+
+def _marked[Tree](function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`function`, for XLA to compile as one CPU kernel and not as a call for each operation.
+
+    XLA declines if two operations in a loop's body or a branch could run on different cores. It
+    does not look at a kernel's own operations, so each body and branch is a kernel too. The
+    attributes are undocumented: no result depends on them, and a test fails if they lapse.
     """
 
-    @jax.jit
-    def kernel(*arguments: Any) -> tuple[Tree, list[Array]]:
-        # XLA aborts the process over an array that the kernel takes and never reads.
-        return loop(*arguments), [jnp.ravel(x)[:1] for x in jax.tree.leaves(arguments)]
-
-    @jax.custom_batching.sequential_vmap  # A batched loop scatters, which no such kernel can do.
     def call(*arguments: Any) -> Tree:
-        outputs = kernel(*arguments)
-        return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")[0]
+        outputs = jax.jit(function)(*arguments)
+        return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
 
-    return call(*arguments)
+    return call
 
 
-def get(arrays: Tree, index: ArrayLike) -> Tree:
+def get[Tree](arrays: Tree, index: ArrayLike) -> Tree:
     """Entry `index` of each array, or the last one if `index` is negative or too large."""
     read = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
     return jax.tree.map(lambda array: read(array, _unsigned(index)), arrays)
@@ -86,12 +128,12 @@ class Store(NamedTuple):
         return jax.tree.map(lambda array: array[:-1], self._settled())
 
     def _settled(self) -> Any:
-        put = partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
-        return jax.tree.map(
-            lambda array, value: put(array, value, _unsigned(self.position), 0),
-            self.stale,
-            self.value,
-        )
+        return _put(self.stale, self.position, self.value)
+
+
+def _put[Tree](arrays: Tree, index: ArrayLike, values: Any) -> Tree:
+    put = partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+    return jax.tree.map(lambda array, value: put(array, value, _unsigned(index), 0), arrays, values)
 
 
 def _unsigned(index: ArrayLike) -> Array:
@@ -99,6 +141,6 @@ def _unsigned(index: ArrayLike) -> Array:
     return jnp.asarray(index).astype(jnp.uint32)
 
 
-def select(condition: ArrayLike, when_true: Tree, when_false: Tree) -> Tree:
+def select[Tree](condition: ArrayLike, when_true: Tree, when_false: Tree) -> Tree:
     """`jnp.where` over the leaves of two pytrees."""
     return jax.tree.map(partial(jnp.where, condition), when_true, when_false)

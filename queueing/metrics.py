@@ -157,7 +157,7 @@ def rationed_share(
 ) -> Array:
     """By group: of the `candidates` that a gate `wanted` to offload, the share not `sent`."""
     cells = jnp.where(wanted, _kinds(candidates, accounting), _IGNORED) * 2 + sent
-    tally = _MEMBERS @ count(cells, 2 * (_IGNORED + 1)).reshape(-1, 2)
+    tally = jnp.matmul(_MEMBERS, count(cells, 2 * (_IGNORED + 1)).reshape(-1, 2))
     return tally[:, 0] / tally.sum(axis=1)
 
 

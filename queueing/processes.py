@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from queueing.clock import MAX_STEP_US, US_PER_S, Time
-from queueing.kernel import as_one_kernel, get, select
+from queueing.kernel import get, scan, select, unbatched
 from queueing.records import ANONYMOUS, ATTACKER, TRUSTED
 from queueing.traffic import Periodic, Traffic
 
@@ -44,11 +44,9 @@ def stepped_poisson(draws: Array, before_per_s: Array, step: Time, after_per_s: 
             time = select(early, time, time.or_later(step)).plus(gap_us.astype(jnp.int32))
             return (time, gap_us - jnp.floor(gap_us)), time
 
-        return jax.lax.scan(advance, (Time.zero(), jnp.float32(0)), units)[1]
+        return scan(advance, (Time.zero(), jnp.float32(0)), units)[1]
 
-    return as_one_kernel(
-        loop, -jnp.log(draws), before_per_s / US_PER_S, step, after_per_s / US_PER_S
-    )
+    return unbatched(loop, -jnp.log(draws), before_per_s / US_PER_S, step, after_per_s / US_PER_S)
 
 
 def periodic_senders(traffic: Traffic, periodic: Periodic) -> Array:
@@ -85,9 +83,9 @@ def merged(first: Any, second: Any) -> Any:
             from_first = get(theirs, place - taken).reached(get(ours, taken))
             return taken + from_first, jnp.where(from_first, taken, count + place - taken)
 
-        return jax.lax.scan(step, jnp.int32(0), jnp.arange(count, dtype=jnp.int32))[1]
+        return scan(step, jnp.int32(0), jnp.arange(count, dtype=jnp.int32))[1]
 
-    order = as_one_kernel(loop, first.arrival, second.arrival)
+    order = unbatched(loop, first.arrival, second.arrival)
     return jax.tree.map(lambda *both: jnp.concatenate(both)[order], first, second)
 
 
@@ -125,6 +123,6 @@ def _accumulated(gaps_us: Array) -> Time:
         return later, later
 
     def loop(gaps_us: Array) -> Time:
-        return jax.lax.scan(advance, Time.zero(), gaps_us)[1]
+        return scan(advance, Time.zero(), gaps_us)[1]
 
-    return as_one_kernel(loop, gaps_us.astype(jnp.int32))
+    return unbatched(loop, gaps_us.astype(jnp.int32))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from queueing.checks import check_within
-from queueing.kernel import Store, as_one_kernel
+from queueing.kernel import Store, scan, unbatched
 
 
 class Ration(NamedTuple):
@@ -68,7 +68,7 @@ def _in_order(ration: Ration, credits: Array, source: Array, wanted: Array) -> t
             credit, offloaded = ration.decide(accounts.read(request[0]), request[1])
             return accounts.write(request[0], credit), offloaded
 
-        return jax.lax.scan(step, Store.of(credits), requests)
+        return scan(step, Store.of(credits), requests)
 
-    accounts, offloaded = as_one_kernel(loop, ration, credits, source, wanted)
+    accounts, offloaded = unbatched(loop, ration, credits, source, wanted)
     return accounts.contents(), offloaded

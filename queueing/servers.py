@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from queueing.backlog import Backlog
 from queueing.clock import LAST_S, US_PER_S, Time
-from queueing.kernel import Store, get, select
+from queueing.kernel import Store, cond, get, select, while_loop
 from queueing.policies import Policy
 from queueing.records import Requests
 from queueing.waiting_room import NOBODY
@@ -34,7 +33,7 @@ class OneServer(NamedTuple):
                 jnp.where(served != NOBODY, get(requests.service_us, served), 0)
             ), backlog
 
-        free_at, backlog = jax.lax.while_loop(
+        free_at, backlog = while_loop(
             lambda carry: (carry[1].size > 0) & time.reached(carry[0]),
             move,
             (self.free_at, backlog),
@@ -155,13 +154,11 @@ class Fleet(NamedTuple):
             start, waiting = fleet._next_start(requests, backlog), backlog.size > 0
             resizes = fleet._resizes_by(select(waiting, start, time))
             scaling = fleet._replace(log=Store.filled(0, 0))  # A branch would copy the log.
-            fleet = jax.lax.cond(resizes, Fleet._resized, lambda x: x, scaling)._replace(
-                log=fleet.log
-            )
+            fleet = cond(resizes, scaling._resized, lambda: scaling)._replace(log=fleet.log)
             now = select(resizes, fleet.clock, start)
             return fleet._begun(~resizes, now, policy, requests, backlog)
 
-        return jax.lax.while_loop(is_due, move, (self._with_oldest(backlog), backlog))
+        return while_loop(is_due, move, (self._with_oldest(backlog), backlog))
 
     def see_arrival(self, now: Time) -> tuple["Fleet", Array]:
         """The state once a request has arrived, and how many are in service."""
@@ -170,7 +167,7 @@ class Fleet(NamedTuple):
             busy = ~now.reached(self.done_at)
             return jnp.sum(self.load, where=busy), _earliest(self.done_at, busy, now)
 
-        in_service, recount_at = jax.lax.cond(
+        in_service, recount_at = cond(
             now.reached(self.recount_at), recount, lambda: (self.in_service, self.recount_at)
         )
         return self._replace(clock=now, in_service=in_service, recount_at=recount_at), in_service
@@ -188,7 +185,7 @@ class Fleet(NamedTuple):
     def _with_oldest(self, backlog: Backlog) -> "Fleet":
         if len(self.cluster.batch_cost) == 1:  # No batch is ever short, so none waits to fill.
             return self
-        oldest = jax.lax.while_loop(
+        oldest = while_loop(
             lambda oldest: (backlog.size > 0) & ~backlog.waits(oldest), lambda n: n + 1, self.oldest
         )
         return self._replace(oldest=oldest)
@@ -198,7 +195,7 @@ class Fleet(NamedTuple):
     ) -> tuple["Fleet", Backlog]:
         """If `when` is true, expires what is overdue, and begins a batch if one is still ready."""
         numbers, cost = self.cluster.numbers, self.cluster.batch_cost
-        backlog = jax.lax.while_loop(
+        backlog = while_loop(
             lambda backlog: when & backlog.overdue(policy, requests, now),
             lambda backlog: backlog.take(policy, requests, now, may_serve=False)[0],
             backlog,
@@ -215,7 +212,7 @@ class Fleet(NamedTuple):
             log = log.write(served, (batch_us, self.online))
             return backlog, log, taken + (served != NOBODY), batch_us
 
-        backlog, log, _, batch_us = jax.lax.while_loop(
+        backlog, log, _, batch_us = while_loop(
             lambda carry: carry[2] < size, fill, (backlog, self.log, jnp.int32(0), jnp.int32(0))
         )
         # Of the free servers, the one that scaling down would remove last.

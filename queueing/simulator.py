@@ -11,7 +11,7 @@ from jax import Array
 from queueing.backlog import Backlog
 from queueing.clock import LAST_S, Time
 from queueing.earning import Ledger
-from queueing.kernel import Store, as_one_kernel, get
+from queueing.kernel import Store, get, repeat, unbatched
 from queueing.policies import Arrival, Policy, usual_capacity
 from queueing.records import TRUSTED, Records, Requests
 from queueing.servers import Cluster, Fleet, OneServer
@@ -51,7 +51,7 @@ def simulate(
     shape = () if cluster is None else (len(cluster.numbers), len(cluster.batch_cost))
     capacity = jnp.where(policy.capacity > 0, policy.capacity, usual_capacity(*shape))
     policy = policy._replace(capacity=capacity)
-    cloud = as_one_kernel(partial(_simulate, sources=sources), policy, requests, cluster, offered)
+    cloud = unbatched(partial(_simulate, sources=sources), policy, requests, cluster, offered)
     return Records(*cloud.backlog.outcomes(), *cloud.servers.services(requests))
 
 
@@ -107,7 +107,7 @@ def _simulate(
         None if earning is None else earning.start(sources),
         Store.filled(sources * untrusted_ranks, jnp.int32(NOBODY)),
     )
-    cloud = jax.lax.fori_loop(jnp.int32(0), offered, arrive, start)
+    cloud = repeat(offered, arrive, start)
     never = Time(jnp.int32(LAST_S), jnp.int32(0))
     servers, backlog = cloud.servers.work_until(never, policy, requests, cloud.backlog)
     return cloud._replace(servers=servers, backlog=backlog)
