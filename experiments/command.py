@@ -11,7 +11,7 @@ import time
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import simple_parsing
@@ -49,9 +49,6 @@ class PlannedConfig(Config):
     """The plan.toml that offgate plan or offgate audit wrote. Your flags override its values."""
 
 
-ConfigT = TypeVar("ConfigT", bound=Config)
-
-
 class Command(NamedTuple):
     """A command as a value, for the layers that run one without importing it."""
 
@@ -65,7 +62,7 @@ class Command(NamedTuple):
         return Command(_name(module.run), module.Config, module.run)
 
 
-def command(compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]:
+def command[ConfigT: Config](compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]:
     """Makes `compute` a command's `run`: it checks the config first, and fills `out` last."""
 
     @functools.wraps(compute)
@@ -98,7 +95,7 @@ def flags_in_files(
     return stated
 
 
-def with_its_files(config: ConfigT, name: str) -> ConfigT:
+def with_its_files[ConfigT: Config](config: ConfigT, name: str) -> ConfigT:
     """`config` with its --config and --plan files' values in the fields left at their defaults."""
     files = (config.config, getattr(config, "plan", None))
     if not any(files):
@@ -116,13 +113,13 @@ def with_its_files(config: ConfigT, name: str) -> ConfigT:
     return _without_files(dataclasses.replace(config, **values))
 
 
-def _without_files(config: ConfigT) -> ConfigT:
+def _without_files[ConfigT: Config](config: ConfigT) -> ConfigT:
     """Once they are read, since a second reading would undo a flag that is set to its default."""
     files: dict[str, Any] = {name: None for name in ("config", "plan") if hasattr(config, name)}
     return dataclasses.replace(config, **files)
 
 
-def launch(
+def launch[ConfigT: Config](
     config_type: type[ConfigT],
     run: Callable[[ConfigT], Result],
     take_others: Callable[[ConfigT, list[str]], ConfigT] | None = None,

@@ -1,7 +1,7 @@
 """The detectors that RobustEdge compares itself with. All but DetectX need the classifier."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -95,7 +95,7 @@ def train_on_features(
     return Partial(functools.partial(_scores, network), features, scale, params)
 
 
-def feature_squeezing(model: Partial) -> Scorer:
+def feature_squeezing(model: Callable[[Array], Array]) -> Scorer:
     """The detector of Xu et al. (2018), for a `model` from images to logits.
 
     Its score is the largest L1 distance between the probabilities for an image and for one of

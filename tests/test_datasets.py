@@ -194,7 +194,7 @@ def test_a_download_is_unpacked_only_within_its_folder(tmp_path):
 
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         archive.addfile(tarfile.TarInfo("../outside"))
-    with pytest.raises(ValueError, match="no file within it"):
+    with pytest.raises(ValueError, match="outside the destination"):
         _unpack_tar(tmp_path / "a.tar", tmp_path / "into")
     assert not (tmp_path / "outside").exists()
 

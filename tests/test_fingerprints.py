@@ -206,6 +206,16 @@ def test_a_notebooks_function_counts_by_the_globals_and_helpers_that_it_reads():
     assert len({first, after("MS = 2"), after("def helper(): return -MS")}) == 3
 
 
+def test_a_notebooks_class_counts_by_what_its_body_reads_and_not_by_its_annotations():
+    def key(level, annotation):
+        notebook = {"__name__": "a_notebook", "LEVEL": level}
+        exec(f"class Plain:\n  level: {annotation} = 1", notebook)
+        exec("def rows():\n  class Inner[T]:\n    level = LEVEL\n  return Plain, Inner", notebook)
+        return of(notebook["rows"])
+
+    assert key(1, "int") == key(1, "Undefined") != key(2, "int")
+
+
 def test_a_module_counts_by_what_it_imports_even_inside_a_function(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "front.py").write_text("def f():\n    from behind import deep")

@@ -248,12 +248,17 @@ def test_ciw_agrees_request_for_request(servers, priority):
         def sample(self, t=None, ind=None):
             return int(service_us[ind.id_number - 1])
 
+    class InOrder(ciw.dists.Distribution):  # Ciw cannot copy its own Sequential.
+        def __init__(self, values):
+            self.values = values
+
+        def sample(self, t=None, ind=None):
+            return self.values.pop(0) if self.values else float("inf")
+
     gaps = [np.diff(arrival_us[tier == t], prepend=0).tolist() for t in (0, 1)]
     simulation = ciw.Simulation(
         ciw.create_network(
-            arrival_distributions={
-                f"{t}": [ciw.dists.Sequential([*gaps[t], float("inf")])] for t in (0, 1)
-            },
+            arrival_distributions={f"{t}": [InOrder(gaps[t])] for t in (0, 1)},
             service_distributions={"0": [ByRequest()], "1": [ByRequest()]},
             priority_classes={"0": 0, "1": int(priority)},
             number_of_servers=[servers],

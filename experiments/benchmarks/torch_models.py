@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from experiments.classifiers import Classifier, timm_checkpoints
 from experiments.classifiers.families.convnet import STAGES
+from experiments.classifiers.layers import fold
 from experiments.classifiers.network import HEAD
 from experiments.common.batching import to_float
 
@@ -51,7 +52,8 @@ class _Convnet(torch.nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
         self.stages = STAGES[classifier.weights.network.architecture]
-        for name, layer in classifier.backbone.args[0]["params"].items():  # Batch norm is folded.
+        network, variables = classifier.weights
+        for name, layer in fold(variables, network.module(False).style.epsilon).items():
             self.register_parameter(f"{name}_kernel", torch.nn.Parameter(_kernel(layer["kernel"])))
             self.register_parameter(f"{name}_bias", torch.nn.Parameter(_tensor(layer["bias"])))
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from attacks import Model
 from experiments.classifiers.deployed import Deployed
 from experiments.classifiers.network import Network
 from experiments.classifiers.preprocessing import Preprocessing
@@ -50,13 +51,13 @@ class Classifier:
         return core.network.backbone(core.variables, framing.image_size)
 
     @property
-    def model(self) -> Partial:
+    def model(self) -> Model:
         """The function from images in [0, 1] to logits."""
         in_jax = self.in_jax
         return self.deployed.model(self.preprocessing, in_jax) if self.deployed else in_jax
 
     @property
-    def in_jax(self) -> Partial:
+    def in_jax(self) -> Model:
         """`model` as JAX computes it. For a deployed one, this only imitates the runtime."""
         return Partial(self.preprocessing, self.backbone)
 
@@ -86,5 +87,5 @@ class Classifier:
 
 
 @jax.jit
-def _call(model: Partial, images: Array) -> Array:
+def _call(model: Model, images: Array) -> Array:
     return model(images)

@@ -1,6 +1,7 @@
 """A model whose answers come from the runtime that it ships on, and its gradients from JAX."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -34,7 +35,7 @@ class Deployed(NamedTuple):
         logits = outputs.to_logits(self.scores(preprocessing, images), self.kind)
         return logits if self.columns is None else take_columns(logits, self.columns)
 
-    def model(self, preprocessing: Preprocessing, imitation: Partial) -> Partial:
+    def model(self, preprocessing: Preprocessing, imitation: Callable) -> Partial:
         """`logits` as a JAX function, with the gradient of `imitation`, which takes images too.
 
         So every step of an attack sees the runtime's answer, and stops on that.

@@ -23,7 +23,7 @@ def kind_of(scores: np.ndarray) -> str | None:
     if scores.max() > 1 + _SUM_TOLERANCE:
         return "logits"
     # In 8 bits, each of many small probabilities may be rounded down by half a step.
-    step = np.diff(np.unique(np.append(scores, 0))).min(initial=1)
+    step = np.diff(np.union1d(scores, [0.0])).min(initial=1)
     rounding = step * scores.shape[1] / 2 if step <= _COARSEST_STEP else 0
     excess = scores.sum(axis=1) - 1
     sums_to_1 = np.abs(excess).max() <= _SUM_TOLERANCE + rounding and excess.max() < 0.5

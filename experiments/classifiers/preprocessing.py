@@ -62,8 +62,8 @@ class Preprocessing(NamedTuple):
             return backbone(self.inputs(images))
 
     def _framed(self, image: np.ndarray) -> np.ndarray:
-        frame, grey = self.framing.picture if self.framing else np.asarray, self.colours == "grey"
-        levels = to_uint8(image)
+        frame: Any = self.framing.picture if self.framing else np.asarray
+        levels, grey = to_uint8(image), self.colours == "grey"
         if np.abs(to_float(levels) - image).max() < _OFF_THE_GRID:
             if self.originals and (view := self.originals.find(levels)) is not None:
                 levels, frame = view, np.asarray

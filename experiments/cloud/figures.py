@@ -92,7 +92,7 @@ def _with_requests(
 
 def flatten(summary: queueing.Summary, transmit_mj: ArrayLike, **more: np.ndarray) -> Samples:
     """A summary of several runs as samples. A group goes before the unit: `p99_trusted_ms`."""
-    figures = summary._asdict() | {"transport_mj": np.multiply(summary.sent, transmit_mj)} | more
+    figures = summary._asdict() | {"transport_mj": summary.sent * np.asarray(transmit_mj)} | more
     samples: Samples = {}
     for name, values in figures.items():
         stem, unit = (name[:-3], name[-3:]) if name.endswith(("_ms", "_mj")) else (name, "")

@@ -4,7 +4,6 @@ import operator
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 import rich.box
 import rich.progress
@@ -13,7 +12,6 @@ from rich.console import Console
 
 from experiments.common.tables import Table
 
-T = TypeVar("T")
 _SECONDS_BETWEEN_LOG_LINES = 10
 _WIDTH_WHEN_PIPED = 200
 
@@ -23,7 +21,7 @@ def say(message: str) -> None:
     _console(stderr=True).print(message, soft_wrap=True)
 
 
-def track(items: Iterable[T], description: str | None, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str | None, total: int | None = None) -> Iterator[T]:
     """Yields `items` and shows progress: as a bar or, in a log, as an occasional line.
 
     Without a `description` nothing is shown. Items that have no length need their `total`.

@@ -5,12 +5,9 @@ import itertools
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from typing import TypeVar
 
 import queueing
 
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 _MOST_LARGE_JOBS = 4
 
 
@@ -19,7 +16,7 @@ def threads_for_large_jobs() -> int:
     return min(queueing.cores(), _MOST_LARGE_JOBS)
 
 
-def map_on_threads(
+def map_on_threads[Item, Output](
     function: Callable[[Item], Output],
     items: Iterable[Item],
     threads: int | None = None,
@@ -43,7 +40,7 @@ def map_on_threads(
 
 
 @contextlib.contextmanager
-def in_background(steps: Iterable[Output]) -> Iterator[Future[list[Output]]]:
+def in_background[Output](steps: Iterable[Output]) -> Iterator[Future[list[Output]]]:
     """Collects `steps` into a list on another thread. Leaving the block abandons the rest."""
     left = threading.Event()
     with _pool(1) as pool:

@@ -73,13 +73,7 @@ def download_and_unpack(layout: Layout, into: Path) -> None:
 
 
 def _unpack_tar(archive: Path, into: Path) -> None:
-    """Only plain files, and only within `into`. tarfile has no such filter before Python 3.11.4."""
-    with tarfile.open(archive) as files:
-        for member in files:
-            target = (into / member.name).resolve()
-            if not target.is_relative_to(into.resolve()) or not (member.isfile() or member.isdir()):
-                raise ValueError(f"the download holds {member.name!r}, which is no file within it")
-            if source := files.extractfile(member):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with target.open("wb") as file:
-                    shutil.copyfileobj(source, file)
+    try:
+        shutil.unpack_archive(archive, into, "tar", filter="data")
+    except tarfile.FilterError as error:
+        raise ValueError(f"the download cannot be unpacked safely: {error}") from None

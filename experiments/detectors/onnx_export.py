@@ -75,7 +75,7 @@ def _respond(graph: OnnxGraph, layer: qes.Layer, signal: str, unit: float) -> st
 
 def _score(graph: OnnxGraph, layer: qes.Layer, outputs: str) -> str:
     magnitudes = graph.add("Abs", outputs)
-    if np.isfinite(layer.limit):
+    if np.isfinite(float(layer.limit)):
         magnitudes = graph.add("Clip", magnitudes, 0.0, layer.limit)
     means = graph.add("GlobalAveragePool", magnitudes)
     if layer.head is not None:

@@ -8,7 +8,7 @@ import shutil
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import platformdirs
 from filelock import FileLock
@@ -16,7 +16,6 @@ from filelock import FileLock
 from experiments.storage import fingerprints
 
 FORMAT = 2
-Tree = TypeVar("Tree")
 
 
 def root() -> Path:
@@ -34,7 +33,7 @@ class Cache:
     def __init__(self, maker: Callable, *inputs: Any) -> None:
         self.folder = root() / "computed" / fingerprints.of((FORMAT, maker, inputs))
 
-    def keep(self, entry: Any, compute: Callable[[], Tree], like: Any = None) -> Tree:
+    def keep[Tree](self, entry: Any, compute: Callable[[], Tree], like: Any = None) -> Tree:
         """What `compute` returns, or returned before. `like` is as for `read`."""
         path = self._path(entry)
         if not path.exists():

@@ -21,8 +21,8 @@ from experiments.storage import source_code
 from experiments.storage.files import content_digest, files_of, stamps
 
 _PLAIN = {type(None), type(...), bool, int, float, complex, str, bytes}
-_VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_VARIABLE_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"}
+_VARIABLE_LOADS |= {"LOAD_FROM_DICT_OR_GLOBALS", "LOAD_FROM_DICT_OR_DEREF"}  # In a class's body.
 
 
 class Unhashable(ValueError):
@@ -192,7 +192,11 @@ def _state(value: Any) -> list:
 def _is_bookkeeping(name: str, member: Any) -> bool:
     """Whether Python, and not the class's author, put this member in a class."""
     internal = name.startswith("__") or name == "_abc_impl"
-    return isinstance(member, types.GetSetDescriptorType) or (internal and not callable(member))
+    return (
+        isinstance(member, types.GetSetDescriptorType)
+        or name in ("__annotate__", "__annotate_func__")
+        or (internal and not callable(member))
+    )
 
 
 def _is_cached_property(kind: type, name: object) -> bool:
@@ -213,9 +217,9 @@ def _uses(code: types.CodeType) -> _Uses:
     uses = _Uses(set(), set(), set(), set())
     for step, following in itertools.pairwise(_instructions(code)):
         if step.opname in _VARIABLE_LOADS:
-            appends = following.opname in _ATTRIBUTE_LOADS and following.argval == "append"
+            appends = following.opname == "LOAD_ATTR" and following.argval == "append"
             (uses.appended_to if appends else uses.read).add(step.argval)
-        elif step.opname in _ATTRIBUTE_LOADS:
+        elif step.opname == "LOAD_ATTR":
             uses.attributes.add(step.argval)
         elif step.opname == "IMPORT_NAME":
             uses.imported.add(step.argval)

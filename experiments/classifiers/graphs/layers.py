@@ -206,7 +206,8 @@ def resize(
     cropping = mode == "tf_crop_and_resize"
     regions = np.reshape(roi, (2, -1)).T if cropping else [(0, 1)] * len(sides)
     inside: Any = True
-    for axis, side, count, scale, region in zip(axes, sides, counts, scales, regions, strict=True):
+    each_axis = zip(axes, sides.tolist(), counts.tolist(), scales, regions, strict=True)
+    for axis, side, count, scale, region in each_axis:
         places = _source_places(mode, side, count, scale, region)
         if not np.array_equal(places, np.arange(side)):
             matrix = _interpolation(places, side, scale, **interpolation)
