@@ -42,6 +42,8 @@ class Config(ModelConfig, command.Config):
     only the boundaries: a shipped one such as cifar100-lite, or what this command wrote."""
     bits: int | None = None
     """Width of weights and activations: 4, 6, 8, 12 or 16. By default 16, and 8 for lite."""
+    input_bits: int | None = None
+    """Width at which a new detector reads pixels, such as 8 beside --bits=4. By default --bits."""
     model: Any = model_flag()
     """The classifier whose attacks it learns from and is tested on. By default cifar100-edge."""
     epsilon: str | float = flag("8/255", traced=True)
@@ -64,7 +66,7 @@ class Config(ModelConfig, command.Config):
     test_images: int | None = flag(None, 5, 100_000)
     """Most images to test on: by default 1,000, and as few as 100 large ones."""
     aware_steps: int = flag(20, 1, 100_000)
-    """Most steps of each of the five tactics of the attacker that knows the detector."""
+    """Most steps of each tactic of the attacker that knows the detector."""
 
 
 @command.command
@@ -114,7 +116,10 @@ def run(config: Config) -> Result:
     figures = trial(detector, victim, test, budgets, config.aware_steps, config.seed)
     usual = sources.usual_ranges(held_out, hardest)
     stored = detectors.Stored(detector, side, dataset.framing, origin, figures, usual)
-    design = row(bits=detector.bits, parameters=shape.parameters, macs=sum(shape.macs(side)))
+    design = row(
+        {"bits": detector.bits, "input_bits": shape.input_bits or detector.bits},
+        {"parameters": shape.parameters, "macs": sum(shape.macs(side))},
+    )
     return Result(
         [each | origin | design for each in figures],
         [table(figures, *COLUMNS), _READING, f"Made from {dataset.description}."],
@@ -144,6 +149,11 @@ def _starting_point(config: Config) -> tuple[qes.Architecture, detectors.Stored 
         raise ValueError("--method=published cannot train lite's head")
     detectors.check_bits(config.detector, config.bits)
     is_new = detectors.untrained_shape(config.detector)
+    if config.input_bits is not None:
+        check_choice("--input_bits", config.input_bits, qes.BIT_WIDTHS)
+        if not is_new:
+            raise ValueError("--input_bits needs a shape to train, such as --detector=lite")
+        shape = shape._replace(input_bits=config.input_bits)
     return shape, None if is_new else detectors.load(config.detector)
 
 

@@ -14,17 +14,24 @@ class Architecture(NamedTuple):
       kernel: the side of every kernel.
       padded: whether inputs are padded with zeros. If not, each layer shrinks the image.
       head: whether a score weighs each channel's mean by a learned number, of either sign.
+      input_bits: the width at which the first layer reads pixels, or None for that of its weights.
     """
 
     channels: tuple[int, ...]
     kernel: int = 3
     padded: bool = True
     head: bool = False
+    input_bits: int | None = None
 
     @property
     def layers(self) -> list[tuple[int, int]]:
         """Each layer's input and output channels."""
         return list(pairwise(self.channels))
+
+    def layer(self, index: int) -> "Architecture":
+        """The shape of the layer at `index` alone."""
+        input_bits = None if index else self.input_bits
+        return self._replace(channels=self.layers[index], input_bits=input_bits)
 
     def output_sides(self, image_size: int) -> list[int]:
         """The side of each layer's output, in pixels, for a square image."""

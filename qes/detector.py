@@ -13,7 +13,7 @@ from qes.checks import AnyArray, check_range
 from qes.convolution import as_rows
 from qes.layers import Layer, architecture_of, for_each, scores_of
 
-_MOST_TERMS_TO_WRITE_OUT = 216  # d1's first layer. More take too long to compile.
+_MOST_TERMS_TO_WRITE_OUT = 270  # lite10's. More take too long to compile.
 
 
 class Detector(NamedTuple):

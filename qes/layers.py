@@ -28,6 +28,7 @@ class Layer:
       limit: the most that one output's magnitude adds to the score. The paper has no limit.
       head: [outputs], each channel's weight in the score, or None for weights of 1.
       padded: whether inputs are padded with zeros, so that the output keeps their size.
+      input_bits: the bit width of inputs, if it is not `bits`.
     """
 
     kernel: Array
@@ -37,6 +38,12 @@ class Layer:
     limit: Array | float = jnp.inf
     head: Array | None = None
     padded: bool = dataclasses.field(default=True, metadata={"static": True})
+    input_bits: int | None = dataclasses.field(default=None, metadata={"static": True})
+
+    @property
+    def bits_read(self) -> Bits:
+        """The bit width to which it rounds its inputs."""
+        return self.input_bits or self.bits
 
     def __call__(self, inputs: Array) -> Array:
         """Pre-activations from images [..., H, W, C], or from the previous layer's.
@@ -84,7 +91,8 @@ class Layer:
         return score
 
     def _quantised(self, inputs: Array) -> Array:
-        return quantise_activations(as_rows(inputs), self.ceiling, self.bits).reshape(inputs.shape)
+        rows = quantise_activations(as_rows(inputs), self.ceiling, self.bits_read)
+        return rows.reshape(inputs.shape)
 
     def _shares(self) -> Array:
         if self.head is None:
@@ -96,7 +104,8 @@ def architecture_of(layers: Sequence[Layer]) -> Architecture:
     """The Architecture that `layers` have, read from their shapes."""
     first = layers[0]
     channels = (first.kernel.shape[2], *(len(layer.bias) for layer in layers))
-    return Architecture(channels, len(first.kernel), first.padded, first.head is not None)
+    has_head = first.head is not None
+    return Architecture(channels, len(first.kernel), first.padded, has_head, first.input_bits)
 
 
 def forward(layers: Sequence[Layer], signal: Array) -> Array:

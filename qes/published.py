@@ -74,9 +74,9 @@ def train_as_published(
     targets, rates = (
         for_depth(each, depth) for each in (settings.adversarial_targets, settings.learning_rates)
     )
-    for index, channels in enumerate(architecture.layers):
+    for index in range(depth):
         start_key, order_key = jax.random.split(jax.random.fold_in(key, index))
-        start = random_layer(start_key, architecture._replace(channels=channels), bits)
+        start = random_layer(start_key, architecture.layer(index), bits)
         layers.append(
             descend(
                 order_key,
@@ -100,7 +100,9 @@ def random_layer(key: Array, shape: Architecture, bits: Bits) -> Layer:
         key, (inputs * shape.kernel**2 + 1, outputs), minval=-bound, maxval=bound
     )
     kernel = values[1:].reshape(shape.kernel, shape.kernel, inputs, outputs)
-    return Layer(kernel, values[0], jnp.ones(()), bits, padded=shape.padded)
+    return Layer(
+        kernel, values[0], jnp.ones(()), bits, padded=shape.padded, input_bits=shape.input_bits
+    )
 
 
 @jax.jit(static_argnames="batch_size")
@@ -123,10 +125,10 @@ def descend(
     sgd = optax.chain(optax.add_decayed_weights(WEIGHT_DECAY), optax.sgd(learning_rate, MOMENTUM))
 
     def layer_of(params: tuple[Array, Array]) -> Layer:
-        return Layer(*params, ceiling, start.bits, padded=start.padded)
+        return Layer(*params, ceiling, start.bits, padded=start.padded, input_bits=start.input_bits)
 
     def score(params: tuple[Array, Array], image: Array) -> Array:
-        inputs = quantise_activations(forward(frozen, image), ceiling, start.bits)
+        inputs = quantise_activations(forward(frozen, image), ceiling, start.bits_read)
         layer = layer_of(params)
         return layer.score(layer.respond(patches(inputs, len(start.kernel), start.padded)))
 

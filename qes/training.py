@@ -6,7 +6,7 @@ hundreds of epochs to get there. Each layer's parameters here act on whitened pa
 the whitening is folded into the kernel before it is quantised, so the deployed layer is unchanged.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -28,6 +28,7 @@ _IMAGES_FOR_WHITENING = 128
 _VARIANCE_FLOOR = 1e-5  # Relative to the largest, so that dead directions are not blown up.
 _SHARPNESS, _SHARPNESS_WITH_A_HEAD = 40, 100  # Log-odds across a saturating score's range.
 _AMPLIFICATION = 16
+_CANDIDATES = 250
 _STEPS, _STEPS_WITH_A_HEAD = (1200, 250), (4000, 250)  # For the first layer, and each later one.
 
 
@@ -106,7 +107,7 @@ def train(
     schedules = default_schedules(architecture) if schedules is None else schedules
     for index, schedule in zip(range(depth), schedules, strict=True):
         layer_key, data = jax.random.fold_in(key, index), (natural, adversarial)
-        shape = architecture._replace(channels=architecture.channels[index : index + 2])
+        shape = architecture.layer(index)
         layers += (train_layer(layer_key, layers, shape, bits, *data, schedule, saturate),)
     return layers
 
@@ -164,7 +165,8 @@ def _train_layer(
     ceiling = input_ceiling(frozen, sample)
 
     def patches_of(inputs: Array) -> Array:
-        return patches(quantise_activations(inputs, ceiling, bits), size, shape.padded)
+        rounded = quantise_activations(inputs, ceiling, shape.input_bits or bits)
+        return patches(rounded, size, shape.padded)
 
     mean, whitening = _whitening(*for_each(lambda x: _moments(patches_of(x)), sample))
 
@@ -172,7 +174,9 @@ def _train_layer(
         kernel = jnp.matmul(whitening, params.weights, precision="highest")
         kernel = quantise_keeping_sums(kernel.reshape(size, size, -1, outputs), bits)
         bias = params.bias - jnp.matmul(mean, kernel.reshape(-1, outputs), precision="highest")
-        return Layer(kernel, bias, ceiling, bits, limit, params.head, shape.padded)
+        return Layer(
+            kernel, bias, ceiling, bits, limit, params.head, shape.padded, shape.input_bits
+        )
 
     def loss(params: _Parameters, windows: Array) -> Array:
         layer = fold(params)
@@ -201,8 +205,28 @@ def _train_layer(
         head=jnp.resize(jnp.array([1.0, -1.0]), (outputs,)) if shape.head else None,
         threshold=jnp.array(0.0 if shape.head else 0.5),
     )
-    params, _ = jax.lax.fori_loop(0, schedule.steps, update, (params, adam.init(params)))
-    return fold(params)
+    start = params, adam.init(params)
+    if shape.input_bits is None:
+        return fold(jax.lax.fori_loop(0, schedule.steps, update, start)[0])
+    # Beside finer pixels the weights' rounding is what limits it, and each step rounds them anew.
+    windows = patches_of(forward(frozen, batch(sample_key, _IMAGES_FOR_WHITENING)))
+    return fold(_best_on_the_way(update, start, schedule.steps, lambda each: loss(each, windows)))
+
+
+def _best_on_the_way(
+    update: Callable, start: tuple, steps: Array | int, loss: Callable[[_Parameters], Array]
+) -> _Parameters:
+    """Runs `update` for all `steps`, and returns the parameters that had the least `loss`."""
+
+    def stretch(index: Array, carry: tuple) -> tuple:
+        state, best, least = carry
+        first, last = ((index + n) * steps // _CANDIDATES for n in (0, 1))
+        state = jax.lax.fori_loop(first, last, update, state)
+        now = loss(state[0])
+        best = jax.tree.map(lambda new, old: jnp.where(now < least, new, old), state[0], best)
+        return state, best, jnp.minimum(now, least)
+
+    return jax.lax.fori_loop(0, _CANDIDATES, stretch, (start, start[0], jnp.inf))[1]
 
 
 def input_ceiling(frozen: Sequence[Layer], inputs: Array) -> Array:

@@ -51,6 +51,21 @@ def test_a_detectors_workload_follows_from_its_shape(name):
     assert layers[0].lookups == name.startswith("lite")
 
 
+def test_wider_pixels_are_priced_as_slices_of_the_datapaths_width(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "shapes.py").write_text(
+        "import qes\nwide = qes.Architecture((3, 8, 16), input_bits=8)"
+    )
+    first, second = qes.Architecture((3, 8, 16)).macs(32)
+    grid = run(detector="shapes:wide", grid="bits=4,8,16").files["designs.csv"]
+    in_grid = {int(each["bits"]): each for each in lines(grid)}
+    for bits, slices in {4: 2, 8: 1, 16: 1}.items():
+        (row,) = run(detector="shapes:wide", bits=bits).rows
+        assert row["macs"] == int(in_grid[bits]["macs"]) == slices * first + second
+        (plain,) = run(detector="3,8,16", bits=bits).rows
+        assert (row["detection_energy_pj"] > plain["detection_energy_pj"]) == (slices > 1)
+
+
 @pytest.mark.parametrize(
     ("model", "weights", "giga_macs"),
     [("resnet18", 11_166_912 + 512 * 100, 1.81), ("mobilenetv2", 2_189_760 + 1280 * 100, 0.30)],

@@ -207,6 +207,18 @@ def test_rounding_that_keeps_sums_stays_on_the_grid(bits, seed):
     assert np.mean(np.abs(rounded.sum(axis=(0, 1)) / step) < 0.1) >= 0.75
 
 
+def test_pixels_can_be_read_more_finely_than_the_weights_are_stored():
+    """Levels 119 and 121 both round to 7 of 15, so only finer pixels tell these kinds apart."""
+    natural = np.full((32, 8, 8, 3), 119 / 255, "f")
+    adversarial = natural + np.random.default_rng(0).integers(0, 2, natural.shape) * 2 / 255
+    shape, kinds = qes.Architecture((3, 4, 4), input_bits=8), (natural, adversarial.astype("f"))
+    layers = qes.train(jax.random.key(0), shape, 4, *kinds, [qes.Schedule(0.9, steps=250)] * 2)
+    assert [layer.bits_read for layer in layers] == [8, 4]
+    assert qes.roc_auc(*(qes.layer_scores(layers, kind)[:, 0] for kind in kinds)) == 1
+    coarse = qes.Layer(np.ones((3, 3, 3, 1), "f"), np.zeros(1, "f"), 1.0, 4)
+    np.testing.assert_array_equal(*map(coarse, kinds))
+
+
 def test_later_layers_do_not_run_after_an_exit(detector, images):
     if jax.default_backend() != "cpu":
         pytest.skip("a GPU runs every layer")

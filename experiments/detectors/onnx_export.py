@@ -58,7 +58,7 @@ def _from_layer(graph: OnnxGraph, detector: qes.Detector, index: int, signal: st
 
 def _respond(graph: OnnxGraph, layer: qes.Layer, signal: str, unit: float) -> str:
     """Pre-activations from inputs that count in `unit`s."""
-    step = float(qes.activation_step(layer.ceiling, layer.bits))
+    step = float(qes.activation_step(layer.ceiling, layer.bits_read))
     scale, most = unit / step, round(float(layer.ceiling) / step)
     if unit == 1:
         signal = graph.add("Clip", graph.add("Mul", signal, scale), 0.0, float(most))

@@ -15,7 +15,7 @@ from experiments.storage import cards
 
 FILE_NAME = "detector.safetensors"
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("weights/*.safetensors"))}
-_KIND = cards.Kind("detector", "train_detector", key="offgate_detector", version=1)
+_KIND = cards.Kind("detector", "train_detector", key="offgate_detector", version=2)
 
 
 class Stored(NamedTuple):
@@ -59,8 +59,10 @@ def load(source: str | os.PathLike) -> Stored:
 
 
 def _assemble(design: dict[str, Any], tensors: dict[str, np.ndarray]) -> qes.Detector:
+    design = {"input_bits": None} | design  # Format 1 has none.
     shape = qes.Architecture(*(design[name] for name in qes.Architecture._fields))
-    qes.activation_step(1.0, design["bits"])  # Refuses a width that does not exist.
+    for bits in (design["bits"], shape.input_bits or design["bits"]):
+        qes.activation_step(1.0, bits)  # Refuses a width that does not exist.
 
     def tensor(name: str, expected: tuple[int, ...]) -> jax.Array:
         value = tensors[name]
@@ -73,6 +75,7 @@ def _assemble(design: dict[str, Any], tensors: dict[str, np.ndarray]) -> qes.Det
         qes.Layer(
             bits=design["bits"],
             padded=shape.padded,
+            input_bits=shape.layer(index).input_bits,
             **{n: tensor(f"{index}/{n}", s) for n, s in _layer_shapes(shape, index).items()},
         )
         for index in range(len(shape.layers))

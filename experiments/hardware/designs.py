@@ -11,7 +11,6 @@ import numpy as np
 
 import hwmodel
 from experiments.common.checks import check_range, check_size, parse_numbers
-from experiments.hardware import workloads
 from experiments.hardware.files import Measured
 from experiments.hardware.pricing import LARGEST_IMAGE, Accelerator, HardwareConfig, dataflow_named
 
@@ -54,12 +53,12 @@ def explore(
     blocks = []
     names = axes.get("detector", [None if base.model else str(base.detector)])
     for name, dataflow in itertools.product(names, axes.get("dataflow", [base.dataflow])):
-        layers, bits = base.layers, base.bits
+        own = base
         if "detector" in axes or "image_size" in axes:
-            other = Accelerator.of(dataclasses.replace(config, detector=name), base.image_size)
-            image_size = mesh.get("image_size", base.image_size)
-            layers, bits = workloads.of_detector(other.architecture, image_size), other.bits
-        widths = np.asarray(mesh.get("bits", bits))
+            own = Accelerator.of(dataclasses.replace(config, detector=name), base.image_size)
+        widths = np.asarray(mesh.get("bits", own.bits))
+        image_size = mesh.get("image_size", base.image_size)
+        layers = own.layers if own.model else own.layers_at(image_size, widths)
         exits, roc_auc = _measurements(name, widths, len(layers), exit_fractions, measured)
         block: Axes = {"detector": np.array(name, object), "dataflow": np.array(dataflow, object)}
         block |= {"bits": widths, **mesh, "roc_auc": roc_auc}

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -101,8 +101,13 @@ class Accelerator:
     def layers(self) -> Sequence[hwmodel.Convolution]:
         """The convolutions that are priced."""
         if self.model_layers is None:
-            return workloads.of_detector(self.architecture, self.image_size)
+            return self.layers_at(self.image_size, self.bits)
         return self.model_layers
+
+    def layers_at(self, image_size: Any, bits: Any) -> Sequence[hwmodel.Convolution]:
+        """The detector's convolutions for other sides and widths. A board has no width."""
+        on_board = isinstance(self.platform, hwmodel.Board)
+        return workloads.of_detector(self.architecture, image_size, None if on_board else bits)
 
     @functools.cached_property
     def by_layer(self) -> dict[str, np.ndarray]:

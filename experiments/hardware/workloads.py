@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -17,11 +17,17 @@ USUAL_IMAGE_SIZE = 32
 _UNTRAINED_CLASSES = 100
 
 
-def of_detector(architecture: qes.Architecture, image_size: int) -> list[hwmodel.Convolution]:
+def of_detector(
+    architecture: qes.Architecture, image_size: int, bits: Any = None
+) -> list[hwmodel.Convolution]:
     """A detector's convolutions for images of this side, which may be an array.
 
-    A head's non-linearity is priced as a table look-up.
+    A head's non-linearity is priced as a table look-up. Pixels that are wider than the datapath's
+    `bits` are cut into slices of that width, and each slice is priced as one more channel.
     """
+    slices = (
+        1 if bits is None or not architecture.input_bits else -(-architecture.input_bits // bits)
+    )
     sides = [image_size, *architecture.output_sides(image_size)]
     if np.min(sides[-1]) < 1:
         smallest = 1 + np.min(image_size) - np.min(sides[-1])
@@ -30,7 +36,7 @@ def of_detector(architecture: qes.Architecture, image_size: int) -> list[hwmodel
         hwmodel.Convolution(
             sides[n + 1],
             sides[n + 1],
-            channels,
+            channels if n else channels * slices,
             filters,
             architecture.kernel,
             lookups=int(architecture.head),
