@@ -1,7 +1,7 @@
 """Attackers that know the detector: they seek their goal on an image that it passes.
 
 Joint and orthogonal PGD are from Bryniarski et al. (2022), "Evading adversarial example detection
-defenses with orthogonal projected gradient descent". The sparse tactics are ours.
+defenses with orthogonal projected gradient descent". The other tactics are ours.
 """
 
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from attacks.attack import Attack, Chain
+from attacks.attack import Attack, Chain, Number
 from attacks.balls import L2Ball, LinfBall
 from attacks.objectives import Objective, Progress
 from attacks.searches.focused_steps import FocusedSteps
@@ -24,8 +24,6 @@ Suspicion = Callable[[Array], Array]
 
 _SAFE_MARGIN = 0.5  # Joint PGD stops pressing on a condition that it has met by this much.
 _MOMENTUM = 0.5
-# In a sparse step, the detector's weight beside the goal's, when it passes and when it flags.
-_WEIGHT_IF_PASSED, _WEIGHT_IF_FLAGGED = 0.2, 4.0
 
 
 class Tactic(NamedTuple):
@@ -34,26 +32,32 @@ class Tactic(NamedTuple):
     Attributes:
       orthogonal: climb whichever of the two is unmet, along the part of its gradient that leaves
         the other alone. Otherwise climb their sum, which is joint PGD.
-      grey: move a pixel's three colours together. Our detectors mostly watch their differences,
-        which the rounding of any other step disturbs.
-      step_size: as a share of the budget.
+      grey: how far a pixel's three colours move together, from 0 to 1. Our detectors mostly watch
+        their differences, which the rounding of any other step disturbs.
+      step_size: the first step's length, as a share of the budget.
       focus: above 0 the steps are sparse, as in `FocusedSteps`, and climb a weighted sum of the two
         gradients at equal lengths. A large image's score is a mean over so many pixels that its
         natural range is narrow, and a step on all of them leaves it for good.
+      weights: in that sum, the detector's beside the goal's, when it passes and when it flags.
+      last_step: the last step's length, as a share of the first's.
     """
 
     orthogonal: bool
-    grey: bool
+    grey: float
     step_size: float = 1 / 8
     focus: float = 0.0
+    weights: tuple[float, float] = (0.2, 4.0)
+    last_step: float = 1.0
 
 
 TACTICS = {
-    "joint": Tactic(orthogonal=False, grey=True),
-    "orthogonal": Tactic(orthogonal=True, grey=True),
-    "orthogonal_colour": Tactic(orthogonal=True, grey=False, step_size=1 / 24),
-    "sparse": Tactic(orthogonal=False, grey=True, step_size=1 / 48, focus=2.0),
-    "sparser": Tactic(orthogonal=False, grey=True, step_size=1 / 96, focus=4.0),
+    "joint": Tactic(orthogonal=False, grey=1.0),
+    "orthogonal": Tactic(orthogonal=True, grey=1.0),
+    "orthogonal_colour": Tactic(orthogonal=True, grey=0.0, step_size=1 / 24),
+    "sparse": Tactic(orthogonal=False, grey=1.0, step_size=1 / 48, focus=2.0),
+    "sparser": Tactic(orthogonal=False, grey=1.0, step_size=1 / 96, focus=4.0),
+    # A hardened model falls only to the whole budget, and to as much colour as the detector allows.
+    "tinted": Tactic(False, 0.6, step_size=0.6, focus=1.0, weights=(0.02, 0.3), last_step=0.2),
 }
 
 
@@ -65,7 +69,7 @@ def evading(goal: Objective, suspicion: Suspicion, tactic: Tactic) -> Objective:
 def aware_attack(
     goal: Objective,
     suspicion: Suspicion,
-    epsilon: float,
+    epsilon: Number,
     steps: int,
     eight_bit: bool = True,
     tactics: Iterable[str] = tuple(TACTICS),
@@ -85,7 +89,12 @@ def aware_attack(
         Attack(
             evading(goal, suspicion, tactic),
             LinfBall(epsilon),
-            FocusedSteps(epsilon * tactic.step_size, transform=transform, focus=tactic.focus),
+            FocusedSteps(
+                epsilon * tactic.step_size,
+                transform=transform,
+                shrink=tactic.last_step ** (1 / max(steps, 1)),
+                focus=tactic.focus,
+            ),
             steps,
             "first_success",
             eight_bit,
@@ -106,7 +115,7 @@ def _evading(
     (value, reached), to_goal = jax.value_and_grad(goal, 1, has_aux=True)(key, fixed, label)
     suspected, to_flag = jax.value_and_grad(suspicion)(fixed)
     slopes = jnp.stack([to_goal, -to_flag])
-    slopes = jnp.where(tactic.grey, slopes.mean(axis=-1, keepdims=True), slopes)
+    slopes = tactic.grey * slopes.mean(axis=-1, keepdims=True) + (1 - tactic.grey) * slopes
 
     joint = slopes[0] * ~(reached & (value > _SAFE_MARGIN)) + slopes[1] * (
         suspected > -_SAFE_MARGIN
@@ -114,7 +123,7 @@ def _evading(
     climbed, held = jnp.where(reached, slopes[::-1], slopes)
     orthogonal = climbed - held * jnp.vdot(climbed, held) / (jnp.vdot(held, held) + 1e-30)
     forward, away = (L2Ball(1.0).steepest(each) for each in slopes)
-    weight = jnp.where(suspected < 0, _WEIGHT_IF_PASSED, _WEIGHT_IF_FLAGGED)
+    weight = jnp.where(suspected < 0, *tactic.weights)
     balanced = forward * ~reached + weight * away
     direction = jnp.select([tactic.focus > 0, tactic.orthogonal], [balanced, orthogonal], joint)
     # The last term is zero, and makes `direction` the gradient that the search sees.

@@ -132,11 +132,20 @@ def test_pictures_unlike_those_of_the_boundaries_are_noticed(tmp_path, crops):
 
 
 @pytest.mark.parametrize(
-    ("name", "bits"), [("cifar100-d1", 16), ("cifar100-d1", 6), ("cifar100-lite", 8)]
+    ("name", "bits", "input_bits"),
+    [
+        ("cifar100-d1", 16, None),
+        ("cifar100-d1", 6, None),
+        ("cifar100-d1", 6, 8),
+        ("cifar100-lite", 8, None),
+    ],
 )
-def test_the_export_has_integer_weights_and_decides_as_jax_does(name, bits, crops, tmp_path):
+def test_the_export_has_integer_weights_and_decides_as_jax_does(
+    name, bits, input_bits, crops, tmp_path
+):
     stored = detectors.load(name)
     layers = [qes.Layer(**vars(layer) | {"bits": bits}) for layer in stored.detector.layers]
+    layers[0] = qes.Layer(**vars(layers[0]) | {"input_bits": input_bits})
     detector = detection.with_boundaries(layers, crops)
     (tmp_path / "file").write_bytes(detectors.to_bytes(stored._replace(detector=detector)))
     content = export.run(export.Config(detector=tmp_path / "file")).files["detector.onnx"]
@@ -173,7 +182,7 @@ def test_damaged_and_foreign_files_are_named(tmp_path):
             classifiers.SHIPPED["cifar100-edge"].read_bytes(),
             "not written by offgate train_detector",
         ),
-        (file_with(card | {"format": 2}, tensors), "needs a newer offgate"),
+        (file_with(card | {"format": 3}, tensors), "needs a newer offgate"),
         (file_with(card, tensors | {"0/bias": tensors["0/bias"] * np.nan}), "0/bias is damaged"),
         (file_with(card, tensors | {"0/head": tensors["0/head"][:2]}), "0/head is damaged"),
     ):
@@ -190,6 +199,8 @@ def test_damaged_and_foreign_files_are_named(tmp_path):
         ({"bits": 7}, "--bits must be one of"),
         ({"detector": "cifar100-d1", "bits": 8}, "was trained at 16 bits"),
         ({"detector": "lite", "method": "published"}, "cannot train lite"),
+        ({"detector": "lite", "input_bits": 7}, "--input_bits must be one of"),
+        ({"detector": "cifar100-lite", "input_bits": 8}, "needs a shape to train"),
         ({"percentiles": "92,30,9"}, "--percentiles must be"),
         ({"traffic": "png"}, "--traffic must be one of"),
         ({"percentiles": "92"}, "--percentiles must be"),
@@ -200,6 +211,25 @@ def test_damaged_and_foreign_files_are_named(tmp_path):
 def test_bad_flags_are_named(flags, cause):
     with pytest.raises(ValueError, match=cause):
         train_detector.run(train_detector.Config(**flags))
+
+
+def test_only_the_tinted_tactic_wins_where_grey_steps_fall_short():
+    """The goal needs 80% of the best linear gain, and grey steps can reach under 60% of it."""
+    slope = np.random.default_rng(0).normal(size=(8, 8, 3)).astype("f")
+    slope[4:, :, 1:] = slope[4:, :, :1] * [0.1, -0.9]
+    slope[:4] = np.abs(slope[:4, :, :1]) * [1, -0.5, -0.1]
+    best, clean = np.abs(slope).sum() * 8 / 255, np.full((1, 8, 8, 3), 128 / 255, "f")
+    assert np.abs(slope.sum(axis=-1)).sum() < 0.6 * np.abs(slope).sum()
+
+    def goal(key, image, label):
+        lead = jax.numpy.vdot(slope, image - clean[0]) / best - 0.8
+        return attacks.Progress(lead, lead > 0)
+
+    def wins(tactic):
+        attack = attacks.aware_attack(goal, lambda x: x.var() - 1, 8 / 255, 20, tactics=[tactic])
+        return bool(goal(None, attacks.run(attack, jax.random.key(0), clean).images[0], 0).reached)
+
+    assert [tactic for tactic in attacks.TACTICS if wins(tactic)] == ["tinted"]
 
 
 def test_orthogonal_steps_leave_the_other_aim_alone():

@@ -29,7 +29,7 @@ class AttackConfig:
     label_steps: int = flag(10, 1, 100_000)
     """Steps of the attack on the label, which always spends them all."""
     aware_steps: int = flag(AWARE_STEPS, 1, 100_000)
-    """Most steps of each of the five tactics of an attacker that knows the detector."""
+    """Most steps of each tactic of an attacker that knows the detector."""
 
 
 class WhiteBoxAttacks(NamedTuple):
