@@ -14,11 +14,13 @@ import numpy as np
 
 import attacks
 from experiments import attackers, classifiers, command, datasets
+from experiments.classifiers import hardening
 from experiments.common import terminal
-from experiments.common.checks import check_choice, parse_epsilon
+from experiments.common.checks import check_choice, check_range, parse_epsilon
 from experiments.common.flags import flag
 from experiments.common.rows import row
 from experiments.common.tables import Column, listing
+from experiments.detectors import any_kind
 from experiments.storage.cache import Cache
 from experiments.storage.results import Result
 
@@ -52,6 +54,10 @@ class Config(datasets.DataConfig, command.Config):
     """Side of a randomly blanked square, as a share of the image's."""
     adversarial_epsilon: str | float | None = None
     """Learn from images attacked within this budget, such as 8/255."""
+    adversarial_steps: int | None = flag(None, 1, 100)
+    """Steps of that attack: one is N-FGSM, and more are PGD. By default 1; 10 with --detector."""
+    detector: str | None = flag(None, path=True, plugin=True)
+    """Learn only from attacks that try to pass this: a trained detector, or your module:name."""
     offload_rate: float = flag(0.46, 0, 1)
     """Share of the validation split that the stored gates send to the cloud."""
 
@@ -62,11 +68,16 @@ def run(config: Config) -> Result:
     recipe = _recipe(config)
     start, dataset = _starting_point(config)
     terminal.say(f"Training {config.model} on {dataset.description}")
+    detector = _detector(config, dataset)
     began = time.perf_counter()
-    trained = classifiers.train(start, dataset.train, recipe, config.seed)
+    trained = classifiers.train(start, dataset.train, recipe, config.seed, detector)
     seconds = time.perf_counter() - began
     origin = row(
-        recipe._asdict(), model=Path(config.model).name, data=dataset.name, seed=config.seed
+        recipe._asdict(),
+        model=Path(config.model).name,
+        detector=config.detector and Path(config.detector).name,
+        data=dataset.name,
+        seed=config.seed,
     )
     trained = dataclasses.replace(
         classifiers.calibrated(trained, dataset, config.offload_rate), origin=origin
@@ -122,7 +133,21 @@ def _recipe(config: Config) -> classifiers.Recipe:
         given["adversarial_epsilon"] = parse_epsilon(
             config.adversarial_epsilon, flag="--adversarial_epsilon"
         )
+    elif config.detector is not None or config.adversarial_steps is not None:
+        raise ValueError("--detector and --adversarial_steps need an --adversarial_epsilon")
+    if config.detector is not None:
+        steps = given.setdefault("adversarial_steps", hardening.STEPS_PAST_A_DETECTOR)
+        check_range("--adversarial_steps, with a --detector,", steps, hardening.SAFE_STEPS, 100)
     return usual._replace(**given)
+
+
+def _detector(config: Config, dataset: datasets.Dataset) -> attacks.Suspicion | None:
+    if config.detector is None:
+        return None
+    detector, warnings = any_kind.ready(config.detector, dataset.train.images)
+    for line in warnings:
+        terminal.say(line)
+    return any_kind.suspicion_of(detector)
 
 
 def _starting_point(config: Config) -> tuple[classifiers.Classifier, datasets.Dataset]:

@@ -7,7 +7,6 @@ from torch.nn import functional
 
 from experiments.classifiers import Classifier, timm_checkpoints
 from experiments.classifiers.families.convnet import STAGES
-from experiments.classifiers.layers import fold
 from experiments.classifiers.network import HEAD
 from experiments.common.batching import to_float
 
@@ -53,7 +52,7 @@ class _Convnet(torch.nn.Module):
         super().__init__()
         self.stages = STAGES[classifier.weights.network.architecture]
         network, variables = classifier.weights
-        for name, layer in fold(variables, network.module(False).style.epsilon).items():
+        for name, layer in network.folded(variables).items():
             self.register_parameter(f"{name}_kernel", torch.nn.Parameter(_kernel(layer["kernel"])))
             self.register_parameter(f"{name}_bias", torch.nn.Parameter(_tensor(layer["bias"])))
 

@@ -5,17 +5,19 @@ with no projection. A model can still learn to mislead a single step while PGD b
 catastrophic overfitting (Wong et al., 2020).
 """
 
+import dataclasses
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 import attacks
 from experiments.common.batching import to_float
 from experiments.datasets import Batch
 
-FAST_STEPS, SAFE_STEPS = 1, 5
+FAST_STEPS, SAFE_STEPS, STEPS_PAST_A_DETECTOR = 1, 5, 10
 _WIDEST_SOUND_GAP = 0.15  # Of the images: right under one step, and wrong under PGD.
 
 
@@ -27,11 +29,35 @@ def perturbed(
     if steps == FAST_STEPS:
         noisy = jnp.clip(images + 2 * ball.sample(key, images.shape), 0, 1)
         return jnp.clip(noisy + epsilon * ball.steepest(slope(noisy)), 0, 1)
-    moved = jnp.clip(images + ball.sample(key, images.shape), 0, 1)
-    for _ in range(steps):
+
+    def step(_: int, moved: Array) -> Array:
         moved += 2 * epsilon / steps * ball.steepest(slope(moved))
-        moved = jnp.clip(images + ball.project(moved - images), 0, 1)
-    return moved
+        return jnp.clip(images + ball.project(moved - images), 0, 1)
+
+    start = jnp.clip(images + ball.sample(key, images.shape), 0, 1)
+    return jax.lax.fori_loop(0, steps, step, start, unroll=True)
+
+
+def past_detector(
+    key: Array,
+    model: attacks.Model,
+    suspicion: attacks.Suspicion,
+    batch: tuple[Array, Array],
+    epsilon: Array,
+    steps: int,
+) -> Array:
+    """The images of `batch` moved to raise `model`'s loss, as far as the detector lets them.
+
+    They are the aware attack's last, so a few may lie just beyond what it passes.
+    """
+    goal = Partial(_never_met, attacks.cross_entropy(model))
+    (attack,) = attacks.aware_attack(goal, suspicion, epsilon, steps, tactics=["tinted"])
+    attack = dataclasses.replace(attack, stop="last_step")
+    return attacks.run(attack, key, *batch, pool_size=len(batch[0])).images
+
+
+def _never_met(goal: attacks.Objective, key: Array, image: Array, label: Array) -> attacks.Progress:
+    return goal(key, image, label)._replace(reached=jnp.array(False))
 
 
 def has_overfitted(model: attacks.Model, batch: Batch, epsilon: float) -> bool:

@@ -34,12 +34,16 @@ class Network(NamedTuple):
     def shapes(self) -> dict[str, Any]:
         return jax.eval_shape(self.initialise, jax.random.key(0))
 
+    def folded(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """The parameters for inference, with batch norm folded into the convolutions."""
+        return fold(variables, self.module(False).style.epsilon)
+
     def backbone(self, variables: Mapping[str, Any], side: int) -> Partial:
         """The function from normalised images to logits, with batch norm folded away.
 
         It takes any size, and is fastest at `side`.
         """
-        folded = {"params": jax.device_put(fold(variables, self.module(False).style.epsilon))}
+        folded = {"params": jax.device_put(self.folded(variables))}
         if any(map(worth_preparing, jax.tree.leaves(folded))):
             folded |= _prepared(self, folded, side)
         return Partial(self, folded)

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.tree_util import Partial
 
+import attacks
 from experiments.classifiers import hardening
 from experiments.classifiers.classifier import Classifier, Weights
 from experiments.classifiers.stored import as_stored
@@ -34,6 +36,7 @@ class Recipe(NamedTuple):
     label_smoothing: float = 0.0
     cutout: float = 0.0  # Side of the blanked square, as a share of the image's.
     adversarial_epsilon: float = 0.0  # The budget of the attack that it learns from, if any.
+    adversarial_steps: int = hardening.FAST_STEPS
 
 
 class _State(NamedTuple):
@@ -43,9 +46,16 @@ class _State(NamedTuple):
     attack_steps: int
 
 
-def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classifier:
+def train(
+    start: Classifier,
+    split: Split,
+    recipe: Recipe,
+    seed: int,
+    detector: attacks.Suspicion | None = None,
+) -> Classifier:
     """Trains `start` on `split`. The result is uncalibrated, and rounded as its file will be.
 
+    With a `detector`, it learns only from attacks that try to pass that.
     A checkpoint goes to the cache every minute, from which the same call resumes.
     """
     (network, variables), preprocessing = start.weights, start.preprocessing
@@ -64,6 +74,19 @@ def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classif
         )
         return optax.softmax_cross_entropy(logits, targets).mean(), dict(statistics)
 
+    def attacked(
+        key: Array, variables: Any, images: Array, labels: Array, budget: Array, steps: int
+    ) -> Array:
+        if detector is not None:
+            # That attack takes each image by itself, so batch norm cannot use the batch.
+            backbone = Partial(network, {"params": network.folded(variables)})
+            model = Partial(preprocessing, backbone)
+            return hardening.past_detector(key, model, detector, (images, labels), budget, steps)
+        params = variables["params"]
+        return hardening.perturbed(
+            key, lambda moved: loss(params, variables, moved, labels)[0], images, budget, steps
+        )
+
     @jax.jit(static_argnums=0)
     def update(
         attack_steps: int, variables: Any, moments: Any, step: int, images: Array, labels: Array
@@ -74,13 +97,8 @@ def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classif
         if attack_steps:
             # A full budget from the first step can leave a small model guessing one class.
             budget = recipe.adversarial_epsilon * jnp.minimum(1, 10 * (step + 1) / steps)
-            images = hardening.perturbed(
-                jax.random.fold_in(key, batch_size),
-                lambda moved: loss(params, variables, moved, labels)[0],
-                images,
-                budget,
-                attack_steps,
-            )
+            attack_key = jax.random.fold_in(key, batch_size)
+            images = attacked(attack_key, variables, images, labels, budget, attack_steps)
         gradient, statistics = jax.grad(loss, has_aux=True)(params, variables, images, labels)
         updates, moments = optimiser.update(gradient, moments, params)
         return {"params": optax.apply_updates(params, updates), **statistics}, moments
@@ -98,10 +116,10 @@ def train(start: Classifier, split: Split, recipe: Recipe, seed: int) -> Classif
         return state._replace(variables=state.sound, attack_steps=hardening.SAFE_STEPS)
 
     moments = jax.jit(optimiser.init)(variables["params"])
-    attack_steps = hardening.FAST_STEPS if recipe.adversarial_epsilon else 0
+    attack_steps = recipe.adversarial_steps if recipe.adversarial_epsilon else 0
     fresh = _State(variables, moments, variables if attack_steps else {}, attack_steps)
     check_every = max(steps // _CHECKS_FOR_OVERFITTING, _FEWEST_STEPS_BETWEEN_CHECKS)
-    cache, saved_at = Cache(train, start, split, recipe, seed), time.monotonic()
+    cache, saved_at = Cache(train, start, split, recipe, seed, detector), time.monotonic()
     done, state = cache.read("checkpoint", like=(0, fresh)) or (0, fresh)
     if done:
         terminal.say(f"Resuming after step {done:,} of {steps:,}")
