@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ import pytest
 from sweeping import SWEEP, assert_same_rows, needs_namespaces, stored
 
 from experiments import detect, sweep
+from experiments.sweeps.cluster import _connect
 
 pytestmark = pytest.mark.slow
 ADDRESS = "127.0.0.1:6379"
@@ -75,7 +77,7 @@ def cluster(tmp_path_factory):
         script = "ip link set lo up && echo up && sleep infinity"
         network = launch(["unshare", "--map-root-user", "--net", "sh", "-c", script], "up")
         enter = ["nsenter", f"--target={network.pid}", "--user", "--net", "--preserve-credentials"]
-        # Ray 2.52 joins a sweep to any node at the last address written in Ray's folder. That must
+        # Ray may join a sweep to any node at the last address written in Ray's folder. That must
         # not be the node that is killed, so it has its own of both, as another machine would.
         head = "--head --include-dashboard=false --ray-client-server-port=10001"
         for name, host, hidden, flags in (
@@ -88,6 +90,25 @@ def cluster(tmp_path_factory):
             )
             node = launch([*enter, "unshare", "--mount", "sh", "-c", script], "block forever")
         yield Cluster(folder, node, enter, environment)
+
+
+def test_a_connection_that_rays_proxy_aborts_is_tried_again_but_not_for_ever(monkeypatch):
+    import ray
+
+    def init(*_, **__):
+        if aborts:
+            raise aborts.pop()
+
+    monkeypatch.setattr(ray, "init", init)
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"ray://127.0.0.1:{proxy.getsockname()[1]}"
+        aborts = [ConnectionAbortedError("its server died")] * 3
+        assert _connect(address, ()) is ray and not aborts
+        aborts = [ConnectionAbortedError("its server died")] * 100
+        with pytest.raises(ConnectionError, match=r"cannot join .* its server died"):
+            _connect(address, ())
+        assert aborts
 
 
 def test_workers_are_sent_the_inputs_and_send_back_their_files(cluster, photo_folder):

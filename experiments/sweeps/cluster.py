@@ -11,6 +11,7 @@ import tempfile
 import urllib.parse
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import as_completed
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -88,11 +89,19 @@ def _connect(address: str, modules: Collection[str]) -> Any:
         raise ValueError("a sweep connects to Ray by itself; call ray.shutdown() first")
     code = [str(source_code.place_of(name)) for name in {*source_code.PACKAGES, *modules}]
     environment = {"py_modules": code, "env_vars": {"RAY_USAGE_STATS_ENABLED": "0"}}
-    try:
-        ray.init(address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
-    except (ray.exceptions.RayError, RuntimeError) as error:  # Such as a wrong token or version.
-        raise ConnectionError(f"cannot join the Ray cluster at {address}: {error}") from None
-    return ray
+    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    for _ in range(1 + _RETRIES):
+        try:
+            ray.init(address, runtime_env=deepcopy(environment), **quiet)
+            return ray
+        except ConnectionAbortedError as error:
+            # Ray's proxy forks a server for each client, and now and then gRPC aborts in the fork.
+            cause = str(error)
+            ray.shutdown()
+        except (ray.exceptions.RayError, RuntimeError) as error:  # Such as a wrong token.
+            cause = str(error)
+            break
+    raise ConnectionError(f"cannot join the Ray cluster at {address}: {cause}")
 
 
 def _resources(task: Task, nodes: Sequence[Mapping[str, float]]) -> dict[str, float]:
