@@ -117,7 +117,7 @@ def run(config: Config) -> Result:
     usual = sources.usual_ranges(held_out, hardest)
     stored = detectors.Stored(detector, side, dataset.framing, origin, figures, usual)
     design = row(
-        {"bits": detector.bits, "input_bits": shape.input_bits or detector.bits},
+        {"bits": detector.bits, "input_bits": int(detector.layers[0].bits_read)},
         {"parameters": shape.parameters, "macs": sum(shape.macs(side))},
     )
     return Result(

@@ -29,13 +29,11 @@ def perturbed(
     if steps == FAST_STEPS:
         noisy = jnp.clip(images + 2 * ball.sample(key, images.shape), 0, 1)
         return jnp.clip(noisy + epsilon * ball.steepest(slope(noisy)), 0, 1)
-
-    def step(_: int, moved: Array) -> Array:
+    moved = jnp.clip(images + ball.sample(key, images.shape), 0, 1)
+    for _ in range(steps):
         moved += 2 * epsilon / steps * ball.steepest(slope(moved))
-        return jnp.clip(images + ball.project(moved - images), 0, 1)
-
-    start = jnp.clip(images + ball.sample(key, images.shape), 0, 1)
-    return jax.lax.fori_loop(0, steps, step, start, unroll=True)
+        moved = jnp.clip(images + ball.project(moved - images), 0, 1)
+    return moved
 
 
 def past_detector(

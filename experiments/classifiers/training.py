@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.tree_util import Partial
 
 import attacks
 from experiments.classifiers import hardening
@@ -74,13 +73,15 @@ def train(
         )
         return optax.softmax_cross_entropy(logits, targets).mean(), dict(statistics)
 
+    def model_with(variables: Any) -> attacks.Model:
+        return dataclasses.replace(start, core=Weights(network, variables)).model
+
     def attacked(
         key: Array, variables: Any, images: Array, labels: Array, budget: Array, steps: int
     ) -> Array:
         if detector is not None:
             # That attack takes each image by itself, so batch norm cannot use the batch.
-            backbone = Partial(network, {"params": network.folded(variables)})
-            model = Partial(preprocessing, backbone)
+            model = model_with(variables)
             return hardening.past_detector(key, model, detector, (images, labels), budget, steps)
         params = variables["params"]
         return hardening.perturbed(
@@ -105,7 +106,7 @@ def train(
 
     def guarded(state: _State, done: int) -> _State:
         """`state` if the fast attack still teaches it, or else the last that it did."""
-        model = dataclasses.replace(start, core=Weights(network, state.variables)).model
+        model = model_with(state.variables)
         sample = split.sample(_IMAGES_FOR_A_CHECK, seed)
         if not hardening.has_overfitted(model, sample, recipe.adversarial_epsilon):
             return state._replace(sound=state.variables)
