@@ -56,6 +56,8 @@ class Config(datasets.DataConfig, command.Config):
     """Learn from images attacked within this budget, such as 8/255."""
     adversarial_steps: int | None = flag(None, 1, 100)
     """Steps of that attack: one is N-FGSM, and more are PGD. By default 1; 10 with --detector."""
+    self_distil: bool = False
+    """Keep a running average of the weights, and let it soften the labels. It helps under attack."""
     detector: str | None = flag(None, path=True, plugin=True)
     """Learn only from attacks that try to pass this: a trained detector, or your module:name."""
     offload_rate: float = flag(0.46, 0, 1)

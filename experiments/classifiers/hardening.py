@@ -29,11 +29,26 @@ def perturbed(
     if steps == FAST_STEPS:
         noisy = jnp.clip(images + 2 * ball.sample(key, images.shape), 0, 1)
         return jnp.clip(noisy + epsilon * ball.steepest(slope(noisy)), 0, 1)
-    moved = jnp.clip(images + ball.sample(key, images.shape), 0, 1)
-    for _ in range(steps):
+
+    def step(_: int, moved: Array) -> Array:
         moved += 2 * epsilon / steps * ball.steepest(slope(moved))
-        moved = jnp.clip(images + ball.project(moved - images), 0, 1)
-    return moved
+        return jnp.clip(images + ball.project(moved - images), 0, 1)
+
+    noisy = jnp.clip(images + ball.sample(key, images.shape), 0, 1)
+    return jax.lax.fori_loop(0, steps, step, noisy)
+
+
+def softened(targets: Array, logits: Array, progress: Array | float) -> Array:
+    """One-hot `targets` [N, classes] mixed with a teacher's probabilities, from its `logits`.
+
+    This is ADR (Wu et al., 2024). As `progress` goes from 0 to 1 the teacher grows surer and gets
+    more weight. It gets less where it ranks another class above the true one.
+    """
+    late = (1 - jnp.cos(jnp.pi * progress)) / 2
+    taught = jax.nn.softmax(logits / (1.5 - 0.5 * late))
+    mistake = taught.max(axis=1) - jnp.sum(taught * targets, axis=1)
+    weight = jnp.clip(0.7 + 0.25 * late - mistake, 0, 1)[:, None]
+    return weight * taught + (1 - weight) * targets
 
 
 def past_detector(

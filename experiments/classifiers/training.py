@@ -36,11 +36,13 @@ class Recipe(NamedTuple):
     cutout: float = 0.0  # Side of the blanked square, as a share of the image's.
     adversarial_epsilon: float = 0.0  # The budget of the attack that it learns from, if any.
     adversarial_steps: int = hardening.FAST_STEPS
+    self_distil: bool = False  # Keeps a running average of the weights, which softens the labels.
 
 
 class _State(NamedTuple):
     variables: dict[str, Any]
     optimiser: optax.OptState
+    average: dict[str, Any]  # Of the variables, if it distils itself.
     sound: dict[str, Any]  # The variables at the last check for overfitting that passed.
     attack_steps: int
 
@@ -64,45 +66,62 @@ def train(
     steps = recipe.epochs * steps_per_epoch
     optimiser = _optimiser(recipe, steps)
 
-    def loss(params: Any, variables: Any, images: Array, labels: Array) -> tuple[Array, Any]:
+    def loss(params: Any, variables: Any, images: Array, targets: Array) -> tuple[Array, Any]:
         logits, statistics = network.module(training=True).apply(
             variables | {"params": params}, preprocessing.inputs(images), mutable="batch_stats"
-        )
-        targets = optax.smooth_labels(
-            jax.nn.one_hot(labels, network.classes), recipe.label_smoothing
         )
         return optax.softmax_cross_entropy(logits, targets).mean(), dict(statistics)
 
     def model_with(variables: Any) -> attacks.Model:
         return dataclasses.replace(start, core=Weights(network, variables)).model
 
+    def rough_model_with(variables: Any) -> attacks.Model:
+        """Attacks and soft labels need few digits, and a GPU is far faster with 16 bits."""
+        if jax.default_backend() == "cpu":
+            return model_with(variables)
+        folded = {"params": optax.tree.cast(network.folded(variables), jnp.bfloat16)}
+        return lambda x: network(folded, preprocessing.inputs(x).astype(jnp.bfloat16)).astype(float)
+
     def attacked(
-        key: Array, variables: Any, images: Array, labels: Array, budget: Array, steps: int
+        key: Array, variables: Any, batch: tuple[Array, Array], budget: Array, steps: int
     ) -> Array:
+        (images, targets), model = batch, rough_model_with(variables)
         if detector is not None:
-            # That attack takes each image by itself, so batch norm cannot use the batch.
-            model = model_with(variables)
+            labels = targets.argmax(axis=1)
             return hardening.past_detector(key, model, detector, (images, labels), budget, steps)
-        params = variables["params"]
         return hardening.perturbed(
-            key, lambda moved: loss(params, variables, moved, labels)[0], images, budget, steps
+            key,
+            lambda x: optax.softmax_cross_entropy(model(x), targets).sum(),
+            images,
+            budget,
+            steps,
         )
 
     @jax.jit(static_argnums=0)
     def update(
-        attack_steps: int, variables: Any, moments: Any, step: int, images: Array, labels: Array
-    ) -> tuple[Any, Any]:
+        attack_steps: int, state: tuple[Any, Any, Any], step: int, images: Array, labels: Array
+    ) -> tuple[Any, Any, Any]:
+        variables, moments, average = state
         key, params = jax.random.fold_in(jax.random.key(seed), step), variables["params"]
         keys, blank = jax.random.split(key, batch_size), jnp.array(preprocessing.mean)
         images = jax.vmap(_augment, (0, 0, None, None))(keys, images / 255, recipe.cutout, blank)
+        targets = jax.nn.one_hot(labels, network.classes)
+        if recipe.self_distil:
+            targets = hardening.softened(targets, rough_model_with(average)(images), step / steps)
+        targets = optax.smooth_labels(targets, recipe.label_smoothing)
         if attack_steps:
             # A full budget from the first step can leave a small model guessing one class.
             budget = recipe.adversarial_epsilon * jnp.minimum(1, 10 * (step + 1) / steps)
             attack_key = jax.random.fold_in(key, batch_size)
-            images = attacked(attack_key, variables, images, labels, budget, attack_steps)
-        gradient, statistics = jax.grad(loss, has_aux=True)(params, variables, images, labels)
+            images = attacked(attack_key, variables, (images, targets), budget, attack_steps)
+        gradient, statistics = jax.grad(loss, has_aux=True)(params, variables, images, targets)
         updates, moments = optimiser.update(gradient, moments, params)
-        return {"params": optax.apply_updates(params, updates), **statistics}, moments
+        variables = {"params": optax.apply_updates(params, updates), **statistics}
+        if recipe.self_distil:
+            # It remembers about an epoch, and less while there has not been so much.
+            weight = 1 / jnp.minimum(steps_per_epoch, 1 + step / 10)
+            average = optax.incremental_update(variables, average, weight)
+        return variables, moments, average
 
     def guarded(state: _State, done: int) -> _State:
         """`state` if the fast attack still teaches it, or else the last that it did."""
@@ -114,11 +133,13 @@ def train(
             f"By step {done:,} it had learned to mislead the one-step attack. Going on from the "
             f"last sound weights, with {hardening.SAFE_STEPS} steps of PGD."
         )
-        return state._replace(variables=state.sound, attack_steps=hardening.SAFE_STEPS)
+        average = state.average and state.sound
+        return _State(state.sound, state.optimiser, average, state.sound, hardening.SAFE_STEPS)
 
     moments = jax.jit(optimiser.init)(variables["params"])
     attack_steps = recipe.adversarial_steps if recipe.adversarial_epsilon else 0
-    fresh = _State(variables, moments, variables if attack_steps else {}, attack_steps)
+    average, sound = (variables if kept else {} for kept in (recipe.self_distil, attack_steps))
+    fresh = _State(variables, moments, average, sound, attack_steps)
     check_every = max(steps // _CHECKS_FOR_OVERFITTING, _FEWEST_STEPS_BETWEEN_CHECKS)
     cache, saved_at = Cache(train, start, split, recipe, seed, detector), time.monotonic()
     done, state = cache.read("checkpoint", like=(0, fresh)) or (0, fresh)
@@ -129,15 +150,14 @@ def train(
         if position == 0 or step == done:
             order = np.random.default_rng([seed, epoch]).permutation(count)
         batch = split.take(order[position * batch_size :][:batch_size])
-        variables, moments = update(int(state.attack_steps), *state[:2], step, *batch)
-        state = state._replace(variables=variables, optimiser=moments)
+        state = _State(*update(int(state.attack_steps), state[:3], step, *batch), *state[3:])
         # Counted from the end, so that the final weights are checked too.
         if state.attack_steps == hardening.FAST_STEPS and (steps - step - 1) % check_every == 0:
             state = guarded(state, step + 1)
         if time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
             cache.write("checkpoint", (step + 1, state))
             saved_at = time.monotonic()
-    variables = as_stored(state.variables)
+    variables = as_stored(state.average or state.variables)
     cache.discard()
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(variables)):
         raise ValueError(f"training diverged; try a --learning_rate below {recipe.learning_rate}")
