@@ -1,7 +1,7 @@
 """Calibration, confidence gates, attacks on a model's label or gate, and preprocessing defences."""
 
 from attacks.attack import Aim, Attack, Attacked, Chain, Stop, links
-from attacks.balls import Ball, L2Ball, LinfBall
+from attacks.balls import Ball, L2Ball, LinfBall, MaskedBall
 from attacks.calibration import (
     TEMPERATURE_BOUNDS,
     TemperatureFit,
@@ -78,12 +78,12 @@ from attacks.searches.gradient_steps import GradientSteps, momentum
 from attacks.searches.guesses import Guesses, random_signs, random_waves
 from attacks.searches.penalty_steps import PenaltySteps
 from attacks.searches.protocol import Search, SearchState
-from attacks.searches.random_squares import RandomSquares
+from attacks.searches.random_squares import RandomSquares, RandomSquaresL2
 from attacks.selection import natural_selection, natural_selection_rate
 from attacks.trees import as_pytree
 from attacks.universal_fit import apply_universal, fit_universal
 from attacks.unmasking import differentiable, takes_a_key
-from attacks.wrappers import adaptive, averaged, through, varied
+from attacks.wrappers import adaptive, averaged, through, varied, within
 
 __all__ = [
     "DEFENCES",
@@ -106,6 +106,7 @@ __all__ = [
     "Judgement",
     "L2Ball",
     "LinfBall",
+    "MaskedBall",
     "Masking",
     "Model",
     "Objective",
@@ -113,6 +114,7 @@ __all__ = [
     "Pipeline",
     "Progress",
     "RandomSquares",
+    "RandomSquaresL2",
     "Routing",
     "Search",
     "SearchState",
@@ -191,5 +193,6 @@ __all__ = [
     "universal",
     "varied",
     "white_box",
+    "within",
     "won",
 ]

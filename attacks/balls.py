@@ -99,6 +99,48 @@ class L2Ball(NamedTuple):
         return rounded(jnp.max(offsets, where=inside, initial=_SLACK))
 
 
+class MaskedBall(NamedTuple):
+    """The part of another Ball that changes only some pixels. With a radius of 1, it is a patch.
+
+    Attributes:
+      ball: the budget inside the mask.
+      mask: [H, W, 1] or [H, W, C], true where an image may change.
+    """
+
+    ball: Ball
+    mask: Array
+
+    @property
+    def radius(self) -> Array | float:
+        """The radius of `ball`."""
+        return self.ball.radius
+
+    def norm(self, delta: Array) -> Array:
+        """The size of `delta` in the norm of `ball`."""
+        return self.ball.norm(delta)
+
+    def project(self, delta: Array) -> Array:
+        """The masked `delta`, projected into `ball`."""
+        return self.ball.project(self._masked(delta))
+
+    def steepest(self, gradient: Array) -> Array:
+        """The steepest step for the masked `gradient`, so that none of its length is wasted."""
+        return self.ball.steepest(self._masked(gradient))
+
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        """A perturbation drawn from `ball`, and masked."""
+        return self._masked(self.ball.sample(key, shape))
+
+    def snap(self, delta: Array) -> Array:
+        """The masked `delta` in whole 8-bit levels."""
+        return self.ball.snap(self._masked(delta))
+
+    def _masked(self, values: Array) -> Array:
+        if self.mask.shape not in (values.shape, (*values.shape[:2], 1)):
+            raise ValueError(f"the mask is {self.mask.shape}, but an image is {values.shape}")
+        return jnp.where(self.mask, values, 0)
+
+
 def project(ball: Ball, clean: Array, delta: Array) -> Array:
     """Projects `delta` into the ball, and clips it so that `clean + delta` stays in [0, 1]."""
     return jnp.clip(ball.project(delta), -clean, 1 - clean)

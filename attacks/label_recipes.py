@@ -1,17 +1,18 @@
 """Named attacks on the label. Each builds an Attack, or a chain, for `run`.
 
 Defaults follow each one's paper. `epsilon` is the budget for pixels in [0, 1], in the L-infinity
-norm unless a recipe says L2, and `step_size` is by default a quarter of it. `steps`, `eight_bit`,
-`stop` and `restarts` are as in `Attack`. A `stop` of `first_success` finds the same successes or
-more, sooner and with smaller perturbations.
+norm unless a recipe says L2 or is given the `norm` "l2", and `step_size` is by default a quarter of
+it. `steps`, `eight_bit`, `stop` and `restarts` are as in `Attack`. A `stop` of `first_success`
+finds the same successes or more, sooner and with smaller perturbations.
 """
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 from attacks import label_objectives as losses
 from attacks.attack import Attack, Chain, Count, Number, Stop
-from attacks.balls import L2Ball, LinfBall
+from attacks.balls import Ball, L2Ball, LinfBall
 from attacks.checks import check_epsilon
 from attacks.defences import resize_and_pad
 from attacks.objectives import Model
@@ -19,8 +20,10 @@ from attacks.searches.adaptive_steps import AdaptiveSteps
 from attacks.searches.boundary_steps import BoundarySteps
 from attacks.searches.gradient_steps import GradientSteps, momentum
 from attacks.searches.penalty_steps import PenaltySteps
-from attacks.searches.random_squares import RandomSquares
+from attacks.searches.random_squares import REFERENCE_STEPS, RandomSquares, RandomSquaresL2
 from attacks.wrappers import varied
+
+_BALLS: dict[str, Callable[[Number], Ball]] = {"linf": LinfBall, "l2": L2Ball}
 
 
 def fgsm(model: Model, epsilon: Number, eight_bit: bool = True) -> Attack:
@@ -188,6 +191,7 @@ def apgd(
     stop: Stop = "best_step",
     restarts: int = 1,
     loss: str = "ce",
+    norm: str = "linf",
 ) -> Attack:
     """APGD (Croce and Hein, 2020): PGD with momentum, whose step size halves when it stalls.
 
@@ -205,7 +209,7 @@ def apgd(
     aim = losses.rivals(model) if loss == "targeted" else None
     return Attack(
         objective,
-        LinfBall(epsilon),
+        _ball(norm, epsilon),
         search,
         steps,
         stop,
@@ -222,16 +226,18 @@ def fab(
     steps: Count = 100,
     eight_bit: bool = True,
     stop: Stop = "closest",
+    norm: str = "linf",
 ) -> Attack:
     """Targeted FAB (Croce and Hein, 2020): seeks the nearest boundary with each of `rivals`.
 
     The search may roam beyond `epsilon`, but only an image within it is returned.
     """
-    check_epsilon(epsilon)  # The ball is the whole range, and cannot vouch for it.
+    whole_range = 1.0 if norm == "linf" else math.inf
+    check_epsilon(epsilon, whole_range)  # The ball cannot vouch for it.
     objective, aim = losses.rival_margin(model), losses.rivals(model)
     return Attack(
         objective,
-        LinfBall(1.0),
+        _ball(norm, whole_range),
         BoundarySteps(),
         steps,
         stop,
@@ -249,16 +255,19 @@ def square(
     eight_bit: bool = True,
     stop: Stop = "first_success",
     restarts: int = 1,
+    norm: str = "linf",
+    rescale: bool = True,
 ) -> Attack:
     """Square (Andriushchenko et al., 2020): a random search that sees logits but no gradient.
 
-    A run takes at most `steps` + 2 queries.
+    A run takes at most `steps` + 2 queries. With `rescale` the squares shrink over those, and
+    otherwise as in a run of 10,000.
     """
-    objective, search = losses.logit_margin(model), RandomSquares(steps)
+    squares = RandomSquaresL2 if norm == "l2" else RandomSquares
     return Attack(
-        objective,
-        LinfBall(epsilon),
-        search,
+        losses.logit_margin(model),
+        _ball(norm, epsilon),
+        squares(steps if rescale else REFERENCE_STEPS),
         steps,
         stop,
         eight_bit,
@@ -274,18 +283,27 @@ def auto_attack(
     eight_bit: bool = True,
     stop: Stop | None = None,
     queries: Count | None = None,
+    norm: str = "linf",
 ) -> Chain:
     """Croce and Hein's standard AutoAttack: a chain of `apgd`, targeted `apgd`, `fab`, `square`.
 
-    The first three get `steps` for each run. Square gets `queries`, by default 50 times `steps`.
+    The first three get `steps` for each run. Square gets `queries`, by default 50 times `steps`,
+    and as in the reference its schedule is not rescaled to them.
     """
+    queries = 50 * steps if queries is None else queries
     first, *later = (
-        apgd(model, epsilon, steps, eight_bit, stop or "best_step"),
-        apgd(model, epsilon, steps, eight_bit, stop or "best_step", loss="targeted"),
-        fab(model, epsilon, steps, eight_bit, stop or "closest"),
-        square(model, epsilon, 50 * steps if queries is None else queries, eight_bit),
+        apgd(model, epsilon, steps, eight_bit, stop or "best_step", norm=norm),
+        apgd(model, epsilon, steps, eight_bit, stop or "best_step", loss="targeted", norm=norm),
+        fab(model, epsilon, steps, eight_bit, stop or "closest", norm),
+        square(model, epsilon, queries, eight_bit, norm=norm, rescale=False),
     )
     return first, *(dataclasses.replace(attack, check_clean=False) for attack in later)
+
+
+def _ball(norm: str, radius: Number) -> Ball:
+    if norm not in _BALLS:
+        raise ValueError(f"unknown norm {norm!r}; choose from {', '.join(_BALLS)}")
+    return _BALLS[norm](radius)
 
 
 def _step(epsilon: Number, asked: Number | None) -> Number:

@@ -1,4 +1,4 @@
-"""Objectives made from other objectives: through a defence, averaged, or on varied inputs."""
+"""Objectives and attacks made from others: through a defence, averaged, varied or masked."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from attacks.attack import Attack, Chain, links
+from attacks.balls import MaskedBall
 from attacks.checks import check_within
 from attacks.defences import Defence, Transform
 from attacks.objectives import Objective, Progress
@@ -54,6 +56,14 @@ def adaptive(attack: Attack | Chain, defence: Defence, samples: int = 8) -> Chai
         return dataclasses.replace(link, objective=objective, stop=stop)
 
     return tuple(map(adapt, links(attack)))
+
+
+def within(attack: Attack | Chain, mask: ArrayLike) -> Chain:
+    """`attack` confined to the pixels at which `mask`, [H, W] or [H, W, C], is true."""
+    mask = jnp.atleast_3d(jnp.asarray(mask, bool))
+    return tuple(
+        dataclasses.replace(link, ball=MaskedBall(link.ball, mask)) for link in links(attack)
+    )
 
 
 def _through(

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments import attackers, command
-from experiments.attackers import attack_summary, flags, perturbations
+from experiments.attackers import attack_summary, flags, perturbations, regions
 from experiments.attackers.campaign import IMAGES, Campaign
 from experiments.attackers.flags import Config
 from experiments.attackers.perturbers import eot_draws
@@ -41,6 +41,7 @@ def run(config: Config) -> Result:
     fits = entry.knowledge == "universal" and not config.perturbation
     target = load_target(config, held_out=fits, gradients=fits or entry.knowledge == "white_box")
     target = _with_detector(config, target)
+    target = target._replace(mask=regions.mask(config, *target.pictures.images.shape[1:3]))
     draws = eot_draws(None if config.oblivious else target.defence, entry.knowledge)
     options = flags.recipe_options(config, name, entry, draws)
     cache = _unfinished(config, entry, target)

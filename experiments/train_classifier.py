@@ -14,11 +14,11 @@ import numpy as np
 
 import attacks
 from experiments import attackers, classifiers, command, datasets
-from experiments.classifiers import hardening
+from experiments.classifiers import hardening, probing
 from experiments.common import terminal
 from experiments.common.checks import check_choice, check_range, parse_epsilon
 from experiments.common.flags import flag
-from experiments.common.rows import row
+from experiments.common.rows import Row, row
 from experiments.common.tables import Column, listing
 from experiments.detectors import any_kind
 from experiments.storage.cache import Cache
@@ -57,9 +57,15 @@ class Config(datasets.DataConfig, command.Config):
     adversarial_steps: int | None = flag(None, 1, 100)
     """Steps of that attack: one is N-FGSM, and more are PGD. By default 1; 10 with --detector."""
     self_distil: bool = False
-    """Keep a running average of the weights, and let it soften the labels. It helps under attack."""
+    """Keep a running average of the weights, and let it soften the labels."""
     detector: str | None = flag(None, path=True, plugin=True)
     """Learn only from attacks that try to pass this: a trained detector, or your module:name."""
+    head_only: bool = False
+    """Fine-tune the last layer alone, in one pass over the images. It is far faster, and worse."""
+    train_images: int | None = flag(None, 2)
+    """Most images to learn from. By default the whole training split."""
+    test_images: int | None = flag(None, 2)
+    """Most images of the validation split, and of the test split. By default all."""
     offload_rate: float = flag(0.46, 0, 1)
     """Share of the validation split that the stored gates send to the cloud."""
 
@@ -72,10 +78,16 @@ def run(config: Config) -> Result:
     terminal.say(f"Training {config.model} on {dataset.description}")
     detector = _detector(config, dataset)
     began = time.perf_counter()
-    trained = classifiers.train(start, dataset.train, recipe, config.seed, detector)
+    if config.head_only:
+        settings: Row = {"head_only": True, "epochs": 1}
+        trained = probing.with_fitted_head(start, dataset.train)
+    else:
+        settings = recipe._asdict()
+        trained = classifiers.train(start, dataset.train, recipe, config.seed, detector)
     seconds = time.perf_counter() - began
     origin = row(
-        recipe._asdict(),
+        settings,
+        train_images=len(dataset.train.images),
         model=Path(config.model).name,
         detector=config.detector and Path(config.detector).name,
         data=dataset.name,
@@ -123,6 +135,8 @@ def trained_once(data: datasets.DataConfig, **flags: Any) -> classifiers.Classif
 
 
 def _recipe(config: Config) -> classifiers.Recipe:
+    if config.head_only:
+        _check_head_only(config)
     optimiser = config.optimiser or (
         "sgd" if config.model in classifiers.ARCHITECTURES else "adamw"
     )
@@ -141,6 +155,14 @@ def _recipe(config: Config) -> classifiers.Recipe:
         steps = given.setdefault("adversarial_steps", hardening.STEPS_PAST_A_DETECTOR)
         check_range("--adversarial_steps, with a --detector,", steps, hardening.SAFE_STEPS, 100)
     return usual._replace(**given)
+
+
+def _check_head_only(config: Config) -> None:
+    if config.model in classifiers.ARCHITECTURES:
+        raise ValueError(f"--head_only needs a trained --model, and {config.model} is fresh")
+    for name in classifiers.Recipe._fields:
+        if getattr(config, name) != getattr(Config, name):
+            raise ValueError(f"--{name} does not apply to --head_only")
 
 
 def _detector(config: Config, dataset: datasets.Dataset) -> attacks.Suspicion | None:
@@ -174,7 +196,15 @@ def _labelled(config: Config, framing: datasets.Framing | None) -> datasets.Data
     dataset = datasets.load(config, framing)
     if len(dataset.class_names) < 2:
         raise ValueError("training needs labels: put the images in a sub-folder for each class")
-    return dataset
+
+    def at_most(split: datasets.Split, count: int | None) -> datasets.Split:
+        return datasets.Split(*split.sample(count, seed=0)) if count else split
+
+    return dataset._replace(
+        train=at_most(dataset.train, config.train_images),
+        validation=at_most(dataset.validation, config.test_images),
+        test=at_most(dataset.test, config.test_images),
+    )
 
 
 def _accuracy(classifier: classifiers.Classifier, split: datasets.Split) -> float:

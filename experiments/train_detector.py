@@ -54,7 +54,7 @@ class Config(ModelConfig, command.Config):
     """What the fast method learns from: camera, with JPEG, noise and sharpening, or lossless, which
     sees fainter attacks and none that is saved as JPEG."""
     epochs: int = flag(500, 1, 100_000)
-    """For each layer, under --method=published."""
+    """For each layer, under --method=published. An epoch is 500 batches, as on all of CIFAR."""
     false_positive_rate: float = flag(0.05, 0.001, 0.5, traced=True)
     """Share of natural images that it may flag, over all its exits."""
     percentiles: str | None = flag(None, is_list=True, traced=True)
@@ -197,7 +197,7 @@ def _train(
     layers = (
         qes.train(*given, schedules)
         if fast
-        else qes.train_as_published(*given, qes.Published(config.epochs))
+        else detection.train_as_published(*given, qes.Published(config.epochs))
     )
     jax.block_until_ready(layers)
     return layers, row(

@@ -21,12 +21,13 @@ from qes.quantisation import (
     quantise_weights,
     weight_step,
 )
-from qes.training import Schedule, default_schedules, train, train_layer
+from qes.training import PAPER_TARGETS, Schedule, default_schedules, train, train_layer
 
 __all__ = [
     "ARCHITECTURES",
     "BIT_WIDTHS",
     "PAPER_PERCENTILES",
+    "PAPER_TARGETS",
     "Architecture",
     "Boundaries",
     "Detection",

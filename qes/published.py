@@ -1,22 +1,36 @@
-"""RobustEdge's Algorithm 1 as published: SGD on the mean scores of mini-batches."""
+"""RobustEdge's Algorithm 1, as its authors ran it. Their public code differs from their text:
 
-from collections.abc import Sequence
+- The loss is each image's squared distance from its target, summed over the batch. The text has
+  the distance of the batch's mean score, whose step is 200 times shorter and learns nothing.
+- The epoch with the widest gap between the two kinds' mean scores is kept, and not the last.
+- A batch holds one kind of image, and every rate is 0.002. That code is older than the paper, whose
+  batches of both kinds and first rate of 0.005 learn more. They are the default.
+
+Two things are ours. A batch's gradient is estimated from a few of its images, and a layer that
+diverges goes back to its best epoch at half the rate.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from qes.architecture import Architecture
+from qes.checks import check_range
 from qes.convolution import patches
-from qes.layers import Layer, for_each, forward
-from qes.quantisation import Bits, levels, quantise_activations
-from qes.training import NATURAL_TARGET, PAPER_TARGETS, for_depth, input_ceiling
+from qes.layers import Layer, for_each
+from qes.quantisation import Bits, activation_step, levels
+from qes.training import NATURAL_TARGET, PAPER_TARGETS, for_depth
 
 MOMENTUM, WEIGHT_DECAY = 0.6, 5e-4
-_IMAGES_FOR_CEILING = 200
+_IMAGES_FOR_CEILING, _MOST_HELD_OUT = 200, 100
+_DIVERGED = 100  # A mean score of this many times the adversarial target.
 
 
 class Published(NamedTuple):
@@ -25,16 +39,38 @@ class Published(NamedTuple):
     A detector with more layers than a sequence has entries repeats its last.
 
     Attributes:
-      epochs: passes over the images, for each layer.
-      adversarial_targets: by layer, the mean score to which adversarial images are pulled.
+      epochs: for every layer, or by layer.
+      adversarial_targets: by layer, the score to which adversarial images are pulled.
       natural_target: the same for natural images, in every layer.
       learning_rates: by layer. On Tiny ImageNet the paper's first is 0.003.
+      one_kind: whether natural and adversarial batches take turns. Otherwise each holds pairs.
+      batches: in an epoch. They are drawn at random, so that a few thousand pairs get as many steps
+        as CIFAR's 50,000.
+      sampled: by layer, the even number of images from which a batch's gradient is estimated. With
+        as many as a batch has, nothing is estimated.
     """
 
-    epochs: Array | int = 500
+    epochs: int | Sequence[int] = 500
     adversarial_targets: Sequence[Array | float] = PAPER_TARGETS
     natural_target: Array | float = NATURAL_TARGET
     learning_rates: Sequence[Array | float] = (0.005, 0.002, 0.002)
+    one_kind: bool = False
+    batches: int = 500
+    sampled: Sequence[int] = (4, 4, 2)
+
+    def as_in_their_code(self) -> "Published":
+        """These settings with the batches and rates of the authors' earlier public code."""
+        return self._replace(one_kind=True, learning_rates=(0.002,))
+
+
+class _Descent(NamedTuple):
+    """The state of one layer's training."""
+
+    weights: tuple[Array, Array]  # The kernel and the bias.
+    velocity: tuple[Array, Array]
+    rate: Array
+    best: tuple[Array, Array]
+    widest_gap: Array
 
 
 def train_as_published(
@@ -45,20 +81,23 @@ def train_as_published(
     adversarial: Array,
     settings: Published = Published(),  # noqa: B008
     batch_size: int = 200,
+    track: Callable[[range], Iterable[int]] = iter,
 ) -> tuple[Layer, ...]:
     """Trains a detector's layers one after another, by RobustEdge's Algorithm 1.
 
-    SGD pulls each mini-batch's mean natural and mean adversarial score toward their targets (the
-    paper's Equation 2). It works under `vmap` over keys or settings.
+    SGD pulls each image's score toward the target for its kind. The last tenth of the pairs, or
+    100 at most, is held out to choose each layer's epoch. It works under `vmap` over keys, bits,
+    targets or rates.
 
     Args:
-      key: for the initial weights and the order of the images.
+      key: for the initial weights and the batches.
       architecture: the detector's shape, which may not have a head.
       bits: the bit width of weights and activations.
       natural: [N, H, W, C], floats in [0, 1].
-      adversarial: the same images, attacked.
+      adversarial: the same images, attacked. The authors took one sign step of 0.04.
       settings: epochs, targets and learning rates.
-      batch_size: pairs of images in a step. An epoch drops its incomplete last batch.
+      batch_size: the images over which a step's loss is summed.
+      track: wraps each layer's range of epochs, as a progress bar does.
 
     Returns:
       The trained layers. With boundaries fitted to their scores, they make a `Detector`.
@@ -69,26 +108,33 @@ def train_as_published(
         architecture.check(images)
     if architecture.head:
         raise ValueError("Algorithm 1 cannot train a head; lite needs the fast method")
-    depth = len(architecture.layers)
-    layers: list[Layer] = []
-    targets, rates = (
-        for_depth(each, depth) for each in (settings.adversarial_targets, settings.learning_rates)
+    check_range("the number of pairs", len(natural), 2, np.inf)
+    check_range("batches", settings.batches, 1, np.inf)
+    if any(count < 2 or count % 2 for count in settings.sampled):
+        raise ValueError(f"sampled must be even numbers above 0, not {settings.sampled}")
+    by_layer = (
+        np.atleast_1d(settings.epochs).tolist(),
+        settings.adversarial_targets,
+        settings.learning_rates,
+        settings.sampled,
     )
-    for index in range(depth):
+    depth, layers = len(architecture.layers), list[Layer]()
+    inputs = jnp.stack([natural, adversarial], axis=1)
+    for index, (epochs, target, rate, sampled) in enumerate(
+        zip(*(for_depth(each, depth) for each in by_layer), strict=True)
+    ):
         start_key, order_key = jax.random.split(jax.random.fold_in(key, index))
-        start = random_layer(start_key, architecture.layer(index), bits)
-        layers.append(
-            descend(
-                order_key,
-                layers,
-                start,
-                (natural, adversarial),
-                (settings.natural_target, targets[index]),
-                rates[index],
-                settings.epochs,
-                min(batch_size, len(natural)),
-            )
+        layer = random_layer(start_key, architecture.layer(index), bits)
+        layer, inputs = (
+            _fed_by(layers[-1], inputs, layer) if layers else (layer, _in_levels(layer, inputs))
         )
+        weights, targets = (layer.kernel, layer.bias), jnp.array([settings.natural_target, target])
+        still = optax.tree.zeros_like(weights)
+        state = _Descent(weights, still, jnp.float32(rate), weights, jnp.float32(-jnp.inf))
+        kinds = np.indices((settings.batches, sampled))[0 if settings.one_kind else 1] % 2
+        for epoch in track(range(epochs)):
+            state = _epoch(order_key, epoch, layer, inputs, kinds, targets, state, batch_size)
+        layers.append(_with(layer, state.best))
     return tuple(layers)
 
 
@@ -105,48 +151,95 @@ def random_layer(key: Array, shape: Architecture, bits: Bits) -> Layer:
     )
 
 
-@jax.jit(static_argnames="batch_size")
-def descend(
-    key: Array,
-    frozen: Sequence[Layer],
-    start: Layer,
-    images: tuple[Array, Array],
-    targets: tuple[Array | float, Array | float],
-    learning_rate: Array | float,
-    epochs: Array | int,
+def step(
+    layer: Layer,
+    velocity: tuple[Array, Array],
+    images: Array,
+    targets: Array,
+    rate: Array | float,
     batch_size: int,
-) -> Layer:
-    """Trains the layer `start`, which follows the `frozen` ones: lines 5 to 12 of Algorithm 1.
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """`layer`'s kernel and bias, and their velocity, after one step of PyTorch's SGD.
 
-    `images` and `targets` are both pairs of (natural, adversarial).
+    `images` [n, H, W, C] are its quantised inputs, with `targets` [n] for their scores. They stand
+    for a batch of `batch_size`.
     """
-    sample = jnp.concatenate([kind[:_IMAGES_FOR_CEILING] for kind in images])
-    ceiling = input_ceiling(frozen, for_each(lambda x: forward(frozen, x).max(), sample))
-    sgd = optax.chain(optax.add_decayed_weights(WEIGHT_DECAY), optax.sgd(learning_rate, MOMENTUM))
 
-    def layer_of(params: tuple[Array, Array]) -> Layer:
-        return Layer(*params, ceiling, start.bits, padded=start.padded, input_bits=start.input_bits)
+    def loss(weights: tuple[Array, Array], image: Array, target: Array) -> Array:
+        return (_score(_with(layer, weights), image) - target) ** 2
 
-    def score(params: tuple[Array, Array], image: Array) -> Array:
-        inputs = quantise_activations(forward(frozen, image), ceiling, start.bits_read)
-        layer = layer_of(params)
-        return layer.score(layer.respond(patches(inputs, len(start.kernel), start.padded)))
+    weights = (layer.kernel, layer.bias)
+    slopes = for_each(lambda *one: jax.grad(loss)(weights, *one), images, targets)
+    velocity = jax.tree.map(
+        lambda v, slope, w: MOMENTUM * v + batch_size * slope.mean(axis=0) + WEIGHT_DECAY * w,
+        *(velocity, slopes, weights),
+    )
+    return optax.tree.add_scale(weights, -rate, velocity), velocity
 
-    def gradient(params: tuple[Array, Array], batch: Array, target: Array | float) -> tuple:
-        """The gradient of Equation 2's term for one kind of image, taken image by image."""
-        scores, slopes = for_each(lambda image: jax.value_and_grad(score)(params, image), batch)
-        return jax.tree.map(lambda each: 2 * (scores.mean() - target) * each.mean(axis=0), slopes)
 
-    def update(carry: tuple, rows: Array) -> tuple[tuple, None]:
-        params, state = carry
-        terms = [gradient(params, x[rows], t) for x, t in zip(images, targets, strict=True)]
-        updates, state = sgd.update(optax.tree.add(*terms), state, params)
-        return (optax.apply_updates(params, updates), state), None
+@jax.jit
+def _epoch(
+    key: Array,
+    epoch: int,
+    layer: Layer,
+    inputs: Array,
+    kinds: Array,
+    targets: Array,
+    state: _Descent,
+    batch_size: int,
+) -> _Descent:
+    """A step for each row of `kinds` [batches, sampled], on `inputs` [N, 2, H, W, C] in levels."""
+    held_out = int(np.clip(len(inputs) // 10, 1, _MOST_HELD_OUT))
 
-    def run_epoch(epoch: Array, carry: tuple) -> tuple:
-        order = jax.random.permutation(jax.random.fold_in(key, epoch), len(images[0]))
-        whole_batches = order[: len(order) - len(order) % batch_size].reshape(-1, batch_size)
-        return jax.lax.scan(update, carry, whole_batches)[0]
+    def update(carry: tuple, batch: tuple[Array, Array]) -> tuple[tuple, None]:
+        (weights, velocity), (rows, kinds) = carry, batch
+        images, now = _from_levels(layer, inputs[rows, kinds]), _with(layer, weights)
+        return step(now, velocity, images, targets[kinds], state.rate, batch_size), None
 
-    params = (start.kernel, start.bias)
-    return layer_of(jax.lax.fori_loop(0, epochs, run_epoch, (params, sgd.init(params)))[0])
+    key = jax.random.fold_in(key, epoch)
+    rows = jax.random.randint(key, kinds.shape, 0, len(inputs) - held_out)
+    rows = jnp.where(kinds > jnp.roll(kinds, 1, axis=1), jnp.roll(rows, 1, axis=1), rows)  # Pairs.
+    moved = jax.lax.scan(update, state[:2], (rows, kinds))[0]
+    pairs = _from_levels(layer, inputs[-held_out:])
+    natural, adversarial = (
+        for_each(lambda x: _score(_with(layer, moved[0]), x), pairs[:, kind]).mean()
+        for kind in (0, 1)
+    )
+    sound = natural + adversarial < _DIVERGED * targets[1]  # NaN is not.
+    wider = sound & (adversarial - natural > state.widest_gap)
+    return _Descent(
+        *optax.tree.where(sound, moved, (state.best, optax.tree.zeros_like(state.best))),
+        jnp.where(sound, state.rate, state.rate / 2),
+        *optax.tree.where(wider, (moved[0], adversarial - natural), state[3:]),
+    )
+
+
+@jax.jit
+def _fed_by(frozen: Layer, inputs: Array, layer: Layer) -> tuple[Layer, Array]:
+    """`layer` with a ceiling for `frozen`'s outputs, and those in its levels, computed once."""
+
+    def outputs(pair: Array) -> Array:
+        return frozen(_from_levels(frozen, pair))
+
+    largest = jax.lax.map(lambda pair: outputs(pair).max(), inputs[:_IMAGES_FOR_CEILING]).max()
+    layer = dataclasses.replace(layer, ceiling=jnp.maximum(largest, 0))
+    return layer, for_each(lambda pair: _in_levels(layer, outputs(pair)), inputs)
+
+
+def _in_levels(layer: Layer, inputs: Array) -> Array:
+    """`inputs` as the whole numbers that `layer` rounds them to, which take half the memory."""
+    spacing = activation_step(layer.ceiling, layer.bits_read)
+    return jnp.round(jnp.clip(inputs, 0, layer.ceiling) / spacing).astype(jnp.uint16)
+
+
+def _from_levels(layer: Layer, whole: Array) -> Array:
+    return whole * activation_step(layer.ceiling, layer.bits_read)
+
+
+def _score(layer: Layer, image: Array) -> Array:
+    windows = patches(image, len(layer.kernel), layer.padded)
+    return layer.score(layer.respond(windows))
+
+
+def _with(layer: Layer, weights: tuple[Array, Array]) -> Layer:
+    return dataclasses.replace(layer, kernel=weights[0], bias=weights[1])

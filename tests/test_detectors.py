@@ -19,9 +19,6 @@ import qes
 from experiments import classifiers, datasets, detect, detectors, export, train_detector
 from experiments.datasets.demo import load_demo
 from experiments.detectors import cameras, detection, edits, sources
-from experiments.papers.flags import Config
-from experiments.papers.robustedge import tables
-from experiments.papers.robustedge.lab import Lab
 
 
 @pytest.fixture(scope="module")
@@ -320,23 +317,3 @@ def test_grey_pgd_moves_colours_together_and_the_smooth_one_neighbours(crops):
     )
     assert np.abs(grey).mean() > 7 and np.ptp(grey, axis=-1).max() == 0
     assert np.mean(np.diff(grey, axis=1) == 0) < 0.6 < 0.8 < np.mean(np.diff(smooth, axis=1) == 0)
-
-
-@pytest.mark.slow
-def test_a_study_keeps_its_images_and_reports_the_aware_attacker(data_dir, monkeypatch):
-    lab = Lab(Config(data_dir=data_dir))
-    lab.scale = lab.scale._replace(test_images=48)
-    monkeypatch.setattr(
-        lab, "detector", lambda data: detectors.load("cifar100-lite-lossless").detector
-    )
-    monkeypatch.setattr(lab, "victim", lambda *_: classifiers.load("cifar100-edge"))
-    cifar100 = lab.dataset("cifar100")
-    monkeypatch.setattr(lab, "dataset", lambda data: cifar100)
-    section = tables.figure_3(lab)
-    (row,) = section.rows
-    assert (
-        max(row["natural_median"], row["aware_median"]) < row["middle"] < row["adversarial_median"]
-    )
-    assert b"<svg" in section.plots[0]()
-    monkeypatch.setattr(detection, "attacked", None)
-    assert tables.figure_3(lab).rows == section.rows

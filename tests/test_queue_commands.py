@@ -91,6 +91,7 @@ def test_the_reproduction_is_close_to_the_papers_figures():
         if key.startswith("paper_")
     ]
     misses = {pair[:2] for pair in pairs if pair[2] != pytest.approx(pair[3], rel=0.08, abs=0.002)}
-    assert len(pairs) > 70 and len({row["experiment"] for row in result.rows}) == 12
+    assert len(pairs) > 70 and len({row["experiment"] for row in result.rows}) == 13
+    assert [row["holds"] for row in result.rows[:21]] == [True] * 21
     assert misses <= {("arrival_processes", "paper_defended_p99_ms")}
     assert result.files["report.html"].count(b"image/svg+xml") == 19

@@ -150,6 +150,7 @@ class Campaign:
             surrogate,
             self.perturbation,
             self.target.detector,
+            self.target.mask,
         )
 
     def _judge_clean(self, title: str, pipeline: attacks.Pipeline) -> Submission:

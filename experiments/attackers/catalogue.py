@@ -45,6 +45,11 @@ LABEL_ATTACKS = {
     "gaussian_noise": Entry("none", attacks.gaussian_noise, "deviation"),
     "sign_noise": Entry("none", attacks.sign_noise),
 }
+LABEL_ATTACKS |= {
+    f"{name}_l2": Entry(entry.knowledge, partial(entry.recipe, norm="l2"), "l2")
+    for name, entry in LABEL_ATTACKS.items()
+    if entry.takes("norm")
+}
 GATE_ATTACKS = {
     "pgd": Entry("white_box", attacks.white_box),
     "pgd_plain": Entry("white_box", partial(attacks.gate_pgd, momentum=0.0)),

@@ -16,7 +16,7 @@ from experiments.common.checks import check_choice, parse_choices, parse_epsilon
 from experiments.common.flags import flag, model_flag
 
 PRECISIONS = ("8bit", "float")
-_USUAL_L2_BUDGET = {"pgd_l2": 0.5, "cw": math.inf}
+_USUAL_BUDGET = {"linf": 8 / 255, "deviation": 8 / 255, "l2": 0.5}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,13 +62,17 @@ class Config(SurrogateConfig, AttackedGateConfig, ModelConfig, command.Config):
     """Flags of offgate attack."""
 
     attack: str = flag("pgd", plugin=True)
-    """On the label: fgsm, ffgsm, bim, pgd, pgd_l2, mi_fgsm, di_fgsm, tpgd, cw, apgd_ce, apgd_dlr,
-    apgd_t, fab, square, autoattack, transfer. On the gate: pgd, stealthy, square, transfer,
-    decision_only, universal, natural_selection. On either: sign_noise, gaussian_noise, or your
-    module:name."""
+    """On the label: fgsm, ffgsm, bim, mi_fgsm, di_fgsm, tpgd, cw, transfer; with or without _l2,
+    pgd, apgd_ce, apgd_dlr, apgd_t, fab, square, autoattack. On the gate: pgd, stealthy, square,
+    transfer, decision_only, universal, natural_selection. On either: sign_noise, gaussian_noise,
+    or your module:name."""
     epsilon: str | float | None = flag(None, traced=True)
-    """The budget, such as 8/255 (the default) or 0.03. It is an L2 radius for pgd_l2 (0.5) and cw
-    (no limit), and the deviation for gaussian_noise."""
+    """The budget, such as 8/255 (the default) or 0.03. It is an L2 radius for the attacks in _l2
+    (0.5) and cw (no limit), and the deviation for gaussian_noise."""
+    mask: Path | None = None
+    """A picture of the images' size, white where they may change and black elsewhere."""
+    patch: str | None = flag(None, is_list=True)
+    """The one rectangle that may change, as LEFT,TOP,WIDTH,HEIGHT. --epsilon=1 frees it wholly."""
     steps: int | None = flag(None, 1, 1_000_000)
     """Steps of each run. By default as in the attack's own paper."""
     step_size: str | float | None = flag(None, traced=True)
@@ -100,7 +104,7 @@ class Config(SurrogateConfig, AttackedGateConfig, ModelConfig, command.Config):
 def budget(config: Config, name: str, entry: Entry) -> float:
     """The attack's budget: --epsilon, or the usual one for that attack."""
     if config.epsilon is None:
-        return _USUAL_L2_BUDGET.get(name, 8 / 255)
+        return math.inf if name == "cw" else _USUAL_BUDGET[entry.norm]
     return parse_epsilon(config.epsilon, math.inf if entry.norm == "l2" else 1)
 
 
@@ -150,6 +154,10 @@ def _check_companions(config: Config, name: str, entry: Entry) -> None:
         raise ValueError(f"only --attack=pgd can know the detector; for {name}, add --oblivious")
     if (entry.knowledge == "surrogate") != (config.surrogate is not None):
         raise ValueError("--attack=transfer and --surrogate, the attacker's own model, go together")
+    if config.mask and config.patch:
+        raise ValueError("pass either --mask or --patch, not both")
+    if (config.mask or config.patch) and entry.knowledge == "choice":
+        raise ValueError(f"--attack={name} changes no pixel, so it takes no --mask or --patch")
     if config.threshold is not None and config.offload_rate is not None:
         raise ValueError("pass either --threshold or --offload_rate, not both")
 
@@ -163,7 +171,7 @@ def _queries(config: Config, name: str, entry: Entry, draws: int) -> tuple[str, 
     """The recipe's argument, and its value, that keep the attack within --queries."""
     if config.queries is None or entry.knowledge in ("choice", "decisions"):
         return "candidates" if entry.knowledge == "choice" else "queries", config.queries
-    if name != "square" or config.steps or config.restarts:
+    if not _is_square(name) or config.steps or config.restarts:
         raise ValueError("--queries caps square (without --steps or --restarts) and decision_only")
     queries = config.queries // draws
     if queries < 3:
@@ -171,9 +179,13 @@ def _queries(config: Config, name: str, entry: Entry, draws: int) -> tuple[str, 
     return ("queries", queries) if config.gate else ("steps", queries - 2)
 
 
+def _is_square(name: str) -> bool:
+    return name.removesuffix("_l2") == "square"
+
+
 def _stop(config: Config, name: str) -> str | None:
     if config.stop is None:
         return None
     check_choice("--stop", config.stop, STOPS)
-    as_published = config.stop == "full_budget" and not config.gate and name != "square"
+    as_published = config.stop == "full_budget" and not config.gate and not _is_square(name)
     return None if as_published else STOPS[config.stop]

@@ -28,7 +28,10 @@ def masking_warnings(
         draws = eot_draws(threat.defence, "white_box")
         objective = attacks.averaged(attacks.through(threat.defence.transform, objective), draws)
     filled = np.resize(rows, _IMAGES_CHECKED)  # One shape, so one compilation.
-    clean, ball = jax.device_put(to_float(images[filled])), attacks.LinfBall(threat.epsilon)
+    clean = jax.device_put(to_float(images[filled]))
+    ball: attacks.Ball = attacks.LinfBall(threat.epsilon)
+    if threat.mask is not None:
+        ball = attacks.MaskedBall(ball, jax.device_put(threat.mask))
     key, truth = jax.random.key(seed), jax.device_put(labels[filled])
     signs = attacks.masking_signs(objective, ball, key, clean, truth, threat.eight_bit)
     texts = ("the gradient is zero or not finite", "a short search without gradients succeeds")

@@ -30,6 +30,11 @@ class ThreatModel(NamedTuple):
     surrogate: tuple[attacks.Model, attacks.Gate | None] | None = None
     perturbation: np.ndarray | None = None  # A universal one.
     detector: attacks.Suspicion | None = None  # One that the attacker knows of.
+    mask: np.ndarray | None = None  # [H, W, 1]: the only pixels that it can change.
+
+    def confined(self, attack: attacks.Attack | attacks.Chain) -> attacks.Attack | attacks.Chain:
+        """`attack` within the mask, if there is one."""
+        return attack if self.mask is None else attacks.within(attack, self.mask)
 
     @property
     def random(self) -> bool:
@@ -78,6 +83,7 @@ def perturber(entry: Entry, threat: ThreatModel, **options: Any) -> Perturber:
             sent = entry.recipe(key, images, threat.epsilon, threat.eight_bit)
         else:
             sent = attacks.apply_universal(threat.perturbation, images)
+        sent = sent if threat.mask is None else jnp.where(threat.mask, sent, images)
         return attacks.Attacked(sent, jnp.zeros(len(images), int))
 
     if entry.knowledge in ("none", "universal"):
@@ -118,7 +124,7 @@ def past_the_detector(
     threat: ThreatModel, steps: int, oblivious: Perturber, targeted: bool = False
 ) -> Perturber:
     """`attacks.aware_attack` on all of `threat`, with the image of `oblivious` where that wins."""
-    model, gate, epsilon, eight_bit, defence, *_, detector = threat
+    model, gate, epsilon, eight_bit, defence, *_, detector, _ = threat
     assert detector is not None
     draws, chain = eot_draws(defence, "white_box"), attacks.Chain()
     for share in _SHARES_OF_THE_DRAWS if threat.random else (1.0,):
@@ -131,7 +137,7 @@ def past_the_detector(
             goal = attacks.averaged(attacks.through(defence.transform, goal), draws, share)
         chain += attacks.aware_attack(goal, detector, epsilon, steps, eight_bit)
     wanted = goal_of(gate is not None, targeted)
-    return _at_least(Perturber.of(chain, draws), oblivious, threat, wanted)
+    return _at_least(Perturber.of(threat.confined(chain), draws), oblivious, threat, wanted)
 
 
 def fit_universal(
@@ -167,7 +173,9 @@ def _attack(
     entry: Entry, threat: ThreatModel, options: dict[str, Any]
 ) -> attacks.Attack | attacks.Chain:
     victim = (threat.model,) if threat.gate is None else (threat.model, threat.gate)
-    attack = entry.recipe(*victim, threat.epsilon, eight_bit=threat.eight_bit, **options)
+    attack = threat.confined(
+        entry.recipe(*victim, threat.epsilon, eight_bit=threat.eight_bit, **options)
+    )
     if threat.defence is None:
         return attack
     draws = eot_draws(threat.defence, entry.knowledge)

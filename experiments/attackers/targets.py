@@ -47,6 +47,7 @@ class Target(NamedTuple):
     notes: list[str]
     defence: attacks.Defence | None = None
     detector: attacks.Suspicion | None = None
+    mask: np.ndarray | None = None
 
 
 def load_target(config: Config, held_out: bool, gradients: bool) -> Target:

@@ -58,12 +58,12 @@ class TorchDetector:
             sgd = torch.optim.SGD(conv.parameters(), rate, MOMENTUM, weight_decay=WEIGHT_DECAY)
             targets = (settings.natural_target, settings.adversarial_targets[index])
             for _ in range(epochs):
-                for rows in torch.randperm(len(inputs[0]), device=self.device).split(200):
+                for rows in torch.randperm(len(inputs[0]), device=self.device).split(100):
                     sgd.zero_grad()
                     for kind, target in zip(inputs, targets, strict=True):
                         kernel = self.quantised(conv.weight)
                         outputs = functional.conv2d(kind[rows], kernel, conv.bias, padding=1)
-                        ((outputs.abs().mean() - float(target)) ** 2).backward()
+                        ((outputs.abs().mean((1, 2, 3)) - float(target)) ** 2).sum().backward()
                     sgd.step()
             self.freeze(conv.weight, conv.bias, ceiling)
             if index < len(shape.layers) - 1:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -42,13 +43,21 @@ def untrained(
 
 def with_classes(trained: Classifier, class_names: tuple[str, ...]) -> Classifier:
     """`trained` with a blank head for these classes, unless it knows them all."""
-    network, variables = trained.weights
     if knows(trained.class_names, class_names):
         return trained
-    kernel = np.zeros((len(variables["params"][HEAD]["kernel"]), len(class_names)), np.float32)
-    params = variables["params"] | {HEAD: {"kernel": kernel, "bias": kernel[0]}}
-    core = Weights(network._replace(classes=len(class_names)), variables | {"params": params})
-    return dataclasses.replace(trained, core=core, class_names=class_names)
+    width = len(trained.weights.variables["params"][HEAD]["kernel"])
+    blank = with_head(trained, np.zeros((width, len(class_names)), np.float32))
+    return dataclasses.replace(blank, class_names=class_names)
+
+
+def with_head(trained: Classifier, kernel: Any, bias: Any = None) -> Classifier:
+    """`trained` with another last layer: `kernel` [features, outputs], and a `bias` or zeros."""
+    network, variables = trained.weights
+    head = {"kernel": kernel, "bias": np.zeros_like(kernel[0]) if bias is None else bias}
+    variables = variables | {"params": variables["params"] | {HEAD: head}}
+    return dataclasses.replace(
+        trained, core=Weights(network._replace(classes=kernel.shape[1]), variables)
+    )
 
 
 def _random_variables(network: Network, seed: int) -> dict:

@@ -1,5 +1,6 @@
 """Trains a QES detector on 8-bit images, and tries it on others."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -10,6 +11,7 @@ from jax.tree_util import Partial
 import attacks
 import qes
 from experiments import attackers
+from experiments.common import terminal
 from experiments.common.batching import map_on_all_cores, to_float
 from experiments.common.rows import Row, row
 from experiments.datasets import Batch, Images
@@ -46,6 +48,30 @@ def attacked_for_training(
             "pgd", attacks.pgd(model, budget), share, seed + index
         )
     return images
+
+
+def attacked_as_published(
+    model: attacks.Model, batch: Batch, seed: int, epsilon: float
+) -> np.ndarray:
+    """The batch's images under the attack that RobustEdge's authors train on.
+
+    Their text says PGD at 8/255. Their code takes every gradient at the clean image and does not
+    project, which makes one sign step of 0.04. In whole levels that is a quarter over the budget.
+    """
+    return attacked("fgsm", attacks.fgsm(model, min(1.25 * epsilon, 1)), batch, seed)
+
+
+def train_as_published(
+    key: jax.Array,
+    shape: qes.Architecture,
+    bits: int,
+    natural: jax.Array,
+    adversarial: jax.Array,
+    settings: qes.Published,
+) -> tuple[qes.Layer, ...]:
+    """`qes.train_as_published`, with each layer's progress shown."""
+    track = functools.partial(terminal.track, description="Algorithm 1, a layer's epochs")
+    return qes.train_as_published(key, shape, bits, natural, adversarial, settings, track=track)
 
 
 def evade(

@@ -28,8 +28,8 @@ class Lessons(NamedTuple):
 def for_the_paper(
     shape: qes.Architecture, model: attacks.Model, batch: Batch, budgets: Sequence[float], seed: int
 ) -> Lessons:
-    """PGD at the largest budget, on images as they are. Algorithm 1 has its own schedule."""
-    adversarial = detection.attacked_for_training(model, batch, seed, budgets[-1:])
+    """The authors' attack at the largest budget. Algorithm 1 has its own schedule."""
+    adversarial = detection.attacked_as_published(model, batch, seed, budgets[-1])
     return Lessons(*detection.training_pairs(batch.images, adversarial, seed), ())
 
 

@@ -24,4 +24,4 @@ EXPERIMENTS = (
 
 def sections(config: Config) -> Iterator[Section]:
     """Runs each experiment on the attacks, and gives its table."""
-    return run_each(EXPERIMENTS, Setting(*load(config), config.seed))
+    return run_each(EXPERIMENTS, Setting(*load(config), config))

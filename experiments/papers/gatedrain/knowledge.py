@@ -31,6 +31,7 @@ def models(setting: Setting) -> Section:
             model=model.weights.network.architecture,
             image_size=model.preprocessing.framing and model.preprocessing.framing.image_size,
             epochs=model.origin.get("epochs"),
+            trained="The head" if model.origin.get("head_only") else "All layers",
             accuracy=np.mean(model.logits(images).argmax(axis=1) == labels),
             temperature=model.temperature,
             margin_threshold=model.thresholds["margin"],
@@ -41,12 +42,13 @@ def models(setting: Setting) -> Section:
         "The models",
         "The paper attacks EdgeBoost's MobileNetV3-Small at 224 pixels, and its cloud is "
         "EfficientNetV2-L. Ours are fine-tuned from ImageNet, with each gate set to offload 46% of "
-        "a validation split. They resize by themselves, so a budget counts in CIFAR's own pixels.",
+        "a validation split. Images are enlarged to the edge model's size, and then attacked.",
         rows,
         [
             Column("Role", "role"),
             Column("Model", "model"),
             Column("Pixels", "image_size"),
+            Column("Trained", "trained"),
             Column("Epochs", "epochs"),
             Column("Accuracy", "accuracy", ".1%"),
             Column("Temperature", "temperature", ".2f"),
@@ -75,11 +77,12 @@ def attacker_knowledge(setting: Setting) -> Section:
         "pgd": {},
         "stealthy": {},
     }
+    training, validation, held_out, _ = setting.images
     return Section(
         "Attacker knowledge (Table II)",
         "The margin gate at 8/255, on 8-bit images. A plain attack is our reading of the paper's, "
         "and the row below it is ours. The universal perturbation is trained, chosen and tested on "
-        "7,000, 1,000 and 2,000 images.",
+        f"{len(training):,}, {len(validation):,} and {len(held_out.images):,} images.",
         beside_the_paper(setting.sweep(_attempt, grid(name=attempts)), attempts, "name"),
         [
             _ATTACK,
@@ -97,7 +100,9 @@ def _attempt(setting: Setting, name: str) -> Row:
         return attackers.attack_row(setting.clean, sent, "margin", images.test.labels, rows)
     if entry.knowledge != "universal":
         return setting.row(setting.send(name, threat))
-    delta = attackers.fit_universal(entry, threat, setting.seed, images.training, images.validation)
+    delta = attackers.fit_universal(
+        entry, threat, setting.seed, *images[:2], steps=setting.scale.universal_steps
+    )
     runner, perturber = (
         setting.runner(),
         attackers.perturber(entry, threat._replace(perturbation=delta)),

@@ -29,8 +29,9 @@ def preprocessing(setting: Setting) -> Section:
             )
             for sent in (setting.clean, oblivious())
         )
+        options = {"steps": setting.scale.steps_with_eot} if defence.random else {}
         return row(
-            setting.row(setting.send("pgd", setting.threat(defence=defence), pipeline)),
+            setting.row(setting.send("pgd", setting.threat(defence=defence), pipeline, **options)),
             defence=name,
             defended_clean_accuracy=natural["attacked_accuracy"],
             defended_clean_offload=natural["attacked_offload"],

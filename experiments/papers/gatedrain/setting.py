@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 import attacks
 from experiments import attackers, classifiers, datasets, sweeps
@@ -16,15 +17,45 @@ from experiments.papers.flags import Config
 from experiments.train_classifier import trained_once
 
 EPSILON = 8 / 255
-_FLAGS: dict[str, dict[str, Any]] = {
-    "edge": {"model": "timm/mobilenetv3_small_100.lamb_in1k"},
-    "surrogate": {"model": "timm/mobilenetv2_100.ra_in1k"},
-    "cloud": {"model": "timm/tf_efficientnetv2_s.in21k_ft_in1k", "learning_rate": 5e-4},
+_CHECKPOINTS = {
+    "edge": "timm/mobilenetv3_small_100.lamb_in1k",
+    "surrogate": "timm/mobilenetv2_100.ra_in1k",
+    "cloud": "timm/tf_efficientnetv2_s.in21k_ft_in1k",
 }
-# For each role, the side of its input and its epochs.
-_SCALES = {
-    "cpu": {"edge": (96, 4), "surrogate": (64, 2), "cloud": (64, 1)},
-    "paper": {"edge": (224, 20), "surrogate": (224, 20), "cloud": (224, 5)},
+_SIDE = 224  # Of the paper's edge model, and of the images that are attacked.
+_HEAD_ONLY = {"head_only": True, "train_images": 10_000, "test_images": 1000}
+
+
+class Scale(NamedTuple):
+    """The models' training and the numbers of images and steps, for one value of --scale."""
+
+    training: dict[str, dict[str, Any]]  # For each role, the flags of `train_classifier`.
+    images: tuple[int, int, int, int]  # For each of ImageSplits' fields.
+    universal_steps: int
+    steps_with_eot: int  # Against a random preprocessing, where every step is spent 8 times.
+
+
+SCALES = {
+    "cpu": Scale(
+        training={
+            "edge": _HEAD_ONLY | {"image_size": _SIDE},
+            "surrogate": _HEAD_ONLY | {"image_size": 160},
+            "cloud": _HEAD_ONLY | {"image_size": 160},
+        },
+        images=(1000, 250, 500, 250),
+        universal_steps=200,
+        steps_with_eot=8,
+    ),
+    "paper": Scale(
+        training={
+            "edge": {"image_size": _SIDE, "epochs": 20},
+            "surrogate": {"image_size": _SIDE, "epochs": 20},
+            "cloud": {"image_size": _SIDE, "epochs": 5, "learning_rate": 5e-4},
+        },
+        images=(7000, 1000, 2000, 1000),
+        universal_steps=1000,
+        steps_with_eot=40,
+    ),
 }
 
 
@@ -38,23 +69,32 @@ class ImageSplits(NamedTuple):
 
 
 def load(config: Config) -> tuple[dict[str, Classifier], ImageSplits]:
-    """The edge, surrogate and cloud models, trained if the cache lacks them, and the images."""
+    """The edge, surrogate and cloud models, trained if the cache lacks them, and the images.
+
+    Those are enlarged to the edge model's own size, at which they are attacked.
+    """
     data = datasets.DataConfig(dataset="cifar100", data_dir=config.data_dir)
-    dataset = datasets.load(data)
+    dataset, scale = datasets.load(data), SCALES[config.scale]
     models = {
-        role: trained_once(data, **_FLAGS[role], image_size=side, epochs=epochs)
-        for role, (side, epochs) in _SCALES[config.scale].items()
+        role: trained_once(data, model=_CHECKPOINTS[role], **flags)
+        for role, flags in scale.training.items()
     }
-    images, labels = dataset.test.sample(10_000, config.seed)
-    held_out, test = (Batch(images[:count], labels[:count]) for count in (2000, 1000))
-    return models, ImageSplits(images[3000:], images[2000:3000], held_out, test)
+    training, validation, held_out, test = scale.images
+    small, labels = dataset.test.sample(held_out + validation + training, config.seed)
+    framing = models["edge"].preprocessing.framing
+    assert framing is not None
+    images = np.stack([np.asarray(framing.picture(Image.fromarray(each))) for each in small])
+    _, *for_fitting = np.split(images, [held_out, held_out + validation])
+    batches = (Batch(images[:count], labels[:count]) for count in (held_out, test))
+    return models, ImageSplits(*reversed(for_fitting), *batches)
 
 
 class Setting:
     """The models, images and seed of the attack experiments, and the ways to attack them."""
 
-    def __init__(self, models: dict[str, Classifier], images: ImageSplits, seed: int) -> None:
-        self.models, self.images, self.seed = models, images, seed
+    def __init__(self, models: dict[str, Classifier], images: ImageSplits, config: Config) -> None:
+        self.models, self.images = models, images
+        self.seed, self.scale = config.seed, SCALES[config.scale]
         self.edge, self.gates = models["edge"], classifiers.gates(models["edge"])
         self.pipeline = attacks.Pipeline(self.edge.model, list(self.gates.values()))
 

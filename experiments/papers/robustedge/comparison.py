@@ -19,6 +19,7 @@ from experiments.papers.robustedge.lab import Lab, Training
 from experiments.papers.robustedge.settings import DATA_TITLES
 from experiments.papers.robustedge.trial import AWARE_COLUMN, Trial
 from experiments.reports import drawing
+from experiments.reports.queue_plots import curves
 from experiments.sweeps import grid
 
 _OURS = ("d1", "lite")
@@ -60,8 +61,9 @@ def table_4(lab: Lab) -> Section:
         Column("Operations", "relative_macs", ".3g"),
     )
     note = (
-        "ROC AUC. All learn from the same images, and flag above the 92nd percentile. Sizes are "
-        "for a full VGG19 at 32 pixels, with the classifier's layers that a rival needs."
+        "ROC AUC. All flag above the 92nd percentile. Metzen's and Sterneck's learn from more "
+        "images than ours, and from PGD at 4/255 itself. Sizes are for a full VGG19 at 32 pixels, "
+        "with the classifier's layers that a rival needs."
     )
     return Section("Table IV: the rivals", note, rows, columns)
 
@@ -87,23 +89,46 @@ def figure_6b(lab: Lab) -> Section:
     return Section("Figure 6b: the rivals under a black-box attack", note, rows, columns, [plot])
 
 
+def learning_curves(lab: Lab) -> Section:
+    def cell(lab: Lab, detector: str, steps: int) -> Row:
+        trial = _rival_trial(lab, "cifar10", detector, steps)
+        return {"title": _TITLES[detector]} | trial.by_attack("roc_auc", "pgd4")
+
+    lengths = [max(1, lab.scale.rival_steps // 4**n) for n in (3, 2, 1)]
+    rows = lab.sweep(cell, grid(detector=rival_detectors.NETWORKS, steps=lengths))
+    longest = lab.sweep(_figures, grid(data=["cifar10"], detector=rival_detectors.NETWORKS))
+    rows += [each | {"steps": lab.scale.rival_steps} for each in longest]
+    rows = [
+        {key: each[key] for key in ("detector", "title", "steps", "pgd4_roc_auc")}
+        | published(pgd4_roc_auc=_PAPER["cifar10", each["detector"]][0])
+        for each in sorted(rows, key=lambda each: each["detector"])
+    ]
+    steps, auc = Column("Steps", "steps", ","), Column("ROC AUC", "pgd4_roc_auc", ".3f")
+    return Section(
+        "The rivals' learning curves",
+        "CIFAR-10 under PGD at 4/255. Each length is a run of its own, whose rate falls to zero.",
+        rows,
+        (Column("Detector", "title"), steps, auc),
+        [functools.partial(curves, rows, steps, auc, "title", "x")],
+    )
+
+
 def _figures(lab: Lab, data: str, detector: str) -> Row:
     terminal.say(f"  {_TITLES[detector]} on {data}")
     if detector in _OURS:
         trial = Trial.of(lab, data, lab.detector(data, detector))
     else:
-        trial = _rival_trial(lab, data, detector)
+        trial = _rival_trial(lab, data, detector, lab.scale.rival_steps)
     figures = trial.by_attack("roc_auc", "pgd4", "pgd8", "pgd16") | trial.aware_error()
     if data == "cifar100":
         figures["black_box_roc_auc"] = trial.quality("pgd8", "resnet18")["roc_auc"]
     return {"title": _TITLES[detector]} | figures
 
 
-def _rival_trial(lab: Lab, data: str, name: str) -> Trial:
-    images = lab.training_images(Training(data))
-    scorer = rival_detectors.trained(
-        name, lab.victim(data), *images, lab.scale.rival_steps, lab.seed
-    )
+def _rival_trial(lab: Lab, data: str, name: str, steps: int) -> Trial:
+    is_large = name in rival_detectors.NETWORKS
+    images = lab.images_for_rivals(data) if is_large else lab.training_images(Training(data))
+    scorer = rival_detectors.trained(name, lab.victim(data), *images, steps, lab.seed)
 
     def scores(images: np.ndarray) -> np.ndarray:
         return map_batches(functools.partial(_call, scorer), images, description="Scoring")[:, None]
@@ -142,4 +167,4 @@ def _sizes() -> dict[str, Row]:
     }
 
 
-EXPERIMENTS = (table_4, figure_6b)
+EXPERIMENTS = (table_4, learning_curves, figure_6b)

@@ -9,7 +9,7 @@ from experiments.common.section import Section, published, run_each
 from experiments.common.tables import Column
 from experiments.hardware import energy_plots
 from experiments.papers.flags import Config
-from experiments.papers.robustedge import claims
+from experiments.papers.robustedge import headlines
 from experiments.papers.robustedge.costs import Costs
 from experiments.papers.robustedge.lab import Lab
 from experiments.papers.robustedge.rival_detectors import TITLES
@@ -63,7 +63,7 @@ def energy_of_rivals(costs: Costs) -> Section:
     rows += [ours, costs.on_edge("cifar100", "pgd8", "lite", 8).row]
     for each in rows:
         each["times_d1"] = each["detection_j"] / ours["detection_j"]
-        each |= published(times_d1=claims.TIMES_THE_ENERGY.get(each["detector"]))
+        each |= published(times_d1=headlines.TIMES_THE_ENERGY.get(each["detector"]))
     return Section(
         "Figure 6a: beside detectors in the cloud",
         f"{_UNIT}: CIFAR-100 under PGD at 8/255. Each rival runs at 16 bits on the same "
@@ -140,6 +140,6 @@ EXPERIMENTS = (
     energy_by_architecture,
     energy_by_boundaries,
     energy_on_the_raspberry_pi,
-    claims.wifi_queue,
-    claims.energy_claims,
+    headlines.wifi_queue,
+    headlines.energy_claims,
 )

@@ -35,6 +35,13 @@ class Training(NamedTuple):
     share: float = 1.0  # Of the training images.
     method: str = "fast"  # Or `unsaturated`, or `published`.
     varied: bool = True  # Four budgets and some JPEGs, where the paper has PGD at 8/255 alone.
+    first_target: float = qes.PAPER_TARGETS[0]  # Lambda, for the method `published`.
+    their_code: bool = False  # For that method too: see `qes.Published.as_in_their_code`.
+
+    @staticmethod
+    def as_published(data: str, **changes: Any) -> "Training":
+        """By Algorithm 1, on the attack that its authors train on."""
+        return Training(data, method="published", varied=False, **changes)
 
 
 class Flows(NamedTuple):
@@ -77,7 +84,7 @@ class Lab:
     def attacked(self, data: str, attack: str, victim: str | None = None) -> np.ndarray:
         """The first test images under one of PAPER_ATTACKS."""
         chosen, target = PAPER_ATTACKS[attack], self.victim(data, victim)
-        batch = self.test(data, self.scale.test_images_if_costly if chosen.costly else None)
+        batch = self._to_attack(data, chosen.costly)
         settings = self.scale.search if attack == "carlini_wagner_full" else {}
 
         def make() -> np.ndarray:
@@ -100,24 +107,26 @@ class Lab:
 
     def training_images(self, training: Training) -> tuple[np.ndarray, np.ndarray]:
         """Natural images, and their attacked versions."""
-        split, victim = (
-            self.dataset(training.data).train,
-            self.victim(training.data, training.victim),
-        )
-        batch = split.sample(self.scale.training_pixels // split.images.shape[1] ** 2, self.seed)
         budgets = detection.training_budgets(EPSILON) if training.varied else (EPSILON,)
-        adversarial = self._cache.keep(
-            ("training", budgets, len(batch.images), self._origin(training.data, training.victim)),
-            lambda: detection.attacked_for_training(victim.model, batch, self.seed, budgets),
+        attack = (
+            functools.partial(detection.attacked_as_published, epsilon=EPSILON)
+            if training.method == "published"
+            else functools.partial(detection.attacked_for_training, budgets=budgets)
         )
+        natural, adversarial = self._pairs(training, self.scale.training_pixels, attack)
         count = round(training.share * len(adversarial))
-        natural = detectors.partly_recompressed(batch.images) if training.varied else batch.images
+        natural = detectors.partly_recompressed(natural) if training.varied else natural
         return natural[:count], adversarial[:count]
+
+    def images_for_rivals(self, data: str) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs under the faintest attack of Table IV, since their papers train on the test's."""
+        attack = functools.partial(detection.attacked_for_training, budgets=(4 / 255,))
+        return self._pairs(Training(data), self.scale.rival_pixels, attack)
 
     def trained(self, training: Training) -> qes.Detector:
         """The detector that `training` describes, with boundaries at the paper's percentiles."""
         images, held_out = self.training_images(training), self.for_boundaries(training.data)
-        epochs = self.scale.published_epochs if training.method == "published" else 0
+        settings = self.scale.published if training.method == "published" else None
 
         def train() -> bytes:
             terminal.say(f"  Training {training.shape} at {training.bits} bits on {training.data}")
@@ -127,7 +136,7 @@ class Lab:
             return detectors.to_bytes(stored)
 
         # The images stand for the victim, which may be named or left to be the main one.
-        entry = (*training._replace(victim=None), epochs, images, held_out)
+        entry = (*training._replace(victim=None), settings, images, held_out)
         return detectors.load(self._cache.keep_file(entry, train)).detector
 
     def detector(self, data: str, shape: str = "d1", bits: int | None = None) -> qes.Detector:
@@ -136,7 +145,11 @@ class Lab:
 
     def evading(self, data: str, suspicion: attacks.Suspicion) -> np.ndarray:
         """The test images as an attacker makes them who knows the detector and the main victim."""
-        victim, batch, steps = self.victim(data), self.test(data), self.scale.aware_steps
+        victim, batch, steps = (
+            self.victim(data),
+            self._to_attack(data, True),
+            self.scale.aware_steps,
+        )
         goal = attacks.cross_entropy(victim.model)
         attack = attacks.aware_attack(goal, suspicion, EPSILON, steps, tactics=_PUBLISHED_TACTICS)
         entry = ("aware", steps, suspicion, len(batch.images), self._origin(data, None))
@@ -181,6 +194,19 @@ class Lab:
     def _source(self, data: str) -> datasets.DataConfig:
         return datasets.DataConfig(dataset=data, data_dir=self.config.data_dir)
 
+    def _to_attack(self, data: str, costly: bool) -> datasets.Batch:
+        return self.test(data, self.scale.attacked_images[data][costly])
+
+    def _pairs(
+        self, training: Training, pixels: int, attack: Callable[..., np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Training images with so many pixels in all, and what `attack` makes of them."""
+        data, split = training.data, self.dataset(training.data).train
+        batch = split.sample(pixels // split.images.shape[1] ** 2, self.seed)
+        model = self.victim(data, training.victim).model
+        entry = (attack, len(batch.images), self._origin(data, training.victim))
+        return batch.images, self._cache.keep(entry, lambda: attack(model, batch, self.seed))
+
     def _load_victim(self, data: str, name: str) -> classifiers.Classifier:
         recipe, dataset = self.scale.victims[data][name], self.dataset(data)
         if isinstance(recipe, str):
@@ -193,7 +219,12 @@ class Lab:
         given = (jax.random.key(self.seed), detectors.architecture(training.shape), training.bits)
         if training.method != "published":
             return qes.train(*given, *pairs, saturate=training.method == "fast")
-        settings = qes.Published(self.scale.published_epochs)
+        targets = [
+            each.adversarial_target
+            for each in qes.default_schedules(given[1], training.first_target)
+        ]
+        settings = self.scale.published._replace(adversarial_targets=targets)
         if training.data == "tiny_imagenet":
             settings = settings._replace(learning_rates=(0.003, 0.002, 0.002))
-        return qes.train_as_published(*given, *pairs, settings)
+        settings = settings.as_in_their_code() if training.their_code else settings
+        return detection.train_as_published(*given, *pairs, settings)

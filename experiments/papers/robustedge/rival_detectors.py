@@ -24,7 +24,7 @@ TITLES = {
     "squeezing": "Xu et al., feature squeezing",
     "detectx": "Moitra et al., DetectX",
 }
-_HEADS = {"metzen": rivals.Metzen(), "sterneck": rivals.Sterneck()}
+NETWORKS = {"metzen": rivals.Metzen(), "sterneck": rivals.Sterneck()}
 _LAYERS_IN_THE_PAPER = {"metzen": 11, "sterneck": 5}  # Convolutions of VGG19, counted from 1.
 _LARGEST_MAP_FOR_METZEN = 16
 _IMAGES_FOR_SENSITIVITY = 64
@@ -52,7 +52,7 @@ def trained(
         index = int(rivals.most_sensitive(*maps))
     else:
         index = next(i for i, x in enumerate(maps[0]) if x.shape[1] <= _LARGEST_MAP_FOR_METZEN)
-    return rivals.train_on_features(key, _HEADS[name], _features(victim, index), *images, steps)
+    return rivals.train_on_features(key, NETWORKS[name], _features(victim, index), *images, steps)
 
 
 def networks(classifier: Classifier) -> dict[str, Callable[[Array], Array]]:
@@ -70,7 +70,7 @@ def networks(classifier: Classifier) -> dict[str, Callable[[Array], Array]]:
             blank,
             0,
         )
-        for name, head in _HEADS.items()
+        for name, head in NETWORKS.items()
     }
     return attached | {
         "squeezing": rivals.feature_squeezing(classifier.model),

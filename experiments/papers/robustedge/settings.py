@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import attacks
+import qes
 
 DATA_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "tiny_imagenet": "Tiny ImageNet"}
 
@@ -16,9 +17,10 @@ class Scale(NamedTuple):
     # flags of `train_classifier`, or a shipped model's name.
     victims: dict[str, dict[str, dict[str, Any] | str]]
     training_pixels: int  # Of the natural images that detectors learn from.
-    test_images: int
-    test_images_if_costly: int
-    published_epochs: int
+    test_images: int  # Natural ones.
+    attacked_images: dict[str, tuple[int, int]]  # By data set: for most attacks, and a costly one.
+    published: qes.Published  # Algorithm 1's settings.
+    rival_pixels: int  # Of the natural images that Metzen's and Sterneck's networks learn from.
     rival_steps: int
     aware_steps: int
     search: dict[str, Any]  # Of Carlini and Wagner's attack at full strength.
@@ -52,18 +54,24 @@ SCALES = {
         },
         training_pixels=4000 * 32 * 32,
         test_images=1000,
-        test_images_if_costly=250,
-        published_epochs=10,
-        rival_steps=500,
+        attacked_images={
+            "cifar10": (1000, 250),
+            "cifar100": (1000, 250),
+            "tiny_imagenet": (250, 100),
+        },
+        published=qes.Published(epochs=(500, 50, 20)),
+        rival_pixels=12_000 * 32 * 32,
+        rival_steps=2000,
         aware_steps=20,
         search={"steps": 100, "descents": 5, "first_weight": 0.1},
         seeds=2,
         description=(
             "Reduced for a CPU: small or briefly fine-tuned victims, not VGG19 and ResNet18 from "
-            "scratch; 4,000 training images (1,000 of Tiny ImageNet), not all; 1,000 test images "
-            "(250 for C&W, Square and AutoAttack), not 10,000; 10 epochs of Algorithm 1, not 500; "
-            "5 descents of 100 steps for the full C&W, not 9 of 1,000; 20 steps for each tactic of "
-            "the aware attacker, not 200; 500 steps for the rivals; and 2 seeds for lambda."
+            "scratch; 4,000 training images, not all; 1,000 attacked test images, not 10,000, and "
+            "250 for C&W, Square, AutoAttack and the aware attacker; of Tiny ImageNet, 1,000, 250 "
+            "and 100; 50 and 20 epochs for Algorithm 1's later layers, not 500; 5 descents of 100 "
+            "steps for the full C&W, not 9 of 1,000; 20 steps for each tactic of the aware "
+            "attacker, not 200; 2,000 steps for the rivals; and 2 seeds for lambda."
         ),
     ),
     "paper": Scale(
@@ -74,8 +82,9 @@ SCALES = {
         },
         training_pixels=100_000 * 64 * 64,
         test_images=10_000,
-        test_images_if_costly=10_000,
-        published_epochs=500,
+        attacked_images=dict.fromkeys(DATA_TITLES, (10_000, 10_000)),
+        published=qes.Published(sampled=(200,)),
+        rival_pixels=100_000 * 64 * 64,
         rival_steps=20_000,
         aware_steps=200,
         search={},

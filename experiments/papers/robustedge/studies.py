@@ -94,18 +94,27 @@ def targets(lab: Lab) -> Section:
         spread = row(
             lowest_roc_auc=min(aucs), mean_roc_auc=np.mean(aucs), highest_roc_auc=max(aucs)
         )
-        return spread | Trial.of(lab, data, detectors[0]).aware_error()
+        as_published = lab.trained(Training.as_published(data, first_target=target))
+        quality = Trial.of(lab, data, as_published).quality("pgd4")
+        return row(
+            {f"algorithm_1_{key}": quality[key] for key in ("balanced_accuracy", "roc_auc")},
+            spread,
+            Trial.of(lab, data, detectors[0]).aware_error(),
+        )
 
     rows = lab.sweep(cell, grid(target=_FIRST_TARGETS))
     columns = (
         Column("First layer's target", "target"),
-        *(Column(n.capitalize(), f"{n}_roc_auc", ".3f") for n in ("lowest", "mean", "highest")),
+        Column("Algorithm 1: paper's metric", "algorithm_1_balanced_accuracy", ".3f"),
+        Column("ROC AUC", "algorithm_1_roc_auc", ".3f"),
+        Column("Whitened: mean ROC AUC", "mean_roc_auc", ".3f"),
+        *(Column(n.capitalize(), f"{n}_roc_auc", ".3f") for n in ("lowest", "highest")),
         AWARE_COLUMN,
     )
     note = (
-        f"CIFAR-100, ROC AUC under PGD at 4/255 over {seeds} seeds, with the paper's score and "
-        "whitened training; under saturation a target only sets the scale. The paper finds "
-        "0.9 best."
+        "CIFAR-100 under PGD at 4/255, with the paper's score; under saturation a target only sets "
+        f"the scale. Algorithm 1 has one seed, and whitened training {seeds}. The paper finds 0.9 "
+        "best."
     )
     return Section("Figure 11: the adversarial target, lambda", note, rows, columns)
 
@@ -113,9 +122,10 @@ def targets(lab: Lab) -> Section:
 def methods(lab: Lab) -> Section:
     one_budget = Training("cifar100", varied=False)
     designs = {
-        f"Algorithm 1, {lab.scale.published_epochs} epochs": one_budget._replace(
-            method="published"
+        "Algorithm 1, in batches of one kind at a rate of 0.002": Training.as_published(
+            "cifar100", their_code=True
         ),
+        "Algorithm 1": Training.as_published("cifar100"),
         "Whitened": one_budget._replace(method="unsaturated"),
         "Whitened and saturating": one_budget,
         "The same on four budgets and some JPEGs: our default": Training("cifar100"),
@@ -125,7 +135,7 @@ def methods(lab: Lab) -> Section:
         return _figures(lab, "cifar100", lab.trained(designs[method]), _BUDGETS)
 
     rows = lab.sweep(cell, grid(method=designs))
-    note = "CIFAR-100, d1 at 16 bits, ROC AUC. All but the last learn from PGD at 8/255 alone."
+    note = "CIFAR-100, d1 at 16 bits, ROC AUC. The two whitened ones learn from PGD at 8/255 alone."
     columns = (Column("Training", "method"), *_columns(_BUDGETS))
     return Section("From Algorithm 1 to our training", note, rows, columns)
 

@@ -70,6 +70,20 @@ _QUALITY = (
     Column("ROC AUC, changed", "changed_roc_auc", ".3f"),
     Column("Caught, changed", "changed_tpr_at_5_fpr", ".1%"),
 )
+_TABLE_2_COLUMNS = (
+    _DATA,
+    Column("Bits", "bits"),
+    Column("Attack", "title"),
+    *_QUALITY,
+    Column("F1", "f1", ".3f"),
+    Column("Error", "error", ".0%"),
+    Column("Undefended", "undefended_error", ".0%"),
+)
+_TABLE_2_NOTE = (
+    "What the paper calls AUC appears to be the balanced accuracy. Some attacks leave a "
+    "misclassified image untouched, so figures over the changed images stand beside those over "
+    "all. Caught is at 5% false positives. Error is the share that passes and is misclassified."
+)
 
 
 def victims(lab: Lab) -> Section:
@@ -99,31 +113,26 @@ def victims(lab: Lab) -> Section:
     return Section("The victims' accuracy", lab.scale.description, rows, columns)
 
 
+def table_2_as_published(lab: Lab) -> Section:
+    def cells(lab: Lab, data: str, bits: int) -> list[Row]:
+        detector = lab.trained(Training.as_published(data, bits=bits))
+        return _table_2_rows(lab, data, detector, _TABLE_2_ATTACKS.split())
+
+    rows = lab.sweep(cells, grid(data=_F1, bits=(16, 12)))
+    note = f"d1 as its authors trained it, with the paper's score and boundaries. {_TABLE_2_NOTE}"
+    return Section("Table II: white-box attacks on Algorithm 1", note, rows, _TABLE_2_COLUMNS)
+
+
 def table_2(lab: Lab) -> Section:
     def cells(lab: Lab, data: str, bits: int) -> list[Row]:
-        trial = Trial.of(lab, data, lab.detector(data, bits=bits))
-        return [
-            trial.quality(attack) | trial.errors(attack) | _paper(data, bits, attack)
-            for attack in (*PAPER_ATTACKS, "aware")
-        ]
+        return _table_2_rows(lab, data, lab.detector(data, bits=bits), list(PAPER_ATTACKS))
 
     rows = lab.sweep(cells, grid(data=DATA_TITLES, bits=(16, 12)))
-    columns = (
-        _DATA,
-        Column("Bits", "bits"),
-        Column("Attack", "title"),
-        *_QUALITY,
-        Column("F1", "f1", ".3f"),
-        Column("Error", "error", ".0%"),
-        Column("Undefended", "undefended_error", ".0%"),
-    )
     note = (
-        "d1 with the paper's boundaries. What the paper calls AUC appears to be the balanced "
-        "accuracy. Some attacks leave a misclassified image untouched, so figures over the changed "
-        "images stand beside those over all. Caught is at 5% false positives. Error is the share "
-        "that passes and is misclassified. Attacks marked full have their own papers' settings."
+        f"d1 with our training and the paper's boundaries. {_TABLE_2_NOTE} Attacks marked full "
+        "have their own papers' settings."
     )
-    return Section("Table II: white-box attacks", note, rows, columns)
+    return Section("Table II: white-box attacks on our training", note, rows, _TABLE_2_COLUMNS)
 
 
 def bit_widths(lab: Lab) -> Section:
@@ -252,6 +261,14 @@ def shipped(lab: Lab) -> Section:
     return Section("The shipped detectors", "ROC AUC, with nothing refitted.", rows, columns)
 
 
+def _table_2_rows(lab: Lab, data: str, detector: qes.Detector, attacks: list[str]) -> list[Row]:
+    trial = Trial.of(lab, data, detector)
+    return [
+        trial.quality(attack) | trial.errors(attack) | _paper(data, detector.bits, attack)
+        for attack in (*attacks, "aware")
+    ]
+
+
 def _paper(data: str, bits: int, attack: str) -> Row:
     if data not in _F1 or attack not in _TABLE_2_ATTACKS.split():
         return {}
@@ -269,13 +286,22 @@ def _paper(data: str, bits: int, attack: str) -> Row:
 
 def _histograms(scores: dict[str, np.ndarray], index: int, boundaries: np.ndarray) -> bytes:
     axes = drawing.new_axes(f"Score of layer {index + 1}")
-    bins = np.histogram_bin_edges([each[:, index] for each in scores.values()], 60).tolist()
+    bins = np.histogram_bin_edges(np.concatenate(list(scores.values()))[:, index], 60).tolist()
     for kind, each in scores.items():
-        axes.hist(each[:, index], bins, alpha=0.6, label=kind)
+        axes.hist(each[:, index], bins, density=True, alpha=0.6, label=kind)
     for boundary in boundaries:
         axes.axvline(boundary, color=drawing.BLACK, linestyle=":", linewidth=1)
-    axes.set_ylabel("Images")
+    axes.set_ylabel("Density")
     return drawing.svg(axes)
 
 
-EXPERIMENTS = (victims, table_2, bit_widths, figure_3, false_positives, shipped, table_3)
+EXPERIMENTS = (
+    victims,
+    table_2_as_published,
+    table_2,
+    bit_widths,
+    figure_3,
+    false_positives,
+    shipped,
+    table_3,
+)
