@@ -12,6 +12,8 @@ from attacks.objectives import Progress
 from attacks.searches.protocol import Query, SearchState
 from attacks.trees import STATIC
 
+_SMALL_SIDE = 32
+
 
 def random_signs(key: Array, clean: Array) -> Array:
     """A pattern for `Guesses`: 1 or -1 at random, in the shape of `clean`."""
@@ -21,13 +23,16 @@ def random_signs(key: Array, clean: Array) -> Array:
 def random_waves(key: Array, clean: Array) -> Array:
     """A pattern for `Guesses`: fine, mostly grey stripes at a random angle, shaped like `clean`.
 
-    Every window of the image then excites the same filters, where those of noise cancel out.
+    Every window of the image then excites the same filters, where those of noise cancel out. The
+    stripes are 2 or 3 pixels apart on a side of 32, and 4 to 16 on one of 224.
     """
     frequency, angle, phase, colour, *offsets = jax.random.uniform(key, (4 + clean.shape[-1],))
     rows, columns, _ = jnp.indices(clean.shape, sparse=True)
     across = rows * jnp.sin(jnp.pi * angle) + columns * jnp.cos(jnp.pi * angle)
     phase = phase + 0.3 * colour * jnp.stack(offsets)
-    return jnp.sin(2 * jnp.pi * ((0.3 + 0.25 * frequency) * across + phase))
+    smaller = min(1, _SMALL_SIDE / min(clean.shape[:2]))
+    least, most = 0.3 * smaller**0.8, 0.55 * smaller**0.4  # Cycles a pixel.
+    return jnp.sin(2 * jnp.pi * ((least + (most - least) * frequency) * across + phase))
 
 
 @jax.tree_util.register_dataclass

@@ -39,7 +39,7 @@ SCALES = {
     "cpu": Scale(
         training={
             "edge": _HEAD_ONLY | {"image_size": _SIDE},
-            "surrogate": _HEAD_ONLY | {"image_size": 160},
+            "surrogate": _HEAD_ONLY | {"image_size": _SIDE},
             "cloud": _HEAD_ONLY | {"image_size": 160},
         },
         images=(1000, 250, 500, 250),
