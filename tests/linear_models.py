@@ -21,10 +21,11 @@ LOGITS = np.asarray(MODEL(IMAGES))
 LABELS = LOGITS.argmax(1)
 
 
-def distances(dual_order):
+def distances(dual_order, mask=True):
     """From each image to the nearest boundary: in L-infinity for order 1, and in L2 for 2."""
     gaps = LOGITS.max(1, keepdims=True) - LOGITS
-    slopes = np.linalg.norm(WEIGHTS.T[LABELS][:, None] - WEIGHTS.T, dual_order, axis=2)
+    free = WEIGHTS.T * np.broadcast_to(np.atleast_3d(mask), IMAGES.shape[1:]).ravel()
+    slopes = np.linalg.norm(free[LABELS][:, None] - free, dual_order, axis=2)
     return np.where(slopes > 0, gaps / np.maximum(slopes, 1e-9), np.inf).min(1)
 
 

@@ -56,6 +56,42 @@ def test_the_first_row_is_what_the_saved_files_do(config, flags):
     assert table.file.str.startswith("'=").all() and table.success.mean() == saved["success"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"attack": "sign_noise"},
+        {"attack": "square_l2", "epsilon": 1.5, "queries": 50},
+        {"attack": "universal", "steps": 5, **GATE},
+        {"detector": "test_attack_command:never_flags"},
+    ],
+)
+def test_only_the_patch_changes_and_a_mask_of_it_does_the_same(config, flags, tmp_path):
+    config = dataclasses.replace(config, precision="8bit", **({"epsilon": 1} | flags))
+    inside = np.zeros((6, 6), bool)
+    inside[2:5, 1:3] = True
+    Image.fromarray(inside).save(tmp_path / "mask.png")
+    run(config, patch="1,2,2,3")
+    run(config, mask=tmp_path / "mask.png", out=tmp_path / "masked")
+    names, sent = read(config.out / "images")
+    clean = np.stack([Image.open(config.images / name) for name in names])
+    np.testing.assert_array_equal((sent != clean).any(axis=(0, 3)), inside)
+    np.testing.assert_array_equal(read(tmp_path / "masked" / "images")[1], sent)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "message"), [(np.ones((6, 7), bool), "is 7x6"), (np.ones((6, 6), "u1"), "no white")]
+)
+def test_a_mask_that_cannot_be_meant_is_refused(config, tmp_path, pixels, message):
+    Image.fromarray(pixels).save(tmp_path / "mask.png")
+    with pytest.raises(ValueError, match=message):
+        run(config, mask=tmp_path / "mask.png")
+
+
+def never_flags(image):
+    return image.mean() - 2
+
+
 def test_a_budget_under_one_level_is_float_only(config):
     (row,) = run(config, epsilon="0.5/255").rows
     assert row["precision"] == "float" and not (config.out / "images").exists()
@@ -176,6 +212,10 @@ def test_no_folder_of_the_users_is_replaced(config):
         ({"attack": "cw", **GATE}, "leave out --gate"),
         ({"attack": "fgsm", "steps": 3}, "--steps does not apply"),
         ({"attack": "transfer"}, "--surrogate"),
+        ({"patch": "1,2,3"}, "LEFT,TOP,WIDTH,HEIGHT"),
+        ({"patch": "4,0,3,3"}, "not inside the images' 6x6"),
+        ({"patch": "0,0,3,3", "mask": __file__}, "not both"),
+        ({"mask": __file__}, "cannot read the image"),
         ({"queries": 50}, "--queries caps"),
         ({"epsilon": 8}, "write 8/255"),
         ({"epsilon": "0.5/255", "precision": "8bit"}, "under 1/255"),
@@ -196,4 +236,6 @@ def test_a_mistake_is_named(config, flags, message):
 def test_every_name_in_the_help_is_an_attack_and_none_is_missing():
     text = inspect.getsource(attack.Config).split("On the label:")[1].split("or your")[0]
     names = {*attackers.LABEL_ATTACKS, *attackers.GATE_ATTACKS}
-    assert set(re.findall(r"\b(\w+)[,.]", text)) == {n for n in names if "plain" not in n}
+    listed = set(re.findall(r"\b([a-z]\w+)[,.;]", text))
+    in_l2 = re.findall(r"\w+", text.split("_l2,")[1].split(".")[0])
+    assert listed | {f"{n}_l2" for n in in_l2} == {n for n in names if "plain" not in n}

@@ -4,9 +4,11 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from scipy.special import softmax
 
 from experiments import classifiers, datasets, train_classifier
-from experiments.classifiers import training
+from experiments.classifiers import probing, training
+from experiments.classifiers.starting_points import with_head
 from experiments.storage.cache import Cache
 
 
@@ -85,3 +87,33 @@ def test_other_starting_points_learn(photo_folder, tmp_path, flags):
     )
     assert train_classifier.run(config).rows[0]["test_accuracy"] > 0.8
     assert classifiers.load(tmp_path).class_names == ("<b>cat", "=stars", "rocket")
+
+
+@pytest.mark.slow
+def test_a_head_alone_is_fitted_as_scikit_learn_fits_it(photo_folder, tmp_path):
+    from sklearn.linear_model import LogisticRegression
+
+    flags = {"model": "cifar100-edge", "images": photo_folder, "head_only": True}
+    config = train_classifier.Config(**flags, train_images=60, test_images=30, out=tmp_path)
+    (row,) = train_classifier.run(config).rows
+    assert row["train_images"] == 60 and row["test_accuracy"] > 0.8
+
+    train = datasets.load(datasets.DataConfig(images=photo_folder)).train.sample(60, 0)
+    features = with_head(classifiers.load("cifar100-edge"), np.eye(96, dtype="f")).logits(train[0])
+    spread = features.std(axis=0)
+    features = (features - features.mean(axis=0)) / (spread + 0.1 * spread.mean())
+    peer = LogisticRegression(alpha=probing.PENALTY, tol=1e-8).fit(features, train.labels)
+    ours = softmax(classifiers.load(tmp_path).logits(train.images), axis=1)
+    np.testing.assert_allclose(ours, peer.predict_proba(features), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({}, "needs a trained --model"),
+        ({"model": "cifar100-edge", "epochs": 3}, "--epochs does not"),
+    ],
+)
+def test_what_a_head_alone_would_ignore_is_refused(flags, cause):
+    with pytest.raises(ValueError, match=cause):
+        train_classifier.run(train_classifier.Config(head_only=True, **flags))

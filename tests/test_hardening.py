@@ -44,6 +44,16 @@ def test_behind_a_detector_the_attack_takes_what_passes():
     assert watched[:, 4:, 0, 0].max() <= 2 and (watched[:, :4] == 8).all()
 
 
+def test_a_teacher_softens_a_label_but_never_outvotes_it():
+    taught = np.array([[0.6, 0.3, 0.1], [0.1, 0.8, 0.1], [0.0005, 0.999, 0.0005]])
+    targets = np.eye(3)[[0, 0, 0]]
+    # At the end its weight is 0.95, less the lead that it gives to a wrong class.
+    weights = np.array([[0.95], [0.25], [0]])
+    softened = hardening.softened(targets, np.log(taught), 1.0)
+    np.testing.assert_allclose(softened, weights * taught + (1 - weights) * targets, atol=1e-6)
+    assert (hardening.softened(targets, np.log(taught), 0.0).argmax(axis=1) == 0).all()
+
+
 def polynomial_model(coefficients, images):
     """Class 0 leads by a polynomial of the change in brightness, counted in budgets."""
     lead = jnp.polyval(coefficients, (images.mean(axis=(1, 2, 3)) - 128 / 255) / EPSILON)
@@ -102,6 +112,7 @@ def test_the_shipped_hardened_model_withstands_what_the_plain_one_does_not(data_
 def test_training_behind_a_detector_learns_and_is_on_record(photo_folder, tmp_path):
     flags = {"model": "convnet-s", "images": photo_folder, "epochs": 3, "batch_size": 16}
     flags |= {"adversarial_epsilon": "8/255", "detector": "cifar100-lite", "out": tmp_path}
+    flags |= {"self_distil": True}
     (row,) = train_classifier.run(train_classifier.Config(**flags)).rows
     assert row["pgd_accuracy"] > 0.6  # Chance is a third.
     origin = classifiers.load(tmp_path).origin

@@ -12,6 +12,7 @@ from linear_models import IMAGES, KEY, LABELS, LOGITS, MODEL, WEIGHTS, distances
 from scipy.optimize import linprog
 
 import attacks
+from attacks.searches import random_squares
 from attacks.searches.boundary_steps import shortest_move
 from experiments import attackers
 from experiments.common.batching import to_float, to_uint8
@@ -20,8 +21,13 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 EPSILON = float(np.sort(distances(1))[14:16].mean())  # 15 of the 24 images can be fooled.
 GATE = attacks.Gate("margin", 0.3)
 EXTREME = np.concatenate([IMAGES[:4], IMAGES[:2].round()])
+IN_EITHER_NORM = [
+    f"{n}_l2"
+    for n, entry in attackers.LABEL_ATTACKS.items()
+    if "_l2" not in n and entry.takes("norm")
+]
 BOUNDED = [
-    (on_gate, name)
+    pytest.param(on_gate, name, marks=[pytest.mark.slow] * (name in IN_EITHER_NORM))
     for on_gate, table in enumerate((attackers.LABEL_ATTACKS, attackers.GATE_ATTACKS))
     for name, entry in table.items()
     if entry.norm != "deviation" and entry.knowledge != "choice"
@@ -67,6 +73,63 @@ def test_the_others_fool_nearly_all_of_those(name):
         KEY, IMAGES, LABELS
     )
     assert 13 <= fooled(attacked.images).sum() <= 15
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "least"), [("apgd_t_l2", 15), ("fab_l2", 15), ("autoattack_l2", 15), ("square_l2", 9)]
+)
+def test_in_l2_they_fool_the_images_that_can_be_and_no_others(name, least):
+    radius = float(np.sort(distances(2))[14:16].mean())
+    threat = attackers.ThreatModel(MODEL, None, radius, eight_bit=False)
+    perturb = attackers.perturber(attackers.LABEL_ATTACKS[name], threat).perturb
+    wrong = fooled(perturb(KEY, IMAGES, LABELS).images)
+    assert wrong.sum() >= least and not wrong[distances(2) > radius].any()
+
+
+@pytest.mark.parametrize("side", [3, 6, 7])
+def test_the_l2_squares_pattern_is_its_papers(side):
+    """Each half is a stack of centred squares, of which the kth is 1/k^2 high."""
+
+    def half(height):
+        stack = np.zeros((height, side))
+        for k in range(side // 2 + 1):
+            top, left = height // 2 - k, side // 2 - k
+            stack[max(top, 0) : top + 2 * k + 1, max(left, 0) : left + 2 * k + 1] += (k + 1) ** -2
+        return stack / np.linalg.norm(stack)
+
+    expected = np.concatenate([half(side // 2), -half(side - side // 2)]) / 2**0.5
+    place = np.indices((10, 10))[..., None] - 2
+    painted = random_squares._peak_and_trough(tuple(place), side)[..., 0]
+    np.testing.assert_allclose(painted, np.pad(expected, (2, 8 - side)), atol=1e-6)
+
+
+def test_autoattacks_squares_shrink_as_in_a_run_of_ten_thousand():
+    """By the reference's schedule, the 31st square has half of the first one's area."""
+    clean, ball = jnp.full((20, 20, 1), 0.5), attacks.LinfBall(0.1)
+
+    def area(attack):
+        state = attacks.SearchState(0 * clean, (jnp.array(30), jnp.inf, 0 * clean))
+        query = lambda _: attacks.Progress(jnp.zeros(()), False)  # noqa: E731
+        return np.count_nonzero(attack.search.step(KEY, query, ball, clean, state)[0].delta)
+
+    assert area(attacks.auto_attack(MODEL, 0.1)[-1]) == round((400 * 0.8 / 2) ** 0.5) ** 2
+    assert area(attacks.square(MODEL, 0.1)) == round((400 * 0.8 / 4) ** 0.5) ** 2
+
+
+@pytest.mark.parametrize(
+    ("norm", "dual"), [("linf", 1), pytest.param("l2", 2, marks=pytest.mark.slow)]
+)
+def test_within_a_mask_it_fools_exactly_the_images_that_those_pixels_can(norm, dual):
+    mask = np.tri(6, dtype=bool)
+    reachable = distances(dual, mask)
+    radius = float(np.sort(reachable)[9:11].mean())
+    attack = attacks.apgd(MODEL, radius, 20, False, loss="targeted", norm=norm)
+    images = np.asarray(attacks.run(attacks.within(attack, mask), KEY, IMAGES, LABELS).images)
+    np.testing.assert_array_equal(images[:, ~mask], IMAGES[:, ~mask])
+    np.testing.assert_array_equal(fooled(images), reachable < radius)
+    with pytest.raises(ValueError, match="the mask is"):
+        attacks.run(attacks.within(attack, mask[:1]), KEY, IMAGES, LABELS)
 
 
 def test_fgsm_and_mi_fgsm_are_their_papers_formulas():

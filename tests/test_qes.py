@@ -271,24 +271,39 @@ def test_training_many_at_once_is_training_each(images):
 def test_algorithm_1_takes_the_steps_that_pytorch_takes(images):
     import torch
 
-    pair = tuple(np.asarray(kind[:20]) for kind in images[0])
-    start = published.random_layer(jax.random.key(0), qes.Architecture((3, 8)), 16)
-    ours = published.descend(jax.random.key(1), (), start, pair, (0.1, 0.9), 0.05, 8, 20)
-
+    batch, targets = np.concatenate([kind[:10] for kind in images[0]]), np.repeat([0.1, 0.9], 10)
+    start = ours = published.random_layer(jax.random.key(0), qes.Architecture((3, 8)), 16)
     kernel, bias = (
         torch.tensor(np.array(x), requires_grad=True) for x in (start.kernel, start.bias)
     )
-    sgd = torch.optim.SGD([kernel, bias], 0.05, momentum=0.6, weight_decay=5e-4)
+    sgd, velocity = torch.optim.SGD([kernel, bias], 0.005, momentum=0.6, weight_decay=5e-4), (0, 0)
     for _ in range(8):
         sgd.zero_grad()
-        for kind, target in zip(pair, (0.1, 0.9), strict=True):
-            inputs = torch.tensor(kind).permute(0, 3, 1, 2)
-            outputs = torch.conv2d(inputs, kernel.permute(3, 2, 0, 1), bias, padding=1)
-            ((outputs.abs().mean() - target) ** 2).backward()
+        inputs = torch.tensor(batch).permute(0, 3, 1, 2)
+        outputs = torch.conv2d(inputs, kernel.permute(3, 2, 0, 1), bias, padding=1)
+        ((outputs.abs().mean((1, 2, 3)) - torch.tensor(targets)) ** 2).sum().backward()
         sgd.step()
+        weights, velocity = jax.jit(published.step)(ours, velocity, batch, targets, 0.005, 20)
+        ours = dataclasses.replace(ours, kernel=weights[0], bias=weights[1])
     assert np.abs(ours.kernel - start.kernel).max() > 5e-3
-    np.testing.assert_allclose(ours.kernel, kernel.detach(), atol=1e-5)
-    np.testing.assert_allclose(ours.bias, bias.detach(), atol=1e-5)
+    np.testing.assert_allclose(ours.kernel, kernel.detach(), atol=2e-5)
+    np.testing.assert_allclose(ours.bias, bias.detach(), atol=2e-5)
+
+
+@pytest.mark.slow
+def test_algorithm_1_learns_with_a_summed_loss_and_recovers_from_too_high_a_rate(images):
+    def pair(split):
+        natural = split[0][:, :8, :8]
+        return natural, attacks.sign_noise(jax.random.key(0), natural, 24 / 255)
+
+    def roc_auc(batch_size, rate):
+        settings = qes.Published(40, learning_rates=[rate])
+        shape, key = qes.Architecture((3, 8, 4)), jax.random.key(0)
+        layers = qes.train_as_published(key, shape, 12, *pair(images[0]), settings, batch_size)
+        return qes.roc_auc(*(qes.layer_scores(layers, x)[:, -1] for x in pair(images[2])))
+
+    assert roc_auc(1, 0.005) < 0.7  # The mean's step, which the paper's text has.
+    assert min(roc_auc(200, 0.005), roc_auc(200, 1.0)) > 0.95
 
 
 def test_the_squeezers_are_the_usual_ones(images):

@@ -39,6 +39,7 @@ def in_torchattacks(name: str, twin: Twin, epsilon: float, steps: int, classes: 
             twin, eps=epsilon, steps=steps, multi_targeted=True, n_classes=rivals
         ),
         "square": lambda: torchattacks.Square(twin, eps=epsilon, n_queries=steps),
+        "square_l2": lambda: torchattacks.Square(twin, "L2", epsilon, steps),
         "gaussian_noise": lambda: torchattacks.GN(twin, epsilon),
     }
     if name == "autoattack":  # Its own AutoAttack is this list, with no way to set the steps.
@@ -70,7 +71,10 @@ def in_reference(name: str, twin: Twin, epsilon: float, steps: int, classes: int
     """Croce and Hein's own AutoAttack, in its standard version."""
     from pyautoattack import AutoAttack
 
-    attack = AutoAttack(twin, eps=epsilon, seed=0, version="standard", device=twin.device)
+    norm = "L2" if name.endswith("_l2") else "Linf"
+    attack = AutoAttack(
+        twin, norm=norm, eps=epsilon, seed=0, version="standard", device=twin.device
+    )
     attack.apgd_targeted.n_target_classes = attack.fab.n_target_classes = min(classes - 1, 9)
 
     def run(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

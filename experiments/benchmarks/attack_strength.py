@@ -31,7 +31,9 @@ _CASES = {
     "apgd_t": (_LINF, 10),
     "fab": (_LINF, 10),
     "square": (4 / 255, 300),
+    "square_l2": (4 * _L2, 300),
     "autoattack": (_LINF, 100),
+    "autoattack_l2": (_L2, 100),
 }
 _DRAWS = {"gaussian_noise": 50}  # One draw of it is off by a point or two.
 _PEER_BATCH_SIZE = 250
@@ -45,7 +47,7 @@ def race(config: Config) -> Result:
     setup, rows = AttackRace(cascade.edge, candidates, config.test_images, config.seed), []
     for name, (epsilon, steps) in _CASES.items():
         terminal.say(f"Comparing {name}")
-        peer = in_reference if name == "autoattack" else in_torchattacks
+        peer = in_reference if name.startswith("autoattack") else in_torchattacks
         draws, judge = (
             range(_DRAWS.get(name, 1)),
             functools.partial(setup.success, name, epsilon),
