@@ -6,8 +6,6 @@ Example: offgate bench --dataset=cifar100 --data_dir=DIR    (about two minutes o
 import importlib.metadata
 from typing import Any
 
-import jax
-
 from experiments import command
 from experiments.benchmarks import (
     accelerator,
@@ -25,6 +23,7 @@ from experiments.benchmarks import (
 )
 from experiments.benchmarks.flags import Config
 from experiments.common.checks import parse_choices
+from experiments.storage import compilations
 from experiments.storage.results import Result
 
 # Each suite's module has `race(config)`, and names its `PEERS` as pip does.
@@ -51,7 +50,8 @@ def run(config: Config) -> Result:
     peers = {suite: [_installed(suite, p) for p in each.PEERS] for suite, each in suites.items()}
     result = Result([], [])
     for suite, module in suites.items():
-        raced = module.race(config)
+        with compilations.not_kept():  # A stored compilation would flatter the first call.
+            raced = module.race(config)
         result.rows += [{"suite": suite, "peers": ", ".join(peers[suite])} | r for r in raced.rows]
         result.summary += raced.summary
     return result
@@ -67,6 +67,4 @@ def _installed(suite: str, peer: str) -> str:
 
 
 if __name__ == "__main__":
-    # A stored compilation would flatter the first call.
-    jax.config.update("jax_enable_compilation_cache", False)
     command.launch(Config, run)

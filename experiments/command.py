@@ -63,17 +63,21 @@ class Command(NamedTuple):
 
 
 def command[ConfigT: Config](compute: Callable[[ConfigT], Result]) -> Callable[[ConfigT], Result]:
-    """Makes `compute` a command's `run`: it checks the config first, and fills `out` last."""
+    """Makes `compute` a command's `run`: it checks the config first, and fills `out` last.
+
+    What it compiles is kept for later runs.
+    """
 
     @functools.wraps(compute)
     def run(config: ConfigT) -> Result:
         config = with_its_files(config, _name(compute))
         check_bounds(config)
-        if config.out is None:
-            return compute(config)
-        results.check_writable(Path(config.out), config.overwrite)
-        result = compute(config)
-        results.save(result, _name(compute), config, Path(config.out), config.overwrite)
+        if config.out is not None:
+            results.check_writable(Path(config.out), config.overwrite)
+        with compilations.kept():
+            result = compute(config)
+        if config.out is not None:
+            results.save(result, _name(compute), config, Path(config.out), config.overwrite)
         return result
 
     return run
@@ -154,7 +158,6 @@ def launch[ConfigT: Config](
         return _without_files(parsed.config)
 
     def main(config: ConfigT) -> None:
-        compilations.keep()
         if config.out is None:
             config = dataclasses.replace(config, out=_new_folder(name))
         try:

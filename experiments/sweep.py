@@ -24,7 +24,7 @@ from experiments.common import terminal
 from experiments.common.checks import check_choice, check_range, check_size
 from experiments.common.flags import check_bounds, flag
 from experiments.common.rows import row
-from experiments.storage import results
+from experiments.storage import compilations, results
 from experiments.storage.results import Result
 from experiments.sweeps import PointStore, Sweep, folder, grids, grouping, sweep_page, table
 from experiments.sweeps.tasks import PointResult
@@ -52,6 +52,7 @@ class Config(command.Config):
     """Figures to plot and print, between commas. By default the command's main ones."""
 
 
+@compilations.kept()
 def run(config: Config) -> Result:
     """Runs a command at every point of a grid, and returns its rows, averaged over the seeds.
 
@@ -150,7 +151,7 @@ def _result(config: Config, sweep: Sweep, finished: list[PointResult], overview:
                 for each in own
             ]
         )
-        result.files[folder.REPORT] = view.page(config, len(finished), len(errors))
+        result.files |= view.files(config, len(finished), len(errors))
     return result
 
 

@@ -207,11 +207,10 @@ def _epoch(
     )
     sound = natural + adversarial < _DIVERGED * targets[1]  # NaN is not.
     wider = sound & (adversarial - natural > state.widest_gap)
-    return _Descent(
-        *optax.tree.where(sound, moved, (state.best, optax.tree.zeros_like(state.best))),
-        jnp.where(sound, state.rate, state.rate / 2),
-        *optax.tree.where(wider, (moved[0], adversarial - natural), state[3:]),
-    )
+    again = (state.best, optax.tree.zeros_like(state.best), state.rate / 2)
+    weights, velocity, rate = optax.tree.where(sound, (*moved, state.rate), again)
+    best = optax.tree.where(wider, (weights, adversarial - natural), state[3:])
+    return _Descent(weights, velocity, rate, *best)
 
 
 @jax.jit

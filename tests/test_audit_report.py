@@ -168,7 +168,6 @@ def audited(own, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as end:
         patch.setattr(sys, "argv", ["audit", f"--out={out}"])
-        patch.setattr("experiments.storage.compilations.keep", lambda: None)
         patch.setattr("qes.training._STEPS_WITH_A_HEAD", (200,))
         only_try(patch, "transfer", "decision_only", "universal", "apgd_t", "fab")
         command.launch(audit.Config, run)

@@ -7,6 +7,7 @@ import attacks
 import qes
 from experiments import classifiers, datasets, reproduce
 from experiments.auditing.findings import Findings
+from experiments.classifiers import hub
 from experiments.detectors import detection
 from experiments.papers.gatedrain import attacks_part, budgets, setting
 from experiments.papers.robustedge import comparison, energy_part, settings, studies, tables
@@ -51,6 +52,21 @@ def test_a_claim_cannot_hold_for_want_of_rows():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("paper", "part"), [("robustedge", "energy"), ("gatedrain", "attacks")])
+def test_a_missing_checkpoint_is_named_before_any_training(paper, part, data_dir, monkeypatch):
+    def only_mobilenets(name, file):
+        if "mobilenet" not in name:
+            raise ConnectionError
+        return file
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", only_mobilenets)
+    monkeypatch.setattr(hub, "_fetched", hub._fetched.__wrapped__)
+    with pytest.raises(OSError, match=r"cannot get config.json of timm/(resnet18|tf_efficientnet)"):
+        reproduce.run(reproduce.Config(paper=paper, part=part, data_dir=data_dir))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("quick_compilation")
 def test_robustedge(data_dir, monkeypatch):
     """A little of CIFAR-100 and one model stand for every data set and victim."""
     whole = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=data_dir))
@@ -95,6 +111,9 @@ def test_robustedge(data_dir, monkeypatch):
 @pytest.mark.slow
 def test_gatedrains_attacks(data_dir, monkeypatch):
     edge = classifiers.resized(classifiers.load("cifar100-edge"), 36)
+    monkeypatch.setattr(
+        setting, "_CHECKPOINTS", dict.fromkeys(setting._CHECKPOINTS, "cifar100-edge")
+    )
     monkeypatch.setattr(setting, "trained_once", lambda *_, **flags: edge)
     tiny = setting.SCALES["cpu"]._replace(images=(8,) * 4, universal_steps=5, steps_with_eot=40)
     monkeypatch.setitem(setting.SCALES, "cpu", tiny)

@@ -1,4 +1,4 @@
-"""Plots in one style, each as SVG."""
+"""Plots in one style, as SVG or PDF."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -76,12 +76,25 @@ def logarithmic(axes: Axes, name: str) -> None:
 
 def svg(axes: Axes, legend_columns: int = 4) -> bytes:
     """The finished plot, with its legend above it, as an SVG file."""
-    figure = axes.get_figure(root=True)
+    return as_files(axes, ["svg"], legend_columns)["svg"]
+
+
+def as_files(axes: Axes, formats: Sequence[str], legend_columns: int = 4) -> dict[str, bytes]:
+    """The finished plot in each of `formats`, svg or pdf. With no columns it has no legend."""
+    figure, files = axes.get_figure(root=True), {}
     assert figure is not None
-    figure.legend(
-        loc="outside upper center", ncols=legend_columns, frameon=False, fontsize=9, columnspacing=1
-    )
-    buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.hashsalt": "offgate"}):  # The same figures, the same bytes.
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return buffer.getvalue()
+    if legend_columns:
+        figure.legend(
+            loc="outside upper center",
+            ncols=legend_columns,
+            frameon=False,
+            fontsize=9,
+            columnspacing=1,
+        )
+    # The same figures give the same bytes. Publishers refuse the default Type 3 fonts in a PDF.
+    with matplotlib.rc_context({"svg.hashsalt": "offgate", "pdf.fonttype": 42}):
+        for name in formats:
+            buffer, date = io.BytesIO(), {"svg": "Date", "pdf": "CreationDate"}[name]
+            figure.savefig(buffer, format=name, metadata={date: None})
+            files[name] = buffer.getvalue()
+    return files

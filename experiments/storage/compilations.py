@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from experiments.storage import cache
 
@@ -19,13 +20,13 @@ _MOST_MEMORY_MAPS = 30_000
 _SHORTEST_COMPILATION_S = 0.1
 
 
-def keep() -> None:
-    """Turns on JAX's persistent cache, unless the user has set one up."""
+@contextlib.contextmanager
+def kept() -> Iterator[None]:
+    """Within the block, JAX keeps its programs in offgate's cache, unless it has another."""
     if jax.config.values["jax_compilation_cache_dir"] is not None:
+        yield
         return
     folder, show = cache.root() / "jax", warnings.showwarning
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
     def drop_if_damaged(message: Warning | str, *others: Any, **named: Any) -> None:
         """JAX writes entries in place, and never replaces one that a kill or a full disk cut."""
@@ -35,6 +36,33 @@ def keep() -> None:
             entry.unlink(missing_ok=True)
 
     warnings.showwarning = drop_if_damaged
+    try:
+        with _configured(
+            jax_compilation_cache_dir=str(folder), jax_persistent_cache_min_compile_time_secs=0.0
+        ):
+            yield
+    finally:
+        warnings.showwarning = show
+
+
+def not_kept() -> contextlib.AbstractContextManager[None]:
+    """Within the block, JAX neither reads nor writes any persistent cache."""
+    return _configured(jax_enable_compilation_cache=False)
+
+
+@contextlib.contextmanager
+def _configured(**settings: Any) -> Iterator[None]:
+    def apply(values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()  # It reads them only once.
+
+    before = {name: jax.config.values[name] for name in settings}
+    apply(settings)
+    try:
+        yield
+    finally:
+        apply(before)
 
 
 @contextlib.contextmanager

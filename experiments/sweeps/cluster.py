@@ -119,13 +119,12 @@ def _work(
 
     if jax.__version__ != jax_version:  # The rows would be stored under the wrong one.
         raise ValueError(f"a worker has jax {jax.__version__}, and this machine {jax_version}")
-    compilations.keep()
     fetch: Callable[[Any], Any] = ray.get
     paths = {
         source.text: str(inputs.received(source, functools.partial(fetch, content)))
         for source, content in files
     }
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch), compilations.kept():
         # A bare word stays as it is, since a command may know it as a built-in name too.
         for word in list(filter(_BARE_WORD.fullmatch, paths)):
             Path(word).symlink_to(paths.pop(word))

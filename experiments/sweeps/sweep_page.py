@@ -1,15 +1,15 @@
 """What is shown of a sweep: its main figures in a short table, and against its axes."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 from experiments.common.checks import check_choice
 from experiments.common.rows import Row
 from experiments.common.tables import Table, text
 from experiments.reports import pages
+from experiments.sweeps.folder import REPORT
+from experiments.sweeps.sweep_plots import Plot, as_numbers, distinct, name_of
 
 _MAIN_FIGURES = {
     "attack": ("success", "attacked_offload", "attacked_accuracy"),
@@ -58,7 +58,7 @@ class View(NamedTuple):
                 check_choice("--plot", name, numbers)
         else:
             main = [f"result_{k}" if k in axes else k for k in _MAIN_FIGURES.get(command, ())]
-            changing = (key for key in numbers if len(_distinct(rows, key)) > 1)
+            changing = (key for key in numbers if len(distinct(rows, key)) > 1)
             figures = [key for key in main if key in numbers]
             figures = figures or list(itertools.islice(changing, _MOST_FIGURES)) or numbers[:1]
         # A command's rows may be of several kinds, of which only some have these figures.
@@ -74,19 +74,22 @@ class View(NamedTuple):
         more = [f"{len(self.rows):,} rows in all."] if len(self.rows) > _LINES_PRINTED else []
         return [self._table(_LINES_PRINTED), *more]
 
-    def page(self, config: Any, points: int, failures: int) -> bytes:
-        """The content of report.html."""
-        return pages.render(
+    def files(self, config: Any, points: int, failures: int) -> dict[str, bytes]:
+        """report.html, and each of its plots as an SVG and a PDF file."""
+        plots = [(caption, plot.stem, plot.files()) for caption, plot in self._plots()]
+        files = {f"{stem}.{kind}": x for _, stem, drawn in plots for kind, x in drawn.items()}
+        page = pages.render(
             "experiments.sweeps",
             "sweep.html",
             config=config,
             points=points,
             failures=failures,
-            errors=_distinct([each for each in self.rows if each.get("error")], "error"),
-            plots=list(self._plots()),
+            errors=distinct([each for each in self.rows if each.get("error")], "error"),
+            plots=[(caption, drawn["svg"]) for caption, _, drawn in plots],
             table=self._table(_LINES_ON_THE_PAGE),
             rows=len(self.rows),
         )
+        return files | {REPORT: page}
 
     def _table(self, lines: int) -> Table:
         def figure(each: Row, key: str) -> str:
@@ -96,20 +99,21 @@ class View(NamedTuple):
 
         names = [*self.axes, *self.labels]
         cells = [
-            [_name(each.get(key)) for key in names]
+            [name_of(each.get(key)) for key in names]
             + ["failed" if each.get("error") else figure(each, key) for key in self.figures]
             for each in self.rows[:lines]
         ]
         return Table([*names, *self.figures], cells)
 
-    def _plots(self) -> Iterator[tuple[str, bytes]]:
+    def _plots(self) -> Iterator[tuple[str, Plot]]:
         """Each plot and its caption. No curve averages over settings: other axes are held."""
         rows = [each for each in self.rows if not each.get("error")]
-        values = {key: _distinct(rows, key) for key in (*self.axes, *self.labels)}
+        values = {key: distinct(rows, key) for key in (*self.axes, *self.labels)}
         longest = sorted(
-            self.axes or self.labels, key=lambda key: (not _numbers(values[key]), -len(values[key]))
+            self.axes or self.labels,
+            key=lambda key: (not as_numbers(values[key]), -len(values[key])),
         )
-        along = [key for key in longest if _numbers(values[key])] or longest[:1]
+        along = [key for key in longest if as_numbers(values[key])] or longest[:1]
         for x in along[:_MOST_PLOTTED_AXES]:
             curves: list[str] = []
             shown, notes = rows, []
@@ -117,56 +121,12 @@ class View(NamedTuple):
                 if _combinations(shown, [*curves, key]) <= _MOST_CURVES:
                     curves.append(key)
                     continue
-                left = _distinct(shown, key)
+                left = distinct(shown, key)
                 shown = [each for each in shown if each.get(key) == left[len(left) // 2]]
-                notes.append(f"{key} at {_name(shown[0].get(key))}")
+                notes.append(f"{key} at {name_of(shown[0].get(key))}")
             notes += [f"a curve for each {' and '.join(curves)}"] if curves else []
             for y in self.figures:
-                yield "; ".join([f"{y} by {x}", *notes]), _plot(shown, x, y, curves)
-
-
-def _plot(rows: Sequence[Row], x: str, y: str, curves: Sequence[str]) -> bytes:
-    import matplotlib  # It is slow to import.
-    import numpy as np
-
-    from experiments.reports import drawing
-
-    places = _distinct(rows, x)
-    numbers = _numbers(places)
-    position = dict(zip(places, numbers or range(len(places)), strict=True))
-    by_curve: dict[str, list[Row]] = {}
-    for each in sorted(rows, key=lambda each: position[each.get(x)]):
-        by_curve.setdefault(", ".join(_name(each.get(key)) for key in curves), []).append(each)
-    with matplotlib.rc_context({"text.parse_math": False}):  # Users' dollar signs stay text.
-        axes = drawing.new_axes(x)
-        for name, own in by_curve.items():
-            xs = [position[each.get(x)] for each in own]
-            ys, reach = (np.array([r.get(k) for r in own], float) for k in (y, f"{y}_ci95"))
-            style = "o-" if numbers else "o"
-            axes.errorbar(xs, ys, reach, fmt=style, markersize=3, elinewidth=1, label=name or y)
-        axes.set_ylabel(y)
-        if not numbers:
-            axes.set_xticks(range(len(places)), map(_name, places), rotation=20, ha="right")
-        heights = [each[y] for each in rows if each.get(y) is not None]
-        for name, shown in (("x", numbers), ("y", heights)):
-            if shown and 0 < 30 * min(shown) < max(shown) and np.median(shown) < max(shown) / 4:
-                drawing.logarithmic(axes, name)
-        return drawing.svg(axes)
-
-
-def _numbers(values: Sequence[Any]) -> list[float]:
-    """The values as floats, or an empty list unless each is a number or a fraction."""
-    with contextlib.suppress(ValueError, ZeroDivisionError):
-        return [float(Fraction(str(value))) for value in values]
-    return []
-
-
-def _name(value: Any) -> str:
-    return text(value, "g" if isinstance(value, float) else "")
-
-
-def _distinct(rows: Sequence[Row], key: str) -> list[Any]:
-    return list(dict.fromkeys(each.get(key) for each in rows))
+                yield "; ".join([f"{y} by {x}", *notes]), Plot(shown, x, y, curves)
 
 
 def _combinations(rows: Sequence[Row], keys: Sequence[str]) -> int:

@@ -10,7 +10,7 @@ from PIL import Image
 import attacks
 from experiments import attackers, classifiers, datasets, sweeps
 from experiments.attackers import Submission
-from experiments.classifiers import Classifier
+from experiments.classifiers import Classifier, hub
 from experiments.common.rows import Row
 from experiments.datasets import Batch
 from experiments.papers.flags import Config
@@ -75,6 +75,7 @@ def load(config: Config) -> tuple[dict[str, Classifier], ImageSplits]:
     """
     data = datasets.DataConfig(dataset="cifar100", data_dir=config.data_dir)
     dataset, scale = datasets.load(data), SCALES[config.scale]
+    hub.fetch_ahead(_CHECKPOINTS.values())
     models = {
         role: trained_once(data, model=_CHECKPOINTS[role], **flags)
         for role, flags in scale.training.items()

@@ -10,6 +10,7 @@ import numpy as np
 import attacks
 import qes
 from experiments import classifiers, datasets, detectors, sweeps
+from experiments.classifiers import hub
 from experiments.common import terminal
 from experiments.common.batching import to_float, to_uint8
 from experiments.common.rows import Row
@@ -66,6 +67,8 @@ class Lab:
             lambda data, name: fingerprints.of((self.dataset(data), self.victim(data, name)))
         )
         self._victim = functools.cache(self._load_victim)
+        recipes = [each for names in self.scale.victims.values() for each in names.values()]
+        hub.fetch_ahead(each["model"] for each in recipes if isinstance(each, dict))
 
     def victim(self, data: str, name: str | None = None) -> classifiers.Classifier:
         """The classifier that stands for the paper's network `name`: by default its main one."""
