@@ -21,10 +21,11 @@ def test_budgets_are_in_levels_and_a_rates_interval_stays_within_0_and_1():
     rows = [
         {"epsilon": epsilon, "steps": steps, "success": rate, "success_ci95": 0.25}
         for steps in (5, 10)
-        for epsilon, rate in (("1/255", 0.1), (4 / 255, 0.5), ("8/255", 1.0))
+        for epsilon, rate in (("0.5/255", 0.1), (4 / 255, 0.5), ("8/255", 1.0))
     ]
     axes = Plot(rows, "epsilon", "success", ["steps"]).draw()
-    assert (axes.get_xlabel(), ticks(axes)) == ("Budget", ["1/255", "4/255", "8/255"])
+    assert (axes.get_xlabel(), ticks(axes)) == ("Budget", ["0.5/255", "4/255", "8/255"])
+    assert 255 * axes.get_xticks() == pytest.approx([0.5, 4, 8])
     assert axes.get_legend_handles_labels()[1] == ["Steps: 5", "Steps: 10"]
     np.testing.assert_allclose(bars(axes), [[0, 0.35], [0.25, 0.75], [0.75, 1]], atol=1e-9)
 

@@ -108,7 +108,8 @@ class Plot(NamedTuple):
 def as_numbers(values: Sequence[Any]) -> list[float]:
     """The values as floats, or an empty list unless each is a number or a fraction."""
     with contextlib.suppress(ValueError, ZeroDivisionError):
-        return [float(Fraction(str(value))) for value in values]
+        parts = (str(value).partition("/") for value in values)
+        return [float(Fraction(above) / Fraction(below or 1)) for above, _, below in parts]
     return []
 
 
