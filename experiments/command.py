@@ -18,7 +18,7 @@ import simple_parsing
 from absl import app, flags, logging
 
 from experiments import cli
-from experiments.common import config_files, interrupts, terminal
+from experiments.common import config_files, interrupts, memory, terminal
 from experiments.common.flags import Facts, check_bounds, facts_of, flag, topics_of
 from experiments.storage import compilations, results
 from experiments.storage.results import Result
@@ -182,6 +182,7 @@ def launch[ConfigT: Config](
             print(f"offgate {name}: {' '.join(result.broken_limits)}", file=sys.stderr)
             sys.exit(LIMIT_BROKEN)
 
+    memory.reuse_freed()
     gc.freeze()
     gc.enable()
     logging.set_verbosity(logging.WARNING)

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from experiments.common import memory
+
+memory.reuse_freed()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 

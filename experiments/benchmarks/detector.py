@@ -120,7 +120,7 @@ def _train_peer(config: Config, images: _Pair, held_out: np.ndarray, test: _Pair
     seconds = time.perf_counter() - began
     boundaries = qes.fit_boundaries(peer.layer_scores(held_out))
     auc = qes.roc_auc(*(qes.decide(boundaries, peer.layer_scores(kind)).score for kind in test))
-    racer = f"PyTorch, d1, {_PEER_EPOCHS} of the paper's 500 epochs"
+    racer = f"PyTorch, d1, {_PEER_EPOCHS} passes of Algorithm 1"
     return row(race="training", racer=racer, wall_s=seconds, roc_auc=auc)
 
 
