@@ -17,7 +17,7 @@ from experiments.papers.gatedrain import attacks_part, queue_part
 from experiments.papers.gatedrain import claims as gatedrain_claims
 from experiments.papers.robustedge import claims as robustedge_claims
 from experiments.papers.robustedge import detection_part, energy_part
-from experiments.papers.scorecard import Claim, Measured, scorecard
+from experiments.papers.scorecard import Claim, ExperimentRows, scorecard
 from experiments.reports import pages
 from experiments.storage.results import Result
 
@@ -26,7 +26,7 @@ class _Part(NamedTuple):
     """A part of a paper: its experiments, and the claims that their rows test."""
 
     sections: Callable[[Config], Iterable[Section]]
-    claims: Callable[[Measured], list[Claim]] = lambda _: []
+    claims: Callable[[ExperimentRows], list[Claim]] = lambda _: []
 
 
 # Each paper's title, and its parts.
@@ -63,7 +63,9 @@ def run(config: Config) -> Result:
     result, sections, claims = Result([], []), list[Section](), list[Claim]()
     for name in parse_choices("--part", config.part or usual, parts):
         made = list(parts[name].sections(config))
-        claims += parts[name].claims(Measured([row for section in made for row in section.rows]))
+        claims += parts[name].claims(
+            ExperimentRows([row for section in made for row in section.rows])
+        )
         sections += made
     if claims:
         sections.insert(0, scorecard(claims))

@@ -11,7 +11,7 @@ from experiments.classifiers import hub
 from experiments.detectors import detection
 from experiments.papers.gatedrain import attacks_part, budgets, setting
 from experiments.papers.robustedge import comparison, energy_part, settings, studies, tables
-from experiments.papers.scorecard import Claim, Measured
+from experiments.papers.scorecard import Claim, ExperimentRows
 
 
 def tables_of(result):
@@ -44,7 +44,7 @@ def test_a_claim_is_judged_by_our_worst_figure(sense, ours, shown, holds):
 
 def test_a_claim_cannot_hold_for_want_of_rows():
     rows = [{"experiment": "a", "k": k, "x": x} for k, x in enumerate((3, 7, 5))]
-    ours = Measured(rows)
+    ours = ExperimentRows(rows)
     assert ours("a", "x", k=(0, 2)) == [3, 5]
     assert [ours.lead("a", "x", k=k) for k in range(3)] == [[-4], [2], [-2]]
     with pytest.raises(LookupError):

@@ -41,7 +41,7 @@ class Claim(NamedTuple):
         return {"about": abs(over), "at least": -over, "at most": over}[self.sense]
 
 
-class Measured(NamedTuple):
+class ExperimentRows(NamedTuple):
     """The rows of a reproduction's experiments, for claims to look their figures up in."""
 
     rows: Sequence[Row]

@@ -1,11 +1,11 @@
 """GateDrain's claims, and the figures of ours that test them."""
 
-from experiments.papers.scorecard import Claim, Measured, Sense
+from experiments.papers.scorecard import Claim, ExperimentRows, Sense
 
 _POINTS = 0.03
 
 
-def on_the_queue(ours: Measured) -> list[Claim]:
+def on_the_queue(ours: ExperimentRows) -> list[Claim]:
     """The claims that `--part=queue` tests."""
 
     def undefended(key: str, fraction: float) -> list[float]:
@@ -65,7 +65,7 @@ def on_the_queue(ours: Measured) -> list[Claim]:
     ]
 
 
-def on_the_attacks(ours: Measured) -> list[Claim]:
+def on_the_attacks(ours: ExperimentRows) -> list[Claim]:
     """The claims that `--part=attacks` tests, with our reading of the paper's attacks."""
 
     def forced(name: str) -> list[float]:

@@ -26,7 +26,7 @@ _SIDE = 224  # Of the paper's edge model, and of the images that are attacked.
 _HEAD_ONLY = {"head_only": True, "train_images": 10_000, "test_images": 1000}
 
 
-class Scale(NamedTuple):
+class AttackScale(NamedTuple):
     """The models' training and the numbers of images and steps, for one value of --scale."""
 
     training: dict[str, dict[str, Any]]  # For each role, the flags of `train_classifier`.
@@ -36,7 +36,7 @@ class Scale(NamedTuple):
 
 
 SCALES = {
-    "cpu": Scale(
+    "cpu": AttackScale(
         training={
             "edge": _HEAD_ONLY | {"image_size": _SIDE},
             "surrogate": _HEAD_ONLY | {"image_size": _SIDE},
@@ -46,7 +46,7 @@ SCALES = {
         universal_steps=200,
         steps_with_eot=8,
     ),
-    "paper": Scale(
+    "paper": AttackScale(
         training={
             "edge": {"image_size": _SIDE, "epochs": 20},
             "surrogate": {"image_size": _SIDE, "epochs": 20},

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from experiments.papers.scorecard import Claim, Measured
+from experiments.papers.scorecard import Claim, ExperimentRows
 
 _SLACK = 0.03
 _GRADIENT = ("fgsm", "pgd4", "pgd8", "pgd16", "tpgd", "di_fgsm", "mi_fgsm")
 _SCORE_BASED = ("carlini_wagner", "auto_attack")  # As the paper calls them.
 
 
-def on_detection(ours: Measured) -> list[Claim]:
+def on_detection(ours: ExperimentRows) -> list[Claim]:
     """The claims that `--part=detection` tests. Its "AUC" is our balanced accuracy."""
 
     def table_2(key: str, attack: str | tuple[str, ...], **wanted: object) -> list[float]:
@@ -102,7 +102,7 @@ def on_detection(ours: Measured) -> list[Claim]:
     ]
 
 
-def on_energy(ours: Measured) -> list[Claim]:
+def on_energy(ours: ExperimentRows) -> list[Claim]:
     """The claims that `--part=energy` tests."""
     sent = ours(
         "energy_by_bit_width", "adversarial_pass_rate", system=("d1 at 16 bits", "d1 at 12 bits")

@@ -90,23 +90,21 @@ def figure_6b(lab: Lab) -> Section:
 
 
 def learning_curves(lab: Lab) -> Section:
-    def cell(lab: Lab, detector: str, steps: int) -> Row:
-        trial = _rival_trial(lab, "cifar10", detector, steps)
-        return {"title": _TITLES[detector]} | trial.by_attack("roc_auc", "pgd4")
+    def cell(lab: Lab, data: str, detector: str, steps: int) -> Row:
+        return _rival_trial(lab, data, detector, steps).by_attack("roc_auc", "pgd4")
 
-    lengths = [max(1, lab.scale.rival_steps // 4**n) for n in (3, 2, 1)]
-    rows = lab.sweep(cell, grid(detector=rival_detectors.NETWORKS, steps=lengths))
-    longest = lab.sweep(_figures, grid(data=["cifar10"], detector=rival_detectors.NETWORKS))
-    rows += [each | {"steps": lab.scale.rival_steps} for each in longest]
-    rows = [
-        {key: each[key] for key in ("detector", "title", "steps", "pgd4_roc_auc")}
-        | published(pgd4_roc_auc=_PAPER["cifar10", each["detector"]][0])
-        for each in sorted(rows, key=lambda each: each["detector"])
-    ]
     steps, auc = Column("Steps", "steps", ","), Column("ROC AUC", "pgd4_roc_auc", ".3f")
+    lengths, rows = [max(1, lab.scale.rival_steps // 4**n) for n in (3, 2, 1)], []
+    for case in grid(data=("cifar10", "cifar100"), detector=rival_detectors.NETWORKS):
+        (longest,) = lab.sweep(_figures, [case])  # Table IV's.
+        runs = lab.sweep(cell, [case | {"steps": length} for length in lengths])
+        runs.append(case | {"steps": lab.scale.rival_steps, auc.key: longest[auc.key]})
+        papers, _ = _PAPER.get((case["data"], case["detector"]), (None, None))
+        runs[-1] |= published(pgd4_roc_auc=papers)
+        rows += [each | {"title": f"{longest['title']}, {case['data']}"} for each in runs]
     return Section(
         "The rivals' learning curves",
-        "CIFAR-10 under PGD at 4/255. Each length is a run of its own, whose rate falls to zero.",
+        "PGD at 4/255. Each length is a run of its own, whose rate falls to zero.",
         rows,
         (Column("Detector", "title"), steps, auc),
         [functools.partial(curves, rows, steps, auc, "title", "x")],
