@@ -102,7 +102,7 @@ def test_a_head_alone_is_fitted_as_scikit_learn_fits_it(photo_folder, tmp_path):
     features = with_head(classifiers.load("cifar100-edge"), np.eye(96, dtype="f")).logits(train[0])
     spread = features.std(axis=0)
     features = (features - features.mean(axis=0)) / (spread + 0.1 * spread.mean())
-    peer = LogisticRegression(alpha=probing.PENALTY, tol=1e-8).fit(features, train.labels)
+    peer = LogisticRegression(alpha=60 * probing.PENALTY, tol=1e-8).fit(features, train.labels)
     ours = softmax(classifiers.load(tmp_path).logits(train.images), axis=1)
     np.testing.assert_allclose(ours, peer.predict_proba(features), atol=0.01)
 

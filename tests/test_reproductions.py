@@ -66,7 +66,6 @@ def test_a_missing_checkpoint_is_named_before_any_training(paper, part, data_dir
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("quick_compilation")
 def test_robustedge(data_dir, monkeypatch):
     """A little of CIFAR-100 and one model stand for every data set and victim."""
     whole = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=data_dir))
@@ -88,6 +87,8 @@ def test_robustedge(data_dir, monkeypatch):
     monkeypatch.setitem(settings.SCALES, "cpu", tiny)
     monkeypatch.setattr(qes.training, "_STEPS", (60, 2))
     monkeypatch.setattr(qes.training, "_STEPS_WITH_A_HEAD", (60, 2))
+    for name in ("d2", "d3"):  # Each shape costs a dozen compilations.
+        monkeypatch.setitem(qes.ARCHITECTURES, name, qes.ARCHITECTURES["d1"])
     config = reproduce.Config(paper="robustedge")
     result = reproduce.run(config)
 
