@@ -11,6 +11,7 @@ from experiments.classifiers import hub
 from experiments.detectors import detection
 from experiments.papers.gatedrain import attacks_part, budgets, setting
 from experiments.papers.robustedge import comparison, energy_part, settings, studies, tables
+from experiments.papers.robustedge.lab import Lab
 from experiments.papers.scorecard import Claim, ExperimentRows
 
 
@@ -65,8 +66,8 @@ def test_a_missing_checkpoint_is_named_before_any_training(paper, part, data_dir
         reproduce.run(reproduce.Config(paper=paper, part=part, data_dir=data_dir))
 
 
-@pytest.mark.slow
-def test_robustedge(data_dir, monkeypatch):
+@pytest.fixture
+def tiny_robustedge(data_dir, monkeypatch):
     """A little of CIFAR-100 and one model stand for every data set and victim."""
     whole = datasets.load(datasets.DataConfig(dataset="cifar100", data_dir=data_dir))
     splits = {n: datasets.Split(*getattr(whole, n).sample(80, 0)) for n in whole._fields[3:6]}
@@ -89,6 +90,17 @@ def test_robustedge(data_dir, monkeypatch):
     monkeypatch.setattr(qes.training, "_STEPS_WITH_A_HEAD", (60, 2))
     for name in ("d2", "d3"):  # Each shape costs a dozen compilations.
         monkeypatch.setitem(qes.ARCHITECTURES, name, qes.ARCHITECTURES["d1"])
+
+
+@pytest.mark.slow
+def test_robustedges_main_tables(tiny_robustedge):
+    """They stay in the cache, which keeps the next test within its time limit."""
+    lab = Lab(reproduce.Config())
+    assert all(experiment(lab).table.cells for experiment in tables.EXPERIMENTS)
+
+
+@pytest.mark.slow
+def test_robustedge(tiny_robustedge, monkeypatch):
     config = reproduce.Config(paper="robustedge")
     result = reproduce.run(config)
 
