@@ -26,9 +26,10 @@ from qes.checks import check_range
 from qes.convolution import patches
 from qes.layers import Layer, for_each
 from qes.quantisation import Bits, activation_step, levels
-from qes.training import NATURAL_TARGET, PAPER_TARGETS, for_depth
+from qes.training import NATURAL_TARGET, PAPER_TARGETS, for_depth, input_ceiling
 
-MOMENTUM, WEIGHT_DECAY = 0.6, 5e-4
+# PyTorch's SGD, but for its rate, which a layer that diverges changes.
+SGD = optax.chain(optax.add_decayed_weights(5e-4), optax.trace(0.6))
 _IMAGES_FOR_CEILING, _MOST_HELD_OUT = 200, 100
 _DIVERGED = 100  # A mean score of this many times the adversarial target.
 
@@ -67,7 +68,7 @@ class _Descent(NamedTuple):
     """The state of one layer's training."""
 
     weights: tuple[Array, Array]  # The kernel and the bias.
-    velocity: tuple[Array, Array]
+    velocity: optax.OptState
     rate: Array
     best: tuple[Array, Array]
     widest_gap: Array
@@ -129,8 +130,9 @@ def train_as_published(
             _fed_by(layers[-1], inputs, layer) if layers else (layer, _in_levels(layer, inputs))
         )
         weights, targets = (layer.kernel, layer.bias), jnp.array([settings.natural_target, target])
-        still = optax.tree.zeros_like(weights)
-        state = _Descent(weights, still, jnp.float32(rate), weights, jnp.float32(-jnp.inf))
+        state = _Descent(
+            weights, SGD.init(weights), jnp.float32(rate), weights, jnp.float32(-jnp.inf)
+        )
         kinds = np.indices((settings.batches, sampled))[0 if settings.one_kind else 1] % 2
         for epoch in track(range(epochs)):
             state = _epoch(order_key, epoch, layer, inputs, kinds, targets, state, batch_size)
@@ -153,13 +155,13 @@ def random_layer(key: Array, shape: Architecture, bits: Bits) -> Layer:
 
 def step(
     layer: Layer,
-    velocity: tuple[Array, Array],
+    velocity: optax.OptState,
     images: Array,
     targets: Array,
     rate: Array | float,
     batch_size: int,
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """`layer`'s kernel and bias, and their velocity, after one step of PyTorch's SGD.
+) -> tuple[tuple[Array, Array], optax.OptState]:
+    """`layer`'s kernel and bias, and the state of `SGD`, after one step.
 
     `images` [n, H, W, C] are its quantised inputs, with `targets` [n] for their scores. They stand
     for a batch of `batch_size`.
@@ -170,11 +172,9 @@ def step(
 
     weights = (layer.kernel, layer.bias)
     slopes = for_each(lambda *one: jax.grad(loss)(weights, *one), images, targets)
-    velocity = jax.tree.map(
-        lambda v, slope, w: MOMENTUM * v + batch_size * slope.mean(axis=0) + WEIGHT_DECAY * w,
-        *(velocity, slopes, weights),
-    )
-    return optax.tree.add_scale(weights, -rate, velocity), velocity
+    summed = jax.tree.map(lambda slope: batch_size * slope.mean(axis=0), slopes)
+    ascent, velocity = SGD.update(summed, velocity, weights)
+    return optax.tree.add_scale(weights, -rate, ascent), velocity
 
 
 @jax.jit
@@ -207,7 +207,7 @@ def _epoch(
     )
     sound = natural + adversarial < _DIVERGED * targets[1]  # NaN is not.
     wider = sound & (adversarial - natural > state.widest_gap)
-    again = (state.best, optax.tree.zeros_like(state.best), state.rate / 2)
+    again = (state.best, SGD.init(state.best), state.rate / 2)
     weights, velocity, rate = optax.tree.where(sound, (*moved, state.rate), again)
     best = optax.tree.where(wider, (weights, adversarial - natural), state[3:])
     return _Descent(weights, velocity, rate, *best)
@@ -220,8 +220,8 @@ def _fed_by(frozen: Layer, inputs: Array, layer: Layer) -> tuple[Layer, Array]:
     def outputs(pair: Array) -> Array:
         return frozen(_from_levels(frozen, pair))
 
-    largest = jax.lax.map(lambda pair: outputs(pair).max(), inputs[:_IMAGES_FOR_CEILING]).max()
-    layer = dataclasses.replace(layer, ceiling=jnp.maximum(largest, 0))
+    largest = jax.lax.map(lambda pair: outputs(pair).max(), inputs[:_IMAGES_FOR_CEILING])
+    layer = dataclasses.replace(layer, ceiling=input_ceiling([frozen], largest))
     return layer, for_each(lambda pair: _in_levels(layer, outputs(pair)), inputs)
 
 

@@ -276,7 +276,8 @@ def test_algorithm_1_takes_the_steps_that_pytorch_takes(images):
     kernel, bias = (
         torch.tensor(np.array(x), requires_grad=True) for x in (start.kernel, start.bias)
     )
-    sgd, velocity = torch.optim.SGD([kernel, bias], 0.005, momentum=0.6, weight_decay=5e-4), (0, 0)
+    sgd = torch.optim.SGD([kernel, bias], 0.005, momentum=0.6, weight_decay=5e-4)
+    velocity = published.SGD.init((start.kernel, start.bias))
     for _ in range(8):
         sgd.zero_grad()
         inputs = torch.tensor(batch).permute(0, 3, 1, 2)

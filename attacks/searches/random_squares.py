@@ -98,9 +98,8 @@ class RandomSquaresL2(RandomSquares):
         return ball.radius * ball.steepest(jnp.where(changed, mass * fresh, best))
 
 
-_Place = tuple[
-    Array, Array
-]  # Each pixel's row and column within a square, broadcasting to [H, W, 1].
+# Each pixel's row and column within a square, broadcasting to [H, W, 1].
+_Place = tuple[Array, Array]
 
 
 def _fitted(side: Array, least: int, image: Array) -> Array:

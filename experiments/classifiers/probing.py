@@ -1,40 +1,34 @@
 """Fits only a classifier's last layer, to features that are computed once: a linear probe."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
-from experiments.classifiers.classifier import Classifier, Weights
+from experiments.classifiers.classifier import Classifier
 from experiments.classifiers.network import HEAD
 from experiments.classifiers.starting_points import with_head
-from experiments.classifiers.stored import as_stored
+from experiments.classifiers.stored import with_trained
 from experiments.datasets import Split
 
-PENALTY = 0.01
-_STEPS = 200
+PENALTY, _STEPS = 0.01, 200
 
 
-def with_fitted_head(start: Classifier, split: Split, penalty: float = PENALTY) -> Classifier:
+def with_fitted_head(start: Classifier, split: Split) -> Classifier:
     """`start` with its last layer fitted to `split`, uncalibrated and rounded as its file will be.
 
-    The fit is logistic regression on standardised features, with `penalty` times half the squared
+    The fit is logistic regression on standardised features, with PENALTY times half the squared
     weights added to the mean loss.
     """
     width, classes = start.weights.variables["params"][HEAD]["kernel"].shape
     features = with_head(start, np.eye(width, dtype=np.float32)).logits(split.images)
-    fitted = with_head(start, *_regression(features, split.labels, classes, penalty)).weights
-    core = Weights(fitted.network, as_stored(fitted.variables))
-    return dataclasses.replace(start, core=core, temperature=1.0, thresholds={})
+    fitted = with_head(start, *_regression(features, split.labels, classes)).weights
+    return with_trained(start, fitted)
 
 
 @jax.jit(static_argnames="classes")
-def _regression(
-    features: Array, labels: Array, classes: int, penalty: float
-) -> tuple[Array, Array]:
+def _regression(features: Array, labels: Array, classes: int) -> tuple[Array, Array]:
     """The kernel and bias on the features as they are."""
     mean, spread = features.mean(axis=0), features.std(axis=0)
     spread += 0.1 * spread.mean() + 1e-12  # A nearly dead feature must not be blown up.
@@ -44,7 +38,7 @@ def _regression(
         errors = optax.softmax_cross_entropy_with_integer_labels(
             standard @ head[0] + head[1], labels
         )
-        return errors.mean() + penalty / 2 * jnp.sum(head[0] ** 2)
+        return errors.mean() + PENALTY / 2 * jnp.sum(head[0] ** 2)
 
     def step(_: int, carry: tuple) -> tuple:
         head, state = carry

@@ -1,5 +1,6 @@
 """Classifiers as safetensors files, and the ones that ship with offgate."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,10 @@ SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("weight
 _KIND = cards.Kind("model", "train_classifier", key="offgate", version=1)
 
 
-def as_stored(variables: dict[str, Any]) -> dict[str, Any]:
-    """`variables` rounded as a file would round them."""
-    return _unpack(_pack(variables))
+def with_trained(start: Classifier, trained: Weights) -> Classifier:
+    """`start` with newly `trained` weights: uncalibrated, and rounded as its file will be."""
+    core = Weights(trained.network, _unpack(_pack(trained.variables)))
+    return dataclasses.replace(start, core=core, temperature=1.0, thresholds={})
 
 
 def to_bytes(classifier: Classifier) -> bytes:

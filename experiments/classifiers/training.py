@@ -13,7 +13,7 @@ from jax import Array
 import attacks
 from experiments.classifiers import hardening
 from experiments.classifiers.classifier import Classifier, Weights
-from experiments.classifiers.stored import as_stored
+from experiments.classifiers.stored import with_trained
 from experiments.common import terminal
 from experiments.datasets import Split
 from experiments.storage.cache import Cache
@@ -157,13 +157,11 @@ def train(
         if time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
             cache.write("checkpoint", (step + 1, state))
             saved_at = time.monotonic()
-    variables = as_stored(state.average or state.variables)
+    trained = with_trained(start, Weights(network, state.average or state.variables))
     cache.discard()
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(variables)):
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trained.weights.variables)):
         raise ValueError(f"training diverged; try a --learning_rate below {recipe.learning_rate}")
-    return dataclasses.replace(
-        start, core=Weights(network, variables), temperature=1.0, thresholds={}
-    )
+    return trained
 
 
 def _optimiser(recipe: Recipe, steps: int) -> optax.GradientTransformation:
