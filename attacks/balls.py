@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from attacks.draws import for_each_value
+
 _LEVELS = 255
 _SLACK = 1e-4  # In levels: 8/255 times 255 must count as 8, however it was rounded.
 
@@ -54,7 +56,7 @@ class LinfBall(NamedTuple):
 
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         """A perturbation drawn uniformly from the ball."""
-        return self.radius * jax.random.uniform(key, shape, minval=-1.0)
+        return self.radius * for_each_value(jax.random.uniform, key, shape, minval=-1.0)
 
     def snap(self, delta: Array) -> Array:
         """`delta` rounded to the nearest whole 8-bit levels inside the ball."""
@@ -84,7 +86,7 @@ class L2Ball(NamedTuple):
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         """A perturbation drawn uniformly from the ball."""
         direction_key, length_key = jax.random.split(key)
-        direction = self.steepest(jax.random.normal(direction_key, shape))
+        direction = self.steepest(for_each_value(jax.random.normal, direction_key, shape))
         return self.radius * jax.random.uniform(length_key) ** (1 / direction.size) * direction
 
     def snap(self, delta: Array) -> Array:

@@ -10,6 +10,7 @@ from jax.tree_util import Partial
 
 from attacks import jpeg
 from attacks.checks import check_within
+from attacks.draws import for_each_value
 from attacks.trees import as_pytree
 
 Transform = Callable[[Array, Array], Array]
@@ -81,7 +82,8 @@ def _reduce_depth(bits: Array, key: Array, image: Array) -> Array:
 
 
 def _add_noise(deviation: Array, key: Array, image: Array) -> Array:
-    return jnp.clip(image + deviation * jax.random.normal(key, image.shape, image.dtype), 0, 1)
+    noise = for_each_value(jax.random.normal, key, image.shape, dtype=image.dtype)
+    return jnp.clip(image + deviation * noise, 0, 1)
 
 
 def _median_filter(key: Array, image: Array) -> Array:

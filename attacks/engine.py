@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import chex
@@ -20,6 +21,10 @@ from attacks.searches.guesses import Guesses
 from attacks.trees import as_pytree
 
 _FEWEST_FOR_A_CORE = 4
+# LLVM's highest level unrolls every loop over three channels, which an attack gains nothing from.
+_run_pool_on_a_cpu = jax.jit(
+    run_pool, static_argnames="size", compiler_options={"xla_backend_optimization_level": 2}
+)
 
 
 def run(
@@ -53,21 +58,22 @@ def run(
     for link in links(attack):
         check_attack(link, images, labels)
     count, untraced = len(images), get_opaque_trace_state() == _untraced()
-    cores = _cores() if untraced and jax.default_backend() == "cpu" else 1
-    cores = max(1, min(cores, count // (pool_size or _FEWEST_FOR_A_CORE)))
+    on_a_cpu = untraced and jax.default_backend() == "cpu"
+    cores = max(1, min(_cores() if on_a_cpu else 1, count // (pool_size or _FEWEST_FOR_A_CORE)))
     done, unmet = Attacked(images, jnp.zeros(count, int)), jnp.ones(count, bool)
     for index, link in enumerate(links(attack)):
         if index and untraced and not unmet.any():
             break  # Saves compiling the rest.
         link = dataclasses.replace(link, objective=as_pytree(link.objective))
         aims = _aims(link.aim and as_pytree(link.aim), images, labels, _slots(count))
-        link_key = jax.random.fold_in(key, index) if index else key
+        keys = jax.random.split(jax.random.fold_in(key, index) if index else key, count)
         stages = [(_look(link), jax.tree.map(lambda x: x[:, :1], aims))] if link.check_clean else []
         for stage, stage_aims in (*stages, (link, aims)):
             ragged = stage is link and (index > 0 or link.stop == "first_success" or link.aim)
             size = min(count, pool_size or _slots(-(-count // cores), bool(ragged), index > 0))
             queues = _deal(unmet, cores)
-            found = _run_pools(stage, link_key, images, stage_aims, queues, size)
+            pool = _run_pool_on_a_cpu if on_a_cpu else run_pool
+            found = _on_threads(partial(pool, stage, keys, images, stage_aims, size=size), queues)
             done, unmet = _merge(_bare(stage), images, done, unmet, queues, found, index == 0)
     return done
 
@@ -129,15 +135,10 @@ def _deal(wanted: Array, cores: int) -> list[Array]:
     return [rows[core::cores] for core in range(cores)]
 
 
-def _run_pools(
-    attack: Attack, key: Array, images: Array, aims: Any, queues: list[Array], size: int
-) -> list[Found]:
-    def run_queue(queue: Array) -> Found:
-        return run_pool(attack, key, images, aims, queue, size)
-
+def _on_threads(run_queue: partial[Found], queues: list[Array]) -> list[Found]:
     if len(queues) == 1:
         return [run_queue(queues[0])]
-    jax.block_until_ready((images, aims, queues))
+    jax.block_until_ready((run_queue.args, queues))
     with ThreadPoolExecutor(len(queues)) as threads:
         return list(threads.map(lambda queue: jax.block_until_ready(run_queue(queue)), queues))
 

@@ -47,12 +47,12 @@ class _Trial(NamedTuple):
 
 @jax.jit(static_argnames="size")
 def run_pool(
-    attack: Attack, key: Array, images: Array, aims: Any, queue: Array, size: int
+    attack: Attack, keys: Array, images: Array, aims: Any, queue: Array, size: int
 ) -> Found:
     """Attacks the images that `queue` lists, `size` at a time.
 
     `queue` holds rows of `images`, and is padded with rows past their end. `aims` holds each
-    image's labels, [N, aims, ...]. An image's random draws follow from `key` and its row.
+    image's labels, [N, aims, ...]. An image's random draws follow from its own of `keys` [N].
     """
     waiting, zero = jnp.sum(queue < len(images)), jnp.zeros((), int)
     aim_count = next((leaf.shape[1] for leaf in jax.tree.leaves(aims)), 1)
@@ -61,7 +61,7 @@ def run_pool(
     at_once = 1 if jax.default_backend() == "cpu" else size
 
     def keys_of(row: Array, queries: ArrayLike) -> Array:
-        return jax.random.split(jax.random.fold_in(jax.random.fold_in(key, row), queries), 3)
+        return jax.random.split(jax.random.fold_in(keys[row], queries), 3)
 
     def start(place: Array, queries: Array) -> SearchState:
         row = queue[place]
@@ -87,10 +87,7 @@ def run_pool(
         restarted = trial._replace(run=trial.run + 1, taken=zero, state=state)
         return select(finished, new_trial(next_place, state), restarted)
 
-    def step_pool(carry: tuple[_Trial, Array, Found]) -> tuple[_Trial, Array, Found]:
-        pool, started, found = carry
-        pool, ended = jax.vmap(step)(pool)
-        ended &= pool.place < waiting
+    def renew_pool(pool: _Trial, ended: Array, started: Array, found: Found) -> tuple:
         finished = ended & (pool.kept.reached | (pool.run + 1 >= attack.restarts * aim_count))
         next_places = started + jnp.cumsum(finished) - 1
         (slots,) = jnp.nonzero(ended, size=size, fill_value=size)
@@ -106,14 +103,28 @@ def run_pool(
         pool, found = jax.lax.fori_loop(0, -(-ended.sum() // at_once), renew_some, (pool, found))
         return pool, started + finished.sum(), found
 
-    first = jax.vmap(lambda place: new_trial(place, start(place, zero)))(jnp.arange(size))
+    def step_pool(carry: tuple[_Trial, Array]) -> tuple[_Trial, Array]:
+        pool, ended = jax.vmap(step)(carry[0])
+        return pool, ended & (pool.place < waiting)
+
+    def until_a_run_ends(carry: tuple) -> tuple:
+        pool, started, found = renew_pool(*carry)
+        pool, ended = jax.lax.while_loop(
+            lambda carry: jnp.any(carry[0].place < waiting) & ~carry[1].any(),
+            step_pool,
+            (pool, jnp.zeros(size, bool)),
+        )
+        return pool, ended, started, found
+
+    # Every slot begins as if it had just finished, so that a search's start is compiled once.
+    shapes = jax.eval_shape(lambda: new_trial(zero, start(zero, zero)))
+    blank = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(size, *x.shape)), shapes)
+    met = blank.kept._replace(reached=jnp.ones(size, bool))
+    blank = blank._replace(place=jnp.full(size, len(queue)), kept=met)
     deltas = jnp.zeros((len(queue), *images.shape[1:]), images.dtype)
     nothing = Found(deltas, jnp.zeros(len(queue), int), jnp.zeros(len(queue), bool))
-    return jax.lax.while_loop(
-        lambda carry: jnp.any(carry[0].place < waiting),
-        step_pool,
-        (first, jnp.array(size), nothing),
-    )[2]
+    first = (blank, jnp.ones(size, bool), zero, nothing)
+    return jax.lax.while_loop(lambda carry: carry[1].any(), until_a_run_ends, first)[3]
 
 
 def _put(tree: Any, rows: Array, values: Any) -> Any:

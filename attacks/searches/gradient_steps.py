@@ -9,6 +9,7 @@ import optax
 from jax import Array
 
 from attacks.balls import Ball, project
+from attacks.draws import for_each_value
 from attacks.objectives import Progress
 from attacks.searches.protocol import Query, SearchState
 from attacks.trees import STATIC
@@ -39,7 +40,9 @@ class GradientSteps:
         """Starts at the clean image or a random point, plus any jitter."""
         delta = ball.sample(key, clean.shape) if self.random_start else jnp.zeros_like(clean)
         if self.jitter:
-            delta += self.jitter * jax.random.normal(jax.random.fold_in(key, 1), clean.shape)
+            delta += self.jitter * for_each_value(
+                jax.random.normal, jax.random.fold_in(key, 1), clean.shape
+            )
         memory = (jnp.asarray(self.step_size, clean.dtype), self.transform.init(delta))
         return SearchState(project(ball, clean, delta), memory)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from attacks.balls import Ball, project
+from attacks.draws import for_each_value
 from attacks.objectives import Progress
 from attacks.searches.protocol import Query, SearchState
 from attacks.trees import STATIC
@@ -17,7 +18,7 @@ _SMALL_SIDE = 32
 
 def random_signs(key: Array, clean: Array) -> Array:
     """A pattern for `Guesses`: 1 or -1 at random, in the shape of `clean`."""
-    return jax.random.rademacher(key, clean.shape, clean.dtype)
+    return for_each_value(jax.random.rademacher, key, clean.shape, dtype=clean.dtype)
 
 
 def random_waves(key: Array, clean: Array) -> Array:

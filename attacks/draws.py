@@ -1,0 +1,18 @@
+"""Random values for every pixel of an image."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from jax import Array
+
+
+def for_each_value(
+    draw: Callable[..., Array], key: Array, shape: tuple[int, ...], **options: Any
+) -> Array:
+    """`draw(key, shape, **options)`, for a function of `jax.random`.
+
+    The values are the same. With three channels as the last axis, a CPU would take three times as
+    long to compile them, and to compute them.
+    """
+    return draw(key, (math.prod(shape),), **options).reshape(shape)
