@@ -61,6 +61,7 @@ def run(
     on_a_cpu = untraced and jax.default_backend() == "cpu"
     cores = max(1, min(_cores() if on_a_cpu else 1, count // (pool_size or _FEWEST_FOR_A_CORE)))
     done, unmet = Attacked(images, jnp.zeros(count, int)), jnp.ones(count, bool)
+    sizes: dict[Any, int] = {}  # Links that differ only in their numbers share one program.
     for index, link in enumerate(links(attack)):
         if index and untraced and not unmet.any():
             break  # Saves compiling the rest.
@@ -71,6 +72,7 @@ def run(
         for stage, stage_aims in (*stages, (link, aims)):
             ragged = stage is link and (index > 0 or link.stop == "first_success" or link.aim)
             size = min(count, pool_size or _slots(-(-count // cores), bool(ragged), index > 0))
+            size = sizes.setdefault(jax.tree.structure(stage), size)
             queues = _deal(unmet, cores)
             pool = _run_pool_on_a_cpu if on_a_cpu else run_pool
             found = _on_threads(partial(pool, stage, keys, images, stage_aims, size=size), queues)

@@ -12,7 +12,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from attacks.gates import Gate
-from attacks.objectives import Model, Objective, Progress, of_logits, others
+from attacks.objectives import Model, Objective, Progress, logits_of, of_logits, others
 from attacks.trees import as_pytree
 
 _LOST_LABEL = -1000.0  # Below any doubt, so that an image that keeps its label is always better.
@@ -89,7 +89,7 @@ def _doubt(gate: Gate, logits: Array, label: Any) -> Progress:
 
 
 def _decision(model: Model, gate: Gate, key: Array, image: Array, label: Any) -> Progress:
-    return Progress(jnp.zeros(()), gate.drawn(key).offloads(model(image[None])[0]))
+    return Progress(jnp.zeros(()), gate.drawn(key).offloads(logits_of(model, image)))
 
 
 def _rival_doubt(gate: Gate, logits: Array, aim: tuple[Array, Array]) -> Progress:

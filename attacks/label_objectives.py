@@ -6,7 +6,15 @@ from jax import Array
 from jax.tree_util import Partial
 
 from attacks.attack import Aim
-from attacks.objectives import Model, Objective, Progress, need_classes, of_logits, others
+from attacks.objectives import (
+    Model,
+    Objective,
+    Progress,
+    logits_of,
+    need_classes,
+    of_logits,
+    others,
+)
 from attacks.trees import as_pytree
 
 MOST_RIVALS = 9
@@ -120,16 +128,16 @@ def _divergence(logits: Array, aim: tuple[Array, Array]) -> Progress:
 
 
 def _rivals(model: Model, clean: Array, label: Array | None) -> tuple[Array, Array]:
-    logits = model(clean[None])[0]
+    logits = logits_of(model, clean)
     label = logits.argmax() if label is None else label
     _, classes = jax.lax.top_k(others(logits, label), min(MOST_RIVALS, len(logits) - 1))
     return jnp.full_like(classes, label), classes
 
 
 def _prediction(model: Model, clean: Array, label: Array | None) -> Array:
-    return model(clean[None]).argmax(axis=1)
+    return logits_of(model, clean).argmax(keepdims=True)
 
 
 def _clean_probabilities(model: Model, clean: Array, label: Array | None) -> tuple[Array, Array]:
-    logits = model(clean[None])
+    logits = logits_of(model, clean)[None]
     return logits.argmax(axis=1) if label is None else label[None], jax.nn.softmax(logits)

@@ -54,7 +54,13 @@ def losses_and_models(objective: Objective) -> list[tuple[Callable, Model]]:
 
 
 def _of_logits(loss: Partial, model: Model, key: Array, image: Array, label: Any) -> Progress:
-    return loss(model(image[None])[0], label)
+    return loss(logits_of(model, image), label)
+
+
+@jax.jit
+def logits_of(model: Model, image: Array) -> Array:
+    """The logits [classes] of one image. All attacks share its trace, and that of its gradient."""
+    return model(image[None])[0]
 
 
 def others(logits: Array, label: Array | None) -> Array:

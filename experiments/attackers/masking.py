@@ -8,7 +8,7 @@ from experiments.attackers.perturbers import ThreatModel, eot_draws
 from experiments.common.batching import to_float
 from experiments.datasets import Images
 
-_IMAGES_CHECKED = 16
+_IMAGES_CHECKED, _AT_ONCE = 16, 4  # Mostly an attack fails on only a few.
 _WORTH_A_WARNING = 0.25  # Of those. Any attack leaves a few images that luck can win.
 
 
@@ -27,13 +27,16 @@ def masking_warnings(
     if threat.defence:
         draws = eot_draws(threat.defence, "white_box")
         objective = attacks.averaged(attacks.through(threat.defence.transform, objective), draws)
-    filled = np.resize(rows, _IMAGES_CHECKED)  # One shape, so one compilation.
-    clean = jax.device_put(to_float(images[filled]))
     ball: attacks.Ball = attacks.LinfBall(threat.epsilon)
     if threat.mask is not None:
         ball = attacks.MaskedBall(ball, jax.device_put(threat.mask))
-    key, truth = jax.random.key(seed), jax.device_put(labels[filled])
-    signs = attacks.masking_signs(objective, ball, key, clean, truth, threat.eight_bit)
+
+    def signs_of(some: np.ndarray) -> attacks.Masking:
+        key, clean = jax.random.fold_in(jax.random.key(seed), some[0]), to_float(images[some])
+        return attacks.masking_signs(objective, ball, key, clean, labels[some], threat.eight_bit)
+
+    batches = np.resize(rows, (-(-len(rows) // _AT_ONCE), _AT_ONCE))  # So that it compiles once.
+    signs = np.concatenate(list(map(signs_of, batches)), axis=1)
     texts = ("the gradient is zero or not finite", "a short search without gradients succeeds")
     return [
         f"Gradients may be masked, and the model weaker than it looks: {text} on {count} of "

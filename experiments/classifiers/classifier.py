@@ -85,6 +85,10 @@ class Classifier:
             return self.deployed.logits(self.preprocessing, np.asarray(images))
         return _call(self.model, images)
 
+    def output_shape(self, batch_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of what `model` gives for a batch of images. Nothing is computed."""
+        return _call.eval_shape(self.model, jax.ShapeDtypeStruct(batch_shape, np.float32)).shape
+
 
 @jax.jit
 def _call(model: Model, images: Array) -> Array:

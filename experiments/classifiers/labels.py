@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
@@ -46,12 +45,10 @@ def knows(known: Sequence[str], class_names: Sequence[str]) -> bool:
 
 def count_classes(classifier: Classifier, image_shape: tuple[int, ...]) -> int:
     """The number of logits that the classifier gives for an image of this shape."""
-    logits = jax.eval_shape(classifier.model, jax.ShapeDtypeStruct((2, *image_shape), np.float32))
-    if len(logits.shape) != 2 or logits.shape[0] != 2:
-        raise ValueError(
-            f"a model must give a logit for each class, but 2 images gave {logits.shape}"
-        )
-    return logits.shape[1]
+    shape = classifier.output_shape((2, *image_shape))
+    if len(shape) != 2 or shape[0] != 2:
+        raise ValueError(f"a model must give a logit for each class, but 2 images gave {shape}")
+    return shape[1]
 
 
 def reordered(

@@ -32,7 +32,7 @@ class Network(NamedTuple):
         return dict(self.module(training=True).init(key, jnp.zeros((1, 32, 32, 3))))
 
     def shapes(self) -> dict[str, Any]:
-        return jax.eval_shape(self.initialise, jax.random.key(0))
+        return _initialised.eval_shape(self)
 
     def folded(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters for inference, with batch norm folded into the convolutions."""
@@ -50,6 +50,11 @@ class Network(NamedTuple):
 
     def __call__(self, folded: dict[str, Any], inputs: Array) -> Array:
         return jnp.asarray(self.module(training=False).apply(folded, inputs))
+
+
+@jax.jit(static_argnums=0)  # It is never run. This only keeps the trace for the next call.
+def _initialised(network: Network) -> dict[str, Any]:
+    return network.initialise(jax.random.key(0))
 
 
 @jax.jit(static_argnums=(0, 2))

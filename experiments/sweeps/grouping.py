@@ -16,6 +16,8 @@ from experiments.sweeps.tasks import PointResult, Site, Task, attempt, failure
 
 # These take milliseconds and their rows say it all, so many make a task and they write no files.
 _POINTS_IN_A_TASK = {"energy": 200, "calibrate": 20}
+# Much of these is Python, compilation and loops on one core.
+_PAIRED = ("attack", "train_detector")
 _CALLS_IN_A_TASK = 2
 
 
@@ -57,10 +59,10 @@ def _in_turn(command: Command, points: Sequence[Point]) -> PendingWork:
     for point in points:
         shape = [x is None if facts[name].traced else x for name, x in point.settings.items()]
         groups[tuple(shape)].append(point)
-    size = _POINTS_IN_A_TASK.get(command.name, 1)
+    size, paired = _POINTS_IN_A_TASK.get(command.name, 1), command.name in _PAIRED
     chunks = [group[n : n + size] for group in groups.values() for n in range(0, len(group), size)]
     tasks = [
-        Task([point.key for point in chunk], functools.partial(_run_each, command, chunk))
+        Task([p.key for p in chunk], functools.partial(_run_each, command, chunk), paired=paired)
         for chunk in chunks
     ]
     return PendingWork(tasks, len(groups))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 from absl import logging
 
+import queueing
 from experiments.common.rows import Row
 from experiments.common.threads import map_on_threads
 from experiments.storage import compilations
@@ -41,6 +42,7 @@ class Task(NamedTuple):
     keys: list[str]
     work: Callable[[Site], list[PointResult]]  # Can be pickled, if it is to reach a cluster.
     batched: bool = False  # It is one compiled batch, for the CPU.
+    paired: bool = False  # It leaves cores idle, so another may run beside it.
 
 
 Finished = Generator[tuple[Task, list[PointResult]], None, None]
@@ -66,9 +68,10 @@ def run_here(tasks: Sequence[Task], site: Site) -> Finished:
     """Runs the tasks on this machine, and yields each with its results as it finishes."""
     # A batch fills the cores, but its rows are made in Python: meanwhile the next one runs.
     yield from _on_devices([task for task in tasks if task.batched], site, [None, None])
-    # Other work fills the CPU or one GPU.
-    devices = [None] if jax.default_backend() == "cpu" else jax.local_devices()
-    yield from _on_devices([task for task in tasks if not task.batched], site, devices)
+    others = [task for task in tasks if not task.batched]
+    on_a_cpu = [None] * (2 if all(task.paired for task in others) and queueing.cores() > 1 else 1)
+    devices = on_a_cpu if jax.default_backend() == "cpu" else jax.local_devices()
+    yield from _on_devices(others, site, devices)
 
 
 def run_task(task: Task, site: Site) -> list[PointResult]:
