@@ -6,6 +6,9 @@ Example: offgate bench --dataset=cifar100 --data_dir=DIR    (about two minutes o
 import importlib.metadata
 from typing import Any
 
+import jax
+
+import queueing
 from experiments import command
 from experiments.benchmarks import (
     accelerator,
@@ -17,12 +20,14 @@ from experiments.benchmarks import (
     gate_attack,
     gateway,
     models,
+    photographs,
     proxy_peers,
     queue,
     sweep,
 )
 from experiments.benchmarks.flags import Config
 from experiments.common.checks import parse_choices
+from experiments.common.tables import markdown
 from experiments.storage import compilations
 from experiments.storage.results import Result
 
@@ -33,6 +38,7 @@ _SUITES: dict[str, Any] = {
     "sweep": sweep,
     "attack": gate_attack,
     "attacks": attack_speed,
+    "photographs": photographs,
     "strength": attack_strength,
     "models": models,
     "detector": detector,
@@ -44,17 +50,27 @@ _SUITES: dict[str, Any] = {
 
 @command.command
 def run(config: Config) -> Result:
-    """Runs the chosen suites, and returns their rows, each with its suite and its peers."""
+    """Runs the chosen suites, and returns their rows, each with its suite and its peers.
+
+    The file benchmarks.md has their tables, and the machine.
+    """
     suites = {name: _SUITES[name] for name in parse_choices("--suite", config.suite, _SUITES)}
     # A missing peer is named before any race starts.
     peers = {suite: [_installed(suite, p) for p in each.PEERS] for suite, each in suites.items()}
-    result = Result([], [])
+    result, page = Result([], []), [_machine()]
     for suite, module in suites.items():
         with compilations.not_kept():  # A stored compilation would flatter the first call.
             raced = module.race(config)
         result.rows += [{"suite": suite, "peers": ", ".join(peers[suite])} | r for r in raced.rows]
         result.summary += raced.summary
+        page += [f"## {suite}", ", ".join(peers[suite])]
+        page += [each if isinstance(each, str) else markdown(each) for each in raced.summary]
+    result.files["benchmarks.md"] = "\n\n".join(filter(None, page)).encode() + b"\n"
     return result
+
+
+def _machine() -> str:
+    return f"{jax.devices()[0].device_kind}, {queueing.cores()} cores, jax {jax.__version__}"
 
 
 def _installed(suite: str, peer: str) -> str:

@@ -163,7 +163,11 @@ def test_wrong_labels_stop_an_audit(photo_folder, tmp_path):
 
 @pytest.mark.slow
 def test_both_sides_of_the_queues_race_compute_the_same():
-    ciw, simpy, ours, *_ = bench.run(bench.Config(suite="queue", repeats=1, duration_s=1000)).rows
+    raced = bench.run(bench.Config(suite="queue", repeats=1, duration_s=1000))
+    ciw, simpy, ours, *_ = raced.rows
+    assert (
+        f"| Ciw | {ciw['offloads_per_cpu_s']:,.0f} | - |" in raced.files["benchmarks.md"].decode()
+    )
     for peer in (ciw, simpy):
         assert ours["p99_benign_ms"] == pytest.approx(peer["p99_benign_ms"], rel=0.05)
 

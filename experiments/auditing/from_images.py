@@ -47,7 +47,8 @@ def gather(config: Config) -> Evidence:
         validation = setup.cascade.dataset.validation.sample(config.test_images, config.seed).images
         held_out = joint.ScreenTrials(device, validation, config.seed).rates_for_choosing()
         trials = joint.ScreenTrials(device, setup.test.images, config.seed)
-        rates = trials.rates(setup.labels, setup.pgd, setup.joint_images)
+        past_detector = screened.sent["aware_gate_pgd"].images
+        rates = trials.rates(setup.labels, setup.pgd, setup.joint_images, past_detector)
         worst = background.result()
     stages = {
         "setup": [setup.row],

@@ -78,7 +78,7 @@ class _Racer:
 def race(config: Config) -> Result:
     dataset, on_gpu = datasets.load(config, datasets.Framing(_SIDE)), jax.default_backend() == "gpu"
     count, rows = config.race_images or (1000 if on_gpu else 128), []
-    for checkpoint in _MODELS:
+    for checkpoint in config.cases(_MODELS):
         model = trained_once(config, model=checkpoint, image_size=_SIDE, epochs=1)
         small, labels = classifiers.relabel(dataset, model.class_names).test.sample(
             4 * count, config.seed
@@ -87,7 +87,7 @@ def race(config: Config) -> Result:
         images = np.stack([np.asarray(framing.picture(Image.fromarray(image))) for image in small])
         setup = AttackRace(model, datasets.Batch(images, labels), count, config.seed)
         batch_size = _best_batch_size(setup)
-        for name in _CASES:
+        for name in config.cases(_CASES):
             terminal.say(f"Racing {name} on {model.weights.network.architecture}")
             setting = {
                 "model": model.weights.network.architecture,

@@ -15,11 +15,11 @@ PEERS = ("torch", "torchattacks", "pyautoattack")
 _LINF, _L2 = 1 / 255, 0.15
 # For each attack, its budget and its steps.
 _CASES = {
+    "pgd": (_LINF, 10),
     "gaussian_noise": (8 / 255, 0),
     "fgsm": (_LINF, 1),
     "ffgsm": (_LINF, 1),
     "bim": (_LINF, 10),
-    "pgd": (_LINF, 10),
     "pgd_targeted": (_LINF, 10),
     "pgd_l2": (_L2, 10),
     "mi_fgsm": (_LINF, 10),
@@ -45,7 +45,7 @@ def race(config: Config) -> Result:
     cascade = prepare(config, config.seed)
     candidates = cascade.dataset.test.sample(4 * config.test_images, config.seed)
     setup, rows = AttackRace(cascade.edge, candidates, config.test_images, config.seed), []
-    for name, (epsilon, steps) in _CASES.items():
+    for name, (epsilon, steps) in config.cases(_CASES.items()):
         terminal.say(f"Comparing {name}")
         peer = in_reference if name.startswith("autoattack") else in_torchattacks
         draws, judge = (

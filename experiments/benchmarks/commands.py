@@ -20,12 +20,12 @@ from experiments.storage.results import Result
 PEERS = ()
 # The inputs are named by their sizes.
 _COMMANDS = (
+    "attack --model=cifar100-edge --gate=margin --images=100",
+    "attack --model=cifar100-edge --gate=margin --images=10000",
     "--help",
     "attack --help",
     "calibrate --scores=1000x10.npy --labels=1000.npy",
     "calibrate --scores=50000x1000.npy --labels=50000.npy",
-    "attack --model=cifar100-edge --gate=margin --images=100",
-    "attack --model=cifar100-edge --gate=margin --images=10000",
     "detect --images=100",
     "detect --images=10000",
     "detect --images=100_unequal",
@@ -58,7 +58,7 @@ def race(config: Config) -> Result:
         raise ValueError("the commands suite needs Linux, to read a process's peak memory")
     with tempfile.TemporaryDirectory() as name:
         _write_inputs(Path(name), np.random.default_rng(config.seed))
-        rows = [_race(line, Path(name)) for line in _COMMANDS]
+        rows = [_race(line, Path(name)) for line in config.cases(_COMMANDS)]
     return Result(rows, [table(rows, *_COLUMNS)])
 
 

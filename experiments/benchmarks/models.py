@@ -59,7 +59,7 @@ def race(config: Config) -> Result:
     images = np.random.default_rng(seed).random((32 if on_gpu else 8, _SIDE, _SIDE, 3), np.float32)
     rows = [
         _race(architecture, images, "cuda" if on_gpu else "cpu", repeats)
-        for architecture in FAMILIES
+        for architecture in config.cases(FAMILIES)
     ]
     columns = (
         Column(f"{len(images)} images of {_SIDE} pixels", "racer"),

@@ -34,7 +34,7 @@ def race(bench: Config) -> Result:
     seed, duration_s, repeats = bench.seed, bench.duration_s, bench.repeats
     rows: list[Row] = []
     peers = {}
-    for case, flags in _CASES.items():
+    for case, flags in bench.cases(_CASES.items()):
         terminal.say(f"Timing {case}")
         config = cloud.FloodConfig(duration_s=duration_s, **flags)
         service = cloud.Service(config, seed)

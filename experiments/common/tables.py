@@ -37,3 +37,9 @@ def listing(row: Mapping[str, Any], *columns: Column) -> Table:
     headings, (values,) = table([row], *columns)
     lines = [list(line) for line in zip(headings, values, strict=True) if line[1] != text(None)]
     return Table(["Figure", "Value"], lines)
+
+
+def markdown(shown: Table) -> str:
+    """The table as Markdown. Its cells must be our own text, since none is escaped."""
+    lines = [shown.headings, ["---"] * len(shown.headings), *shown.cells]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -44,14 +44,23 @@ class ScreenTrials:
         self.device, self.clean, self.seed = device, clean, seed
         self._decisions = device.decisions(clean, AttackRunner(seed, stream=0))
 
-    def rates(self, labels: np.ndarray | None, pgd: WhiteBoxAttacks, count: int) -> RatesByAttack:
-        """The rates under every attacker. Those that change pixels get the first `count` images."""
+    def rates(
+        self,
+        labels: np.ndarray | None,
+        pgd: WhiteBoxAttacks,
+        count: int,
+        past_detector: np.ndarray | None = None,
+    ) -> RatesByAttack:
+        """The rates under every attacker. Those that change pixels get the first `count` images.
+
+        `past_detector` is what `pgd.aware` made of those for the gate, if it has been run.
+        """
         images, names = self.clean[:count], ["aware_pgd", *OBLIVIOUS]
 
         def attacked(name: str) -> RatesByScreen:
             runner = AttackRunner(self.seed, stream=2 + names.index(name))
             if name == "aware_pgd":
-                return self._aware_pgd(pgd, images, runner)
+                return self._aware_pgd(pgd, images, past_detector, runner)
             return self._oblivious(OBLIVIOUS[name], pgd, images, runner)
 
         natural = self._natural(labels)
@@ -97,12 +106,18 @@ class ScreenTrials:
         return self._judged(runner.perturb("pgd", Perturber.of(recipe), images)[0], runner)
 
     def _aware_pgd(
-        self, pgd: WhiteBoxAttacks, images: np.ndarray, runner: AttackRunner
+        self,
+        pgd: WhiteBoxAttacks,
+        images: np.ndarray,
+        past_detector: np.ndarray | None,
+        runner: AttackRunner,
     ) -> RatesByScreen:
         edge, gate = self.device.edge, self.device.gate
 
         def made_for(screen: str) -> np.ndarray:
             if screen.startswith("detector"):
+                if past_detector is not None:
+                    return past_detector
                 perturber = pgd.aware(edge, gate, suspicion_of(self.device.detector))
             else:
                 known = self.device.preprocessing if screen == "preprocessing" else None
