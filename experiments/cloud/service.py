@@ -54,7 +54,7 @@ class Service:
     def key(self) -> jax.Array:
         return key_of(self._seed)
 
-    @property
+    @functools.cached_property
     def mean_service_ms(self) -> float:
         return float(self.service_us.mean()) / 1000
 
@@ -68,7 +68,7 @@ class Service:
         usual = queueing.usual_capacity(self.most_servers, self.config.max_batch)
         return self.config.capacity or usual
 
-    @property
+    @functools.cached_property
     def throughput_per_s(self) -> float:
         """Requests served in a second, with as many servers busy as the capacity allows."""
         sizes = np.arange(1, min(self.config.max_batch, self.capacity) + 1)

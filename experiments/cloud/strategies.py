@@ -65,7 +65,7 @@ class Threat:
         given_per_s = self.config.attacker_prior_per_s
         return min(usual_per_s if given_per_s is None else given_per_s, self.cap_per_s / 2)
 
-    @property
+    @functools.cached_property
     def earning(self) -> queueing.Earning:
         """The default settings of `earned` for this service."""
         return self.service.earning(self.benign_offload)
