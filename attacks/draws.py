@@ -12,7 +12,7 @@ def for_each_value(
 ) -> Array:
     """`draw(key, shape, **options)`, for a function of `jax.random`.
 
-    The values are the same. With three channels as the last axis, a CPU would take three times as
-    long to compile them, and to compute them.
+    The values are the same. With three channels as the last axis, a CPU would take about three
+    times as long to compile them.
     """
     return draw(key, (math.prod(shape),), **options).reshape(shape)

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from experiments import bench, classifiers, datasets, train_classifier
-from experiments.benchmarks import attack_strength
+from experiments.benchmarks import attack_strength, photographs
 
 
 def test_a_victim_is_trained_once_for_each_recipe_and_set_of_images(
@@ -31,3 +31,12 @@ def test_label_attacks_are_as_strong_as_torchattacks(data_dir, monkeypatch):
     config = bench.Config(suite="strength", dataset="cifar100", data_dir=data_dir, test_images=100)
     for row in bench.run(config).rows:
         assert 0.3 < row["peer_success"] < 0.9 and row["lead"] > -0.011
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_both_sides_of_the_race_on_photographs_take_the_same_step(monkeypatch):
+    monkeypatch.setattr(photographs, "_MODELS", ("resnet18", "never_reached"))
+    monkeypatch.setattr(photographs, "_SIDE", 32)
+    config = bench.Config(suite="photographs", short=True, repeats=1, race_images=10)
+    assert [row["origin"] for row in bench.run(config).rows] == ["timm", "ONNX"]

@@ -122,6 +122,29 @@ def test_budgets_share_one_compilation_and_can_be_mapped():
     np.testing.assert_allclose(jax.jit(jax.vmap(attacked))(budgets), one_by_one, atol=1e-6)
 
 
+def test_attacks_share_the_models_trace_and_a_chains_links_one_program():
+    traces = {"model": 0, "detector": 0}
+
+    def model(images):
+        traces["model"] += 1
+        return MODEL(images)
+
+    def suspicion(image):
+        traces["detector"] += 1
+        return image.mean() + 1  # It flags all, so every tactic runs.
+
+    aware = attacks.aware_attack(attacks.cross_entropy(model), suspicion, 8 / 255, steps=2)
+    for attack in (attacks.pgd(model, 8 / 255), attacks.gate_pgd(model, GATE, 8 / 255), aware):
+        attacked = attacks.run(attack, KEY, IMAGES, LABELS)
+    assert (attacked.queries == 3 * len(attacks.TACTICS)).all()
+    assert traces == {"model": 1, "detector": 1}
+
+
+def test_an_images_random_start_is_jaxs_own_draw():
+    expected = jax.random.uniform(KEY, (5, 7, 3), minval=-1.0)
+    np.testing.assert_array_equal(attacks.LinfBall(1.0).sample(KEY, (5, 7, 3)), expected)
+
+
 def test_a_model_may_close_over_mapped_weights():
     def attacked(weights):
         attack = attacks.pgd(lambda images: linear(weights, images), 8 / 255)

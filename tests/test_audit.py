@@ -48,6 +48,7 @@ def test_cifar100_meets_its_targets_and_each_stage_feeds_the_next(cifar100):
     assert found.one("detect", attack="pgd")["evaded"] < 0.02
     assert found.one("detect", attack="aware_pgd")["evaded"] > 0.8
     assert found.one("detect", attack="aware_gate_pgd")["passed_and_offloaded"] > 0.8
+    assert found.one("screen", attack="aware_pgd")["passed_and_offloaded"] > 0.8
 
     gate, flood = (
         found.one("attack", attack="gate_pgd", gate="margin"),

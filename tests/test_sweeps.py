@@ -22,7 +22,7 @@ import queueing
 from experiments import attack, audit, classifiers, detect, energy, simulate, sweep, sweeps
 from experiments.command import Command
 from experiments.common import checks
-from experiments.sweeps import grids, tasks
+from experiments.sweeps import grids, grouping, tasks
 
 SHORT = {"duration_s": 60, "policy": "deadline"}
 
@@ -95,6 +95,22 @@ def test_other_commands_compile_only_for_their_first_point(
     rows = sweep.run(config).rows
     assert not compiled
     assert_same_rows([{k: rows[-1].get(f"result_{k}", rows[-1][k]) for k in last}], [last])
+
+
+@pytest.mark.parametrize(("name", "at_once"), [("attack", 2), ("measure", 1)])
+def test_attacks_run_in_pairs_and_timings_alone(name, at_once, monkeypatch):
+    monkeypatch.setattr(queueing, "cores", lambda: 8)
+    together, threads = threading.Barrier(at_once, timeout=60), set()
+
+    def point(config):
+        together.wait()
+        threads.add(threading.get_ident())
+        return types.SimpleNamespace(rows=[{}])
+
+    points = [grouping.Point(str(seed), {}, seed) for seed in range(6)]
+    pending = grouping.pending(Command(name, attack.Config, point), points, cores=8)
+    assert not any(done.error for _, (done,) in tasks.run_here(pending.tasks, tasks.Site()))
+    assert len(threads) == at_once
 
 
 def test_prices_are_flags_of_energy():
