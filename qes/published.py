@@ -28,8 +28,9 @@ from qes.layers import Layer, for_each
 from qes.quantisation import Bits, activation_step, levels
 from qes.training import NATURAL_TARGET, PAPER_TARGETS, for_depth, input_ceiling
 
+MOMENTUM, WEIGHT_DECAY = 0.6, 5e-4
 # PyTorch's SGD, but for its rate, which a layer that diverges changes.
-SGD = optax.chain(optax.add_decayed_weights(5e-4), optax.trace(0.6))
+SGD = optax.chain(optax.add_decayed_weights(WEIGHT_DECAY), optax.trace(MOMENTUM))
 _IMAGES_FOR_CEILING, _MOST_HELD_OUT = 200, 100
 _DIVERGED = 100  # A mean score of this many times the adversarial target.
 

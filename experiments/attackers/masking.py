@@ -32,8 +32,9 @@ def masking_warnings(
         ball = attacks.MaskedBall(ball, jax.device_put(threat.mask))
 
     def signs_of(some: np.ndarray) -> attacks.Masking:
-        key, clean = jax.random.fold_in(jax.random.key(seed), some[0]), to_float(images[some])
-        return attacks.masking_signs(objective, ball, key, clean, labels[some], threat.eight_bit)
+        key = jax.random.fold_in(jax.random.key(seed), some[0])
+        clean, truth = jax.device_put((to_float(images[some]), labels[some]))
+        return attacks.masking_signs(objective, ball, key, clean, truth, threat.eight_bit)
 
     batches = np.resize(rows, (-(-len(rows) // _AT_ONCE), _AT_ONCE))  # So that it compiles once.
     signs = np.concatenate(list(map(signs_of, batches)), axis=1)
