@@ -10,6 +10,8 @@ import toy_models
 from PIL import Image
 from skimage import data
 
+import attacks
+import queueing
 from experiments import attack, classifiers
 from experiments.classifiers import extras, gradient_check
 from experiments.common.batching import to_float
@@ -148,6 +150,28 @@ def test_a_timm_folder_is_computed_as_timm_does(
         monkeypatch.setattr(extras, "is_installed", lambda package: False)
         with pytest.raises(ValueError, match=r"sets global_pool, .* model_args, .* torch extra"):
             classifiers.load(tmp_path)
+
+
+@pytest.mark.parametrize(("side", "passes_in_a_step"), [(16, 1), (24, 2)])
+def test_a_step_repeats_the_forward_pass_only_for_resized_images(side, passes_in_a_step):
+    import torch
+
+    torch.manual_seed(0)
+    module, seen = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 3)), []
+    module.register_forward_hook(lambda _, inputs, __: seen.append(len(inputs[0])))
+    classifier = classifiers.load(module, classifiers.Hints(framing=Framing(16)))
+    images = to_float(np.random.default_rng(0).integers(0, 256, (12, side, side, 3), np.uint8))
+    seen.clear()
+    pgd, key = attacks.pgd(classifier.model, 8 / 255, steps=5), jax.random.key(0)
+    jax.block_until_ready(attacks.run(pgd, key, images, np.zeros(12, int), pool_size=12))
+    assert sum(seen) == 12 * 5 * passes_in_a_step
+    logits, _ = jax.vjp(classifier.model, images)
+    np.testing.assert_allclose(logits, classifier.batch_logits(images), atol=1e-5)
+    for shift in range(
+        3 * queueing.cores()
+    ):  # Passes whose gradient is never asked for must not pile up.
+        jax.block_until_ready(jax.vjp(classifier.model, np.roll(images, shift))[0])
+    assert len(classifier.deployed.runtime._kept) <= 2 * queueing.cores()
 
 
 def test_any_module_is_attacked_with_its_own_gradient(tmp_path):

@@ -59,13 +59,24 @@ class _Answers(NamedTuple):
         logits = functools.partial(self.deployed.logits, self.preprocessing)
         return on_host(logits, (len(images), self.deployed.classes), images)
 
+    def match_the_imitations(self, images: Array) -> bool:
+        """Whether that calls this very runtime on the same pixels, and reads it alike."""
+        deployed, (framing, _, _, colours, originals) = self
+        own = deployed.gradients == deployed.runtime.name and deployed.kind == "logits"
+        redrawn = (
+            colours == "grey" or originals or (framing and framing.resizes(*images.shape[1:3]))
+        )
+        return own and not redrawn
+
 
 @jax.custom_vjp
 def _with_gradient_of(answers: Partial, imitation: Partial, images: Array) -> Array:
     return answers(images)
 
 
-_with_gradient_of.defvjp(
-    lambda answers, imitation, images: (answers(images), jax.vjp(imitation, images)[1]),
-    lambda pull_back, pull: (None, None, *pull_back(pull)),
-)
+def _forward(answers: Any, imitation: Partial, images: Array) -> tuple[Array, Callable]:
+    imitated, pull_back = jax.vjp(imitation, images)
+    return imitated if answers.func.match_the_imitations(images) else answers(images), pull_back
+
+
+_with_gradient_of.defvjp(_forward, lambda pull_back, pull: (None, None, *pull_back(pull)))

@@ -71,6 +71,10 @@ class Framing(NamedTuple):
         overshoots = self.interpolation in ("bicubic", "lanczos") and size != images.shape[1:3]
         return jnp.clip(cut, 0, 1) if overshoots else cut
 
+    def resizes(self, height: int, width: int) -> bool:
+        """Whether a picture of this size is resampled, and not only cut or left alone."""
+        return self._size_and_corner(height, width)[0] != (height, width)
+
     def describe(self, height: int = 0, width: int = 0) -> str:
         """What is done to a picture of this size, or else to one of any size, in words."""
         if not height:
@@ -80,8 +84,8 @@ class Framing(NamedTuple):
             return f"{resized} ({self.interpolation})" + ("" if whole else f" and cut to {cut}")
         size, _ = self._size_and_corner(height, width)
         verb = "stretched" if self.stretch else "resized"
-        steps = [f"{verb} to {size[1]}x{size[0]} ({self.interpolation})"] * (
-            size != (height, width)
+        steps = [f"{verb} to {size[1]}x{size[0]} ({self.interpolation})"] * self.resizes(
+            height, width
         )
         steps += [f"cut to the middle {self.shape[1]}x{self.shape[0]}"] * (size != self.shape)
         return f"{width}x{height} pixels, {' and '.join(steps) or 'neither resized nor cut'}"

@@ -1,5 +1,7 @@
 """A `torch.nn.Module` in PyTorch, bridged into JAX with its own gradient."""
 
+import collections
+import contextlib
 import copy
 from typing import Any
 
@@ -9,10 +11,13 @@ import torch
 from jax import Array
 from jax.tree_util import Partial
 
+import queueing
 from experiments.classifiers.runtimes.callbacks import on_host
 from experiments.classifiers.runtimes.interface import Port, Runtime
 
 _IMAGES_IN_A_CALL = 8
+_PASSES_KEPT_FOR_A_CORE = 2  # As many as the largest pool of an attack fills.
+_Pass = tuple[torch.Tensor, torch.Tensor]  # What was fed, and its scores with their graph.
 
 
 class TorchRuntime(Runtime):
@@ -32,6 +37,7 @@ class TorchRuntime(Runtime):
         self.outputs = tuple(found)
         self.choose_output(output, [name for name, x in found.items() if x.is_floating_point()])
         self._blank, self._count = blank, found[self.output].numel()
+        self._kept = collections.OrderedDict[bytes, _Pass]()  # By its images.
 
     def __fingerprint__(self) -> tuple:
         state = self._module.state_dict().items()
@@ -53,20 +59,38 @@ class TorchRuntime(Runtime):
             raise ValueError(str(error).partition("\n")[0]) from None
         return Partial(_bridged, Partial(self)), False
 
-    def __call__(self, images: Array, pull: Array | None = None) -> Array:
-        """The scores of `images` or, with `pull` on the scores, the gradient by the images."""
+    def __call__(self, images: Array, pull: Array | None = None, keep: bool = False) -> Array:
+        """The scores of `images` or, with `pull` on the scores, the gradient by the images.
+
+        With `keep`, a gradient at the same images need not repeat the forward pass.
+        """
         if pull is None:
-            return on_host(self.scores, (len(images), self._count), images)
+            scores = self._scores_kept if keep else self.scores
+            return on_host(scores, (len(images), self._count), images)
         return on_host(self._gradient, images.shape, images, pull)
+
+    def _scores_kept(self, images: np.ndarray) -> np.ndarray:
+        parts = []
+        for rows in _chunks(len(images)):
+            _, scores = self._kept[images[rows].tobytes()] = self._forward(images[rows])
+            parts.append(scores.detach().float().cpu().numpy())
+            if len(self._kept) > _PASSES_KEPT_FOR_A_CORE * queueing.cores():
+                with contextlib.suppress(KeyError):  # Other threads may have just emptied it.
+                    self._kept.popitem(last=False)
+        return np.concatenate(parts)
 
     def _gradient(self, images: np.ndarray, pull: np.ndarray) -> np.ndarray:
         gradients = []
         for rows in _chunks(len(images)):
-            fed = torch.tensor(self.port.feed(images[rows]), requires_grad=True)
-            with torch.enable_grad():
-                scores = self._run(fed)[self.output].reshape(len(fed), -1)
-                gradients += torch.autograd.grad(scores, fed, torch.tensor(pull[rows]).to(scores))
+            kept = self._kept.pop(images[rows].tobytes(), None)
+            fed, scores = kept or self._forward(images[rows])
+            gradients += torch.autograd.grad(scores, fed, torch.tensor(pull[rows]).to(scores))
         return torch.cat(gradients).permute(0, 2, 3, 1).numpy()
+
+    def _forward(self, images: np.ndarray) -> _Pass:
+        fed = torch.tensor(self.port.feed(images), requires_grad=True)
+        with torch.enable_grad():
+            return fed, self._run(fed)[self.output].reshape(len(fed), -1)
 
     def _run(self, fed: torch.Tensor) -> dict[str, torch.Tensor]:
         try:
@@ -93,6 +117,6 @@ def _bridged(runtime: Partial, images: Array) -> Array:
 
 
 _bridged.defvjp(
-    lambda runtime, images: (runtime(images), (runtime, images)),
+    lambda runtime, images: (runtime(images, keep=True), (runtime, images)),
     lambda kept, pull: (None, kept[0](kept[1], pull)),
 )
