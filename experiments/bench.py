@@ -26,6 +26,7 @@ from experiments.benchmarks import (
     sweep,
 )
 from experiments.benchmarks.flags import Config
+from experiments.benchmarks.timing import device_name
 from experiments.common.checks import parse_choices
 from experiments.common.tables import markdown
 from experiments.storage import compilations
@@ -70,7 +71,7 @@ def run(config: Config) -> Result:
 
 
 def _machine() -> str:
-    return f"{jax.devices()[0].device_kind}, {queueing.cores()} cores, jax {jax.__version__}"
+    return f"{device_name()}, {queueing.cores()} cores, jax {jax.__version__}"
 
 
 def _installed(suite: str, peer: str) -> str:

@@ -1,7 +1,6 @@
 """Many runs at once: grouped into few compiled programs, and spread over the CPU's cores.
 
-The CPU is used even where there is a GPU, on which a loop this sequential pays a launch for every
-operation.
+The CPU is used even where there is a GPU, unless the runs are asked for in lockstep.
 """
 
 import functools
@@ -19,11 +18,13 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+from queueing.lockstep import together
 from queueing.metrics import Summary
 from queueing.policies import Policy
 from queueing.runs import Scenario, run, sizes
 
 _ARRIVALS_IN_MEMORY = 40_000_000  # Over all cores, at about 80 bytes each.
+_BYTES_FOR_AN_ARRIVAL_IN_LOCKSTEP = 200  # Twice what it takes, to leave a GPU half empty.
 _ARRIVALS_IN_A_CALL = 8_000_000  # On one core. That is a second, so Ctrl-C is heard.
 _BYTES_IN_A_CALL, _MOST_RUNS_IN_A_CALL = 2**21, 32  # Of one core's arguments.
 _PADDING_WORTH_A_COMPILATION = 250_000_000  # Arrivals drawn in vain: 5 s of one core.
@@ -84,6 +85,7 @@ def run_cases(
     derive: Callable[[Summary, Scenario, Any], Any] | None = None,
     chosen: Sequence[Program] | None = None,
     most_cores: int | None = None,
+    lockstep: bool = False,
 ) -> Any:
     """Runs every seed of every case, in few compilations and on all cores. Call it outside `jit`.
 
@@ -92,6 +94,8 @@ def run_cases(
       derive: turns a run's summary, scenario and `extra` into other figures, inside the program.
       chosen: each case's entry in `programs`, if these cases are a part of a larger set.
       most_cores: the most cores to use.
+      lockstep: step all the runs together on JAX's default device, such as a GPU, and not one after
+        another on each core. `offgate bench --suite=queue` times both.
 
     Returns:
       A Summary, or what `derive` returns, whose leading axis has each case's seeds in turn.
@@ -101,10 +105,11 @@ def run_cases(
     ends = itertools.accumulate(case.seeds for case in cases)
     for case, program, end in zip(cases, chosen or programs(cases), ends, strict=True):
         runs_by_program[program] += range(end - case.seeds, end)
+    form = _in_lockstep if lockstep else functools.partial(_spread, most_cores or cores())
     outputs = [
         output
         for program, positions in runs_by_program.items()
-        for output in _spread(program, [runs[n] for n in positions], derive, most_cores or cores())
+        for output in form(program, [runs[n] for n in positions], derive)
     ]
     order = np.argsort(np.concatenate(list(runs_by_program.values())))
     fits, figures = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *outputs)
@@ -148,7 +153,7 @@ def programs(cases: Sequence[Case], room: tuple[int, int] = (0, 0)) -> list[Prog
 
 
 def _spread(
-    program: Program, runs: Sequence[tuple[Case, int]], derive: Callable | None, most_cores: int
+    most_cores: int, program: Program, runs: Sequence[tuple[Case, int]], derive: Callable | None
 ) -> list[Any]:
     """Runs `runs` in batches sharded over JAX's CPU devices. Threads fill any further cores."""
     usable = min(most_cores, max(1, _ARRIVALS_IN_MEMORY // program.arrivals))
@@ -168,6 +173,23 @@ def _spread(
         return list(pool.map(call, np.array_split(np.arange(len(runs)), min(calls, len(runs)))))
 
 
+def _in_lockstep(
+    program: Program, runs: Sequence[tuple[Case, int]], derive: Callable | None
+) -> list[Any]:
+    """Runs `runs` in the fewest batches of one size that fit the default device's memory."""
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    room = memory // _BYTES_FOR_AN_ARRIVAL_IN_LOCKSTEP if memory else _ARRIVALS_IN_MEMORY
+    calls = math.ceil(len(runs) / max(1, room // (program.arrivals + program.sources)))
+    places = np.arange(math.ceil(len(runs) / calls))
+
+    def call(positions: np.ndarray) -> Any:
+        arguments = _stacked([runs[n] for n in positions], places % len(positions))
+        outputs = _run_together(program.arrivals, program.sources, derive, *arguments)
+        return jax.tree.map(lambda x: x[: len(positions)], jax.device_get(outputs))
+
+    return list(map(call, np.array_split(np.arange(len(runs)), calls)))
+
+
 def _stacked(runs: Sequence[tuple[Case, int]], order: np.ndarray) -> Any:
     def stack(*leaves: Any) -> np.ndarray:
         column = np.array(leaves)[order]
@@ -182,12 +204,24 @@ def _stacked(runs: Sequence[tuple[Case, int]], order: np.ndarray) -> Any:
     )
 
 
+def _one(
+    arrivals: int, sources: int, derive: Callable | None, key: Array, seed: Array, *case: Any
+) -> Any:
+    """Whether a run had arrivals enough, and its figures."""
+    policy, scenario, extra = case
+    key = jax.random.fold_in(jax.random.wrap_key_data(key), seed)
+    summary = run(key, policy, scenario, arrivals, sources)
+    return ~jnp.isnan(summary.offloads), derive(summary, scenario, extra) if derive else summary
+
+
+@jax.jit(static_argnums=(0, 1, 2))
+def _run_together(arrivals: int, sources: int, derive: Callable | None, *places: Any) -> Any:
+    return together(functools.partial(_one, arrivals, sources, derive))(*places)
+
+
 @functools.cache
 def _compiled(arrivals: int, sources: int, derive: Callable | None, devices: tuple) -> Callable:
-    def one(key: Array, seed: Array, policy: Policy, scenario: Scenario, extra: Any) -> Any:
-        key = jax.random.fold_in(jax.random.wrap_key_data(key), seed)
-        summary = run(key, policy, scenario, arrivals, sources)
-        return ~jnp.isnan(summary.offloads), derive(summary, scenario, extra) if derive else summary
+    one = functools.partial(_one, arrivals, sources, derive)
 
     def unless_idle(place: tuple) -> Any:
         """Runs one place of a batch, or skips it if it is padding, so batches have one shape."""

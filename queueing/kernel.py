@@ -1,4 +1,7 @@
-"""What it takes to make XLA compile a scalar loop as one fast CPU kernel."""
+"""What it takes to make XLA compile a scalar loop as one fast CPU kernel.
+
+Under `queueing.lockstep.together` the same loops step many runs at once.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,11 +13,15 @@ from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
+from queueing import lockstep
+
 NOWHERE = -1
 
 
 def unbatched[Tree](loop: Callable[..., Tree], *arguments: Any) -> Tree:
     """`loop(*arguments)`, for one entry at a time under `vmap`: no kernel can scatter."""
+    if lockstep.is_on():
+        return loop(*arguments)
     return jax.custom_batching.sequential_vmap(loop)(*arguments)
 
 
@@ -35,6 +42,8 @@ def scan[Tree](
     step: Callable[[Tree, Any], tuple[Tree, Any]], start: Tree, inputs: Any
 ) -> tuple[Tree, Any]:
     """`lax.scan` over arrays [N] with outputs that are scalars, as one kernel."""
+    if lockstep.is_on():
+        return jax.lax.scan(step, start, inputs)
     count = len(jax.tree.leaves(inputs)[0])
 
     def next_one(index: Array, carry: tuple[Tree, Any]) -> tuple[Tree, Any]:
@@ -51,6 +60,8 @@ def while_loop[Tree](
     goes_on: Callable[[Tree], Array], step: Callable[[Tree], Tree], start: Tree
 ) -> Tree:
     """`lax.while_loop` for use within `repeat` or `scan`."""
+    if lockstep.is_on():
+        return lockstep.while_loop(goes_on, step, start, unchanged_when_idle=Store)
     return jax.lax.while_loop(goes_on, _marked(step), start)
 
 
@@ -73,7 +84,7 @@ def _marked[Tree](function: Callable[..., Tree]) -> Callable[..., Tree]:
         outputs = jax.jit(function)(*arguments)
         return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
 
-    return call
+    return function if lockstep.is_on() else call
 
 
 def get[Tree](arrays: Tree, index: ArrayLike) -> Tree:
@@ -121,7 +132,8 @@ class Store(NamedTuple):
         Otherwise, or at NOWHERE, the value goes to the scrap entry, which is cheaper than a branch.
         """
         value = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), self.value, value)
-        return Store(self._settled(), jnp.where(when, index, NOWHERE).astype(jnp.int32), value)
+        position = jnp.where(lockstep.unless_idle(when), index, NOWHERE)
+        return Store(self._settled(), position.astype(jnp.int32), value)
 
     def contents(self) -> Any:
         """All entries, as a pytree of arrays [length]."""

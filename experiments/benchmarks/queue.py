@@ -6,7 +6,7 @@ import queueing
 from experiments import cloud
 from experiments.benchmarks.flags import Config
 from experiments.benchmarks.queue_peers import Fifo, in_ciw, in_simpy
-from experiments.benchmarks.timing import timed
+from experiments.benchmarks.timing import device_name, on_a_gpu, timed
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.common.tables import Column, table
@@ -14,6 +14,8 @@ from experiments.storage.results import Result
 
 PEERS = ("ciw", "simpy")
 _AGREEMENT = 0.05  # Between the p99s of different random runs.
+_BENIGN = queueing.GROUPS.index("benign")
+_SHORT_S, _RUNS_ON_A_CPU, _RUNS_ON_A_GPU = 300, 256, 16_384
 _SIMULATORS = {"Ciw": in_ciw, "SimPy": in_simpy}
 _FOUR_SERVERS = {"servers": 4, "service_ms": 4 * 27.4, "capacity": 64}  # As loaded as the one.
 _CASES: dict[str, dict] = {name: {"policy": name} for name in queueing.POLICIES} | {
@@ -47,7 +49,7 @@ def race(bench: Config) -> Result:
             repeats,
         )
         rate = ours.output.offloads.sum() / ours.cpu_s
-        p99_ms = ours.output.p99_ms[:, queueing.GROUPS.index("benign")].mean()
+        p99_ms = ours.output.p99_ms[:, _BENIGN].mean()
         if config.policy == "none":
             peers[config.servers] = _time_peers(seed, config, scenario, p99_ms, min(repeats, 3))
             rows += peers[config.servers].values()
@@ -71,7 +73,38 @@ def race(bench: Config) -> Result:
         Column("12 runs, s", "wall_s", ".3f"),
         Column("First call, s", "first_s", ".2f"),
     )
-    return Result(rows, [table(rows, *columns)])
+    forms = _time_forms(seed)
+    by_form = (
+        Column(f"{forms[0]['runs']:,} runs of {_SHORT_S} s", "racer"),
+        Column("Offloads a second", "offloads_per_s", ",.0f"),
+        Column("First call, s", "first_s", ".1f"),
+    )
+    return Result(rows + forms, [table(rows, *columns), table(forms, *by_form)])
+
+
+def _time_forms(seed: int) -> list[Row]:
+    """The same runs in turn on all cores, and in lockstep on the default device."""
+    config = cloud.FloodConfig(duration_s=_SHORT_S, policy="be_g")
+    service, runs = cloud.Service(config, seed), _RUNS_ON_A_GPU if on_a_gpu() else _RUNS_ON_A_CPU
+    policy, scenario = service.policy("be_g", config), service.flood(config, cloud.RatesConfig())
+    cases = [queueing.Case(service.key, policy, scenario, runs)]
+    names = {False: f"In turn on {queueing.cores()} cores", True: f"In lockstep on {device_name()}"}
+    timings = {
+        name: timed(functools.partial(queueing.run_cases, cases, lockstep=lockstep), 1)
+        for lockstep, name in names.items()
+    }
+    first, second = (each.output.p99_ms[:, _BENIGN].mean() for each in timings.values())
+    if not abs(first / second - 1) < _AGREEMENT:
+        raise ValueError(f"the two forms disagree: p99 {first:.0f} ms and {second:.0f}")
+    return [
+        row(
+            racer=name,
+            runs=runs,
+            offloads_per_s=t.output.offloads.sum() / t.wall_s,
+            first_s=t.first_s,
+        )
+        for name, t in timings.items()
+    ]
 
 
 def _time_peers(

@@ -1,4 +1,4 @@
-"""How every racer is timed."""
+"""How every racer is timed, and on what."""
 
 import statistics
 import time
@@ -26,3 +26,13 @@ def timed(work: Callable[[], Any], repeats: int) -> Timing:
         walls.append(time.perf_counter() - wall)
         cpus.append(time.process_time() - cpu)
     return Timing(walls[0], statistics.median(walls[1:]), statistics.median(cpus[1:]), output)
+
+
+def on_a_gpu() -> bool:
+    """Whether JAX runs on a GPU, so that the peers should too."""
+    return jax.default_backend() == "gpu"
+
+
+def device_name() -> str:
+    """The kind of JAX's default device, such as `cpu` or `NVIDIA H100`."""
+    return jax.devices()[0].device_kind
