@@ -70,7 +70,7 @@ from attacks.label_recipes import (
 )
 from attacks.masking import Masking, masking_signs
 from attacks.noise import gaussian_noise, sign_noise
-from attacks.objectives import Model, Objective, Progress, of_logits
+from attacks.objectives import Model, Objective, Progress, imitated, of_logits
 from attacks.searches.adaptive_steps import AdaptiveSteps
 from attacks.searches.boundary_steps import BoundarySteps
 from attacks.searches.focused_steps import FocusedSteps
@@ -155,6 +155,7 @@ __all__ = [
     "gate_pgd",
     "gate_square",
     "gaussian_noise",
+    "imitated",
     "in_turn",
     "judge",
     "links",

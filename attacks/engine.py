@@ -15,12 +15,14 @@ from jax.typing import ArrayLike
 
 from attacks.attack import Aim, Attack, Attacked, Chain, links
 from attacks.checks import check_images
+from attacks.objectives import Objective, with_imitations
 from attacks.pool import Found, run_pool
 from attacks.preconditions import check_attack
 from attacks.searches.guesses import Guesses
 from attacks.trees import as_pytree
 
 _FEWEST_FOR_A_CORE = 4
+_PIXELS_IN_CACHE, _WEIGHTS_FOR_AN_INPUT = 16 * 64 * 64, 40
 # LLVM's highest level unrolls every loop over three channels, which an attack gains nothing from.
 _run_pool_on_a_cpu = jax.jit(
     run_pool, static_argnames="size", compiler_options={"xla_backend_optimization_level": 2}
@@ -59,20 +61,25 @@ def run(
         check_attack(link, images, labels)
     count, untraced = len(images), get_opaque_trace_state() == _untraced()
     on_a_cpu = untraced and jax.default_backend() == "cpu"
-    cores = max(1, min(_cores() if on_a_cpu else 1, count // (pool_size or _FEWEST_FOR_A_CORE)))
+    most = _most_slots(links(attack)[0].objective, images)
+    fewest = pool_size or min(most, _FEWEST_FOR_A_CORE)
+    cores = max(1, min(_cores() if on_a_cpu else 1, count // fewest))
     done, unmet = Attacked(images, jnp.zeros(count, int)), jnp.ones(count, bool)
     sizes: dict[Any, int] = {}  # Links that differ only in their numbers share one program.
     for index, link in enumerate(links(attack)):
         if index and untraced and not unmet.any():
             break  # Saves compiling the rest.
         link = dataclasses.replace(link, objective=as_pytree(link.objective))
-        aims = _aims(link.aim and as_pytree(link.aim), images, labels, _slots(count))
+        stages = [_look(link)] if link.check_clean else []
+        if link.stop == "last_step":
+            link = dataclasses.replace(link, objective=with_imitations(link.objective))
+        aims = _aims(link.aim and as_pytree(link.aim), images, labels, _slots(count, most))
         keys = jax.random.split(jax.random.fold_in(key, index) if index else key, count)
-        stages = [(_look(link), jax.tree.map(lambda x: x[:, :1], aims))] if link.check_clean else []
-        for stage, stage_aims in (*stages, (link, aims)):
+        for stage in (*stages, link):
+            stage_aims = aims if stage is link else jax.tree.map(lambda x: x[:, :1], aims)
             ragged = stage is link and (index > 0 or link.stop == "first_success" or link.aim)
-            size = min(count, pool_size or _slots(-(-count // cores), bool(ragged), index > 0))
-            size = sizes.setdefault(jax.tree.structure(stage), size)
+            size = pool_size or _slots(-(-count // cores), most, bool(ragged), index > 0)
+            size = sizes.setdefault(jax.tree.structure(stage), min(size, count))
             queues = _deal(unmet, cores)
             pool = _run_pool_on_a_cpu if on_a_cpu else run_pool
             found = _on_threads(partial(pool, stage, keys, images, stage_aims, size=size), queues)
@@ -80,15 +87,29 @@ def run(
     return done
 
 
-def _slots(count: int, ragged: bool = False, survivors: bool = False) -> int:
+def _most_slots(objective: Objective, images: Array) -> int:
+    """The largest default pool.
+
+    On a CPU, large images go through a light model fastest alone, since its maps then stay in
+    cache. A heavy model gains more from sharing each weight.
+    """
+    if jax.default_backend() != "cpu":
+        return 512
+    weights = sum(getattr(leaf, "size", 0) for leaf in jax.tree.leaves(objective))
+    _, height, width, channels = images.shape
+    for_the_weights = weights // (_WEIGHTS_FOR_AN_INPUT * height * width * channels)
+    return min(max(_PIXELS_IN_CACHE // (height * width), for_the_weights, 1), 16)
+
+
+def _slots(count: int, most: int, ragged: bool = False, survivors: bool = False) -> int:
     """The default pool size for `count` images. It is smaller if they finish at `ragged` times.
 
     A large pool shares each weight widely, but idles while the last hard images finish. The size
     does not depend on the budget, so that a new budget compiles nothing.
     """
-    least, most, refills = (4, 16, 8) if jax.default_backend() == "cpu" else (64, 512, 4)
     if ragged:
-        most = min(max(count // (4 * refills if survivors else refills), least), most // 2)
+        least, widest, refills = (4, 8, 8) if jax.default_backend() == "cpu" else (64, 256, 4)
+        most = min(max(count // (4 * refills if survivors else refills), least), widest, most)
     return -(-count // -(-count // most))  # Evened out, for images that all take as long.
 
 

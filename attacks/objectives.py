@@ -53,6 +53,27 @@ def losses_and_models(objective: Objective) -> list[tuple[Callable, Model]]:
     return [(part.args[0].func, part.args[1]) for part in parts]
 
 
+def imitated(answer: Callable[[Model, Array], Array], imitation: Model) -> Model:
+    """The Model `answer(imitation, images)`, for a dear one that `imitation` follows closely.
+
+    An attack that returns its last step decides nothing by the logits, and runs `imitation` alone.
+    """
+    return Partial(_answered, as_pytree(answer), as_pytree(imitation))
+
+
+def _answered(answer: Callable[[Model, Array], Array], imitation: Model, images: Array) -> Array:
+    return answer(imitation, images)
+
+
+def with_imitations(objective: Objective) -> Objective:
+    """`objective` with the imitation in place of each model that is `imitated`."""
+
+    def is_one(part: Any) -> bool:
+        return isinstance(part, Partial) and part.func is _answered
+
+    return jax.tree.map(lambda x: x.args[1] if is_one(x) else x, objective, is_leaf=is_one)
+
+
 def _of_logits(loss: Partial, model: Model, key: Array, image: Array, label: Any) -> Progress:
     return loss(logits_of(model, image), label)
 

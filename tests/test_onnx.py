@@ -89,6 +89,50 @@ def test_the_import_has_onnxruntimes_logits(tmp_path, body, batch):
     np.testing.assert_allclose(jax.jit(model.in_jax)(PHOTOS), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("side", [5, 9])  # Winograd's form is prepared, and suits only the second.
+def test_wide_kernels_are_prepared_once_and_maps_are_not_transposed(tmp_path, side):
+    shapes = {"k": (64, 3, 3, 3), "v": (64, 64, 3, 3), "b": (64,), "s": (64, 1, 1), "w": (5, 64)}
+    weights = {n: RNG.normal(0, 0.05, shape).astype(np.float32) for n, shape in shapes.items()}
+    body = f"""a = Conv(x, k, b) r = Tanh(a) d = Conv <pads = [1, 1, 1, 1]> (r, v, b) m = Mul(s, d)
+        e = Add(m, r) h = Conv <strides = [2, 2]> (e, v) {HEAD}"""
+    shape = f"N, 3, {side + 2}, {side + 2}"
+    path = save(tmp_path / "m.onnx", body, shape, weights=weights | {"c": WEIGHTS["c"]})
+    model, images = classifiers.load(path), PHOTOS[:2, : side + 2, : side + 2]
+
+    def first_logits(images):
+        return reference(path, images.transpose(0, 3, 1, 2))[:, 0].sum()
+
+    slope = jax.jit(jax.value_and_grad(lambda x, f: f(x)[:, 0].sum()))
+    value, gradient = slope(images, model.in_jax)
+    step = 0.01 * np.sign(gradient)
+    rise = (first_logits(images + step) - first_logits(images - step)) / 2
+    assert value == pytest.approx(first_logits(images), abs=1e-4)
+    assert np.sum(gradient * step) == pytest.approx(rise, rel=0.01)
+    if jax.default_backend() == "cpu":
+        assert (36, 64, 64) in [leaf.shape for leaf in jax.tree.leaves(model.in_jax)]
+        assert f"[2,64,{side},{side}]" not in slope.lower(images, model.in_jax).compile().as_text()
+
+
+@pytest.mark.parametrize(
+    ("integers", "stop", "asked"),
+    [(False, "last_step", False), (False, "first_success", True), (True, "last_step", True)],
+)
+def test_only_an_attack_that_decides_nothing_skips_a_float_models_runtime(
+    tmp_path, monkeypatch, integers, stop, asked
+):
+    model, calls = classifiers.load(quantised(tmp_path, "QOperator")[integers]), []
+    labels, call = model.batch_logits(PHOTOS).argmax(axis=1), model.deployed.runtime.call
+    monkeypatch.setattr(model.deployed.runtime, "call", lambda x: calls.append(x) or call(x))
+    pgd = attacks.pgd(model.model, 8 / 255, 3, stop=stop)
+    sent = np.asarray(attacks.run(pgd, jax.random.key(0), PHOTOS, labels).images)
+    assert bool(calls) == asked
+    before, after = (
+        jax.nn.log_softmax(model.batch_logits(x))[np.arange(len(labels)), labels]
+        for x in (PHOTOS, sent)
+    )
+    assert after.mean() < before.mean()
+
+
 def test_a_channels_last_model_loses_its_softmax_and_has_a_true_gradient(tmp_path):
     body = """t = Transpose <perm = [0, 3, 1, 2]> (x) a = Conv(t, k, b) h = Tanh(a)
     p = ReduceMean <axes = [2, 3], keepdims = 0> (h) z = MatMul(p, m) y = Softmax(z)"""

@@ -9,10 +9,13 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+import attacks
 from experiments.classifiers import outputs
 from experiments.classifiers.preprocessing import Preprocessing
 from experiments.classifiers.runtimes.callbacks import on_host
 from experiments.classifiers.runtimes.interface import Runtime
+
+TWIN = "its twin"
 
 
 class Deployed(NamedTuple):
@@ -35,12 +38,20 @@ class Deployed(NamedTuple):
         logits = outputs.to_logits(self.scores(preprocessing, images), self.kind)
         return logits if self.columns is None else take_columns(logits, self.columns)
 
-    def model(self, preprocessing: Preprocessing, imitation: Callable) -> Partial:
+    def model(self, preprocessing: Preprocessing, imitation: Callable) -> attacks.Model:
         """`logits` as a JAX function, with the gradient of `imitation`, which takes images too.
 
-        So every step of an attack sees the runtime's answer, and stops on that.
+        So an attack stops on the runtime's answer, and keeps the step that is best by it.
         """
-        return Partial(_with_gradient_of, Partial(_Answers(self, preprocessing)), imitation)
+        answer = Partial(_with_gradient_of, Partial(_Answers(self, preprocessing)))
+        if self.has_close_imitation:
+            return attacks.imitated(answer, imitation)
+        return Partial(_with_gradient_of, *answer.args, imitation)
+
+    @property
+    def has_close_imitation(self) -> bool:
+        """Whether its gradients come from the same arithmetic, and not from a twin or integers."""
+        return self.gradients not in (None, TWIN) and not self.runtime.approximate
 
 
 def take_columns(logits: Any, columns: Any) -> Any:

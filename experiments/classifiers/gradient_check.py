@@ -33,7 +33,7 @@ def check(observed: Observed) -> str:
     try:
         error = distance(model, images)
         found = f"{origin}, whose logits are {error:.2%} off on {len(images)} images"
-        loose = runtime.approximate or origin == "its twin"
+        loose = not model.deployed.has_close_imitation
         if error <= (_APPROXIMATE_ERROR if loose else _FLOAT_ERROR):
             return f"gradients from {found}"
         # Integer kernels saturate on some processors, which no import imitates. The gradient often

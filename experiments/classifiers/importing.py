@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from experiments.classifiers import extras, outputs
 from experiments.classifiers.classifier import Classifier
-from experiments.classifiers.deployed import Deployed
+from experiments.classifiers.deployed import TWIN, Deployed
 from experiments.classifiers.hints import Hints
 from experiments.classifiers.preprocessing import Preprocessing
 from experiments.classifiers.runtimes.interface import Runtime
@@ -93,7 +93,7 @@ def _classifier(
     if twin is None:
         core, gradients = _own_gradients(runtime, kind)
     else:
-        core, gradients = Partial(_Twin(recipe, twin.preprocessing), twin.backbone), "its twin"
+        core, gradients = Partial(_Twin(recipe, twin.preprocessing), twin.backbone), TWIN
     classes = max(scores.shape[1], 2)
     deployed = Deployed(runtime, kind, classes, gradients, None, guessed, not hints.output_kind)
     return Classifier(core, recipe, class_names, deployed=deployed)

@@ -31,11 +31,20 @@ def worth_preparing(kernel: Array) -> bool:
     return wide and jax.default_backend() == "cpu"
 
 
-def prepare(side: int, kernel: Array, stride: Pair) -> Prepared:
-    """The forward and backward kernels for maps of this side, which XLA would redo in a loop."""
-    if stride == (1, 1) and winograd.pays_when_prepared(side):
+def prepare(side: int | None, kernel: Array, stride: Pair) -> Prepared:
+    """The forward and backward kernels, which XLA would redo in a loop, for maps of this side.
+
+    They serve any side, so it may be unknown. It only saves the memory of forms that go unused.
+    """
+    if stride == (1, 1) and (side is None or winograd.pays_when_prepared(side)):
         return winograd.transform(kernel), winograd.transform(_reversed(kernel, stride))
     return kernel, _reversed(kernel, stride)
+
+
+def suited(prepared: Prepared | None, images: Array) -> Prepared | None:
+    """`prepared`, unless it is for Winograd and that is slower on these images."""
+    slower = prepared and prepared[0].ndim == 3 and not winograd.pays_when_prepared(images.shape[1])
+    return None if slower else prepared
 
 
 def _direct(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Array:

@@ -3,7 +3,7 @@
 import jax
 from jax import Array
 
-from experiments.classifiers.convolution.dense import Prepared, dense, lax_conv
+from experiments.classifiers.convolution.dense import Prepared, dense, lax_conv, suited
 from experiments.classifiers.convolution.depthwise import depthwise
 from experiments.classifiers.convolution.windows import NO_PADDING, Padding, Pair, pad
 
@@ -26,7 +26,7 @@ def convolve(
         if kernel.shape[:3] == images.shape[1:] and padding == NO_PADDING:  # A dense layer.
             return images.reshape(len(images), 1, 1, -1) @ kernel.reshape(-1, kernel.shape[3])
         if kernel.shape[2] == images.shape[-1]:
-            return dense(images, kernel, prepared, stride, padding)
+            return dense(images, kernel, suited(prepared, images), stride, padding)
         if kernel.shape[2:] == (1, images.shape[-1]):
             return depthwise(pad(images, padding), kernel[:, :, 0], stride)
     return _plain(images, kernel, stride, padding, dilation)

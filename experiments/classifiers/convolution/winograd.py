@@ -19,19 +19,19 @@ def _transforms() -> tuple[np.ndarray, ...]:
 
 
 _TILE, _KERNEL, _PRODUCT = _transforms()
-_LARGE_SIDE = 28
+_LARGE_SIDE, _LARGEST_SIDE = 28, 112
 
 
 def pays(images: Array, kernel: Array) -> bool:
     """Whether Winograd is faster here. Its transforms must be shared widely, and stay in cache."""
     inputs, outputs = kernel.shape[2:]
     wide = min(inputs, outputs) >= 48 and inputs * outputs >= 96 * 96
-    return kernel.shape[:2] == (3, 3) and wide and _LARGE_SIDE <= images.shape[1] <= 112
+    return kernel.shape[:2] == (3, 3) and wide and _LARGE_SIDE <= images.shape[1] <= _LARGEST_SIDE
 
 
 def pays_when_prepared(side: int) -> bool:
     """Whether it is faster on maps of this side if the kernel is transformed beforehand."""
-    return side == 4 or 6 <= side < _LARGE_SIDE
+    return side == 4 or 6 <= side <= _LARGEST_SIDE
 
 
 def transform(kernel: Array) -> Array:

@@ -1,6 +1,7 @@
 """ONNX's convolution, pooling, normalisation and resizing, on tensors with channels first."""
 
 import math
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from experiments.classifiers.convolution import convolve, max_pool
+from experiments.classifiers.convolution import convolve, max_pool, prepare, worth_preparing
 
 
 def ints(values: Any) -> tuple[int, ...]:
@@ -51,22 +52,42 @@ def conv(
     x: Array,
     kernel: Array,
     bias: Array | None = None,
-    *,
+    **attributes: Any,
+) -> Array:
+    """Conv, in any number of dimensions."""
+    return arranged_conv(x, bias, jnp.moveaxis(kernel, (0, 1), (-1, -2)), **attributes)
+
+
+def arrange(kernel: Array, *, strides: Sequence[int] = (1, 1), **attributes: Any) -> list[Array]:
+    """A Conv's kernel with its channels last, and its two prepared forms, which may be empty."""
+    kernel = kernel.transpose(*range(2, kernel.ndim), 1, 0)
+    if kernel.ndim == 4 and attributes.get("group", 1) == 1 and worth_preparing(kernel):
+        return [kernel, *prepare(None, kernel, (strides[0], strides[1]))]
+    return [kernel, *[kernel[:0]] * 2]
+
+
+def arranged_conv(
+    x: Array,
+    bias: Array | None,
+    kernel: Array,
+    *prepared: Array,
     group: int = 1,
     kernel_shape: Any = None,  # It follows from the kernel.
     **attributes: Any,
 ) -> Array:
-    """Conv, in any number of dimensions. Two take the forms that are fast on a CPU."""
-    windows = _Windows(x, kernel.shape[2:], **attributes)
+    """Conv from what `arrange` gives. Two dimensions take the forms that are fast on a CPU."""
+    windows, images = _Windows(x, kernel.shape[:-2], **attributes), jnp.moveaxis(x, 1, -1)
     shape = windows.stride, windows.padding
     if windows.rank == 2:
-        images, kernel = jnp.transpose(x, (0, 2, 3, 1)), jnp.transpose(kernel, (2, 3, 1, 0))
-        y = convolve(images, kernel, *shape, windows.dilation).transpose(0, 3, 1, 2)
+        forms: Any = prepared if prepared and len(prepared[0]) else None
+        y = convolve(images, kernel, *shape, windows.dilation, forms)
     else:
+        axes = string.digits[: windows.rank]
+        layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
         y = jax.lax.conv_general_dilated(
-            x, kernel, *shape, rhs_dilation=windows.dilation, feature_group_count=group
+            images, kernel, *shape, None, windows.dilation, layout, group
         )
-    return y if bias is None else y + _by_channel(bias, y)
+    return jnp.moveaxis(y if bias is None else y + bias, -1, 1)
 
 
 def pool(

@@ -10,7 +10,9 @@ import onnx
 import onnx.inliner
 from onnx import numpy_helper
 
+from experiments.classifiers.graphs import layers
 from experiments.classifiers.graphs.graph import Node, constant
+from experiments.classifiers.graphs.layout import with_channels_last
 from experiments.classifiers.graphs.onnx_operators import ONNXRUNTIME_OPERATORS, OPERATORS
 
 _DOMAINS = {"": OPERATORS, "ai.onnx": OPERATORS, "com.microsoft": ONNXRUNTIME_OPERATORS}
@@ -34,9 +36,26 @@ def translate(model: onnx.ModelProto) -> tuple[list[Node], dict[str, np.ndarray]
             attributes.setdefault("num_outputs", len(node.output))
         elif node.op_type in ("Softmax", "LogSoftmax"):
             attributes["opset"] = opset
+        inputs, outputs = tuple(node.input), tuple(node.output)
+        if operator is layers.conv:
+            nodes += _split_conv(inputs, outputs[0], attributes)
+            continue
         function = operator and functools.partial(_apply, operator, attributes)
-        nodes.append(Node(node.op_type, function, tuple(node.input), tuple(node.output)))
-    return nodes, constants
+        nodes.append(Node(node.op_type, function, inputs, outputs))
+    return with_channels_last(nodes, constants), constants
+
+
+def _split_conv(inputs: tuple[str, ...], output: str, attributes: dict[str, Any]) -> list[Node]:
+    """A Conv as two nodes, so that the work on a constant kernel is done once."""
+    x, kernel, bias = (*inputs, "")[:3]
+    forms = [f"{output}: {form}" for form in ("kernel", "forward kernel", "backward kernel")]
+    arrange, conv = (
+        functools.partial(each, **attributes) for each in (layers.arrange, layers.arranged_conv)
+    )
+    return [
+        Node("Arrange", arrange, [kernel], forms),
+        Node("Conv", conv, [x, bias, *forms], [output]),
+    ]
 
 
 def _apply(operator: Callable, attributes: dict[str, Any], *arguments: Any) -> Any:
