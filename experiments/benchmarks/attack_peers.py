@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torchattacks
 
+from experiments.benchmarks.timing import on_a_gpu
 from experiments.benchmarks.torch_models import Twin
 
 PeerAttack = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -86,16 +87,19 @@ def in_reference(name: str, twin: Twin, epsilon: float, steps: int, classes: int
 
 def run_in_batches(
     attack: PeerAttack,
-    twin: Twin,
     images: np.ndarray,
     labels: np.ndarray,
     batch_size: int,
-    seed: int,
+    seed: int = 0,
+    layout: torch.memory_format = torch.contiguous_format,  # Some attacks' `view` needs this one.
 ) -> np.ndarray:
-    """From and to float NHWC images."""
+    """From and to float NHWC images. The attack gets them as NCHW, in this `layout`."""
     torch.manual_seed(seed)
-    # torchattacks' `view` needs the usual layout. The twin turns it to `channels_last`.
-    inputs, truth = twin.nchw(images).contiguous(), torch.tensor(labels, device=twin.device).long()
+    device = "cuda" if on_a_gpu() else "cpu"
+    inputs = (
+        torch.tensor(images, device=device).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    )
+    truth = torch.tensor(labels, device=device).long()
     batches = zip(inputs.split(batch_size), truth.split(batch_size), strict=True)
     attacked = torch.cat([attack(*batch).detach() for batch in batches])
     return attacked.permute(0, 2, 3, 1).cpu().numpy()

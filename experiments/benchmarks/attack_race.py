@@ -8,6 +8,7 @@ import numpy as np
 
 import attacks
 from experiments import attackers
+from experiments.benchmarks.timing import on_a_gpu
 from experiments.classifiers import Classifier
 from experiments.common.batching import map_batches, to_float
 from experiments.datasets import Batch
@@ -26,7 +27,7 @@ class AttackRace:
         self.model, self.seed, self.classes = model, seed, logits.shape[1]
         self.images, self.labels = to_float(candidates.images[rows]), candidates.labels[rows]
         self.runners_up = np.argsort(logits[rows], axis=1)[:, -2]
-        self.twin = Twin(model, on_gpu=jax.default_backend() == "gpu")
+        self.twin = Twin(model, on_gpu=on_a_gpu())
         self.twin.check_against(model, candidates.images[:32])
 
     def ours(
@@ -55,7 +56,7 @@ class AttackRace:
 
         attack = peer(name, self.twin, epsilon, steps, self.classes)
         batch = (self.images, self._aims(name))
-        return run_in_batches(attack, self.twin, *batch, batch_size, self.seed + draw)
+        return run_in_batches(attack, *batch, batch_size, self.seed + draw)
 
     def success(self, name: str, epsilon: float, attacked: np.ndarray) -> float:
         """The share that meets the goal within the budget."""

@@ -5,14 +5,12 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from PIL import Image
 
 from experiments import classifiers, datasets
 from experiments.benchmarks.attack_race import AttackRace
 from experiments.benchmarks.flags import Config
-from experiments.benchmarks.timing import timed
+from experiments.benchmarks.timing import on_a_gpu, timed
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.common.tables import Column, table
@@ -76,7 +74,7 @@ class _Racer:
 
 
 def race(config: Config) -> Result:
-    dataset, on_gpu = datasets.load(config, datasets.Framing(_SIDE)), jax.default_backend() == "gpu"
+    dataset, on_gpu = datasets.load(config, datasets.Framing(_SIDE)), on_a_gpu()
     count, rows = config.race_images or (1000 if on_gpu else 128), []
     for checkpoint in config.cases(_MODELS):
         model = trained_once(config, model=checkpoint, image_size=_SIDE, epochs=1)
@@ -84,7 +82,7 @@ def race(config: Config) -> Result:
             4 * count, config.seed
         )
         framing = datasets.Framing(_SIDE, "bicubic")  # Beforehand, so that no side pays for it.
-        images = np.stack([np.asarray(framing.picture(Image.fromarray(image))) for image in small])
+        images = framing.pictures(small)
         setup = AttackRace(model, datasets.Batch(images, labels), count, config.seed)
         batch_size = _best_batch_size(setup)
         for name in config.cases(_CASES):

@@ -12,7 +12,7 @@ import attacks
 import qes
 from experiments import classifiers, datasets, detectors
 from experiments.benchmarks.flags import Config
-from experiments.benchmarks.timing import timed
+from experiments.benchmarks.timing import on_a_gpu, timed
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.common.tables import Column, table
@@ -189,4 +189,4 @@ def _latency(name: str, *kinds: np.ndarray) -> list[Row]:
 
 
 def _device() -> str:
-    return "cuda" if jax.default_backend() == "gpu" else "cpu"
+    return "cuda" if on_a_gpu() else "cpu"

@@ -10,7 +10,7 @@ import numpy as np
 import attacks
 from experiments import classifiers
 from experiments.benchmarks.flags import Config
-from experiments.benchmarks.timing import timed
+from experiments.benchmarks.timing import on_a_gpu, timed
 from experiments.classifiers.cascades import prepare
 from experiments.common import terminal
 from experiments.common.batching import to_float, to_uint8
@@ -32,7 +32,7 @@ def race(config: Config) -> Result:
     edge = classifiers.calibrated(cascade.edge, cascade.dataset, offload_rate=0.46)
     images = cascade.dataset.test.sample(config.test_images, config.seed).images
     gate, clean = classifiers.gates(edge)["margin"], jax.device_put(to_float(images))
-    twin = Twin(edge, on_gpu=jax.default_backend() == "gpu")
+    twin = Twin(edge, on_gpu=on_a_gpu())
     twin.check_against(edge, images[:100])
     peer, peer_clean = TorchAttack(twin, gate), twin.nchw(to_float(images))
 

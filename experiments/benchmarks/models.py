@@ -13,7 +13,7 @@ import attacks
 import queueing
 from experiments import classifiers
 from experiments.benchmarks.flags import Config
-from experiments.benchmarks.timing import timed
+from experiments.benchmarks.timing import on_a_gpu, timed
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 from experiments.common.tables import Column, table
@@ -55,7 +55,7 @@ def twins(architecture: str, side: int) -> tuple[Any, classifiers.Classifier]:
 
 def race(config: Config) -> Result:
     seed, repeats = config.seed, config.repeats
-    on_gpu = jax.default_backend() == "gpu"
+    on_gpu = on_a_gpu()
     images = np.random.default_rng(seed).random((32 if on_gpu else 8, _SIDE, _SIDE, 3), np.float32)
     rows = [
         _race(architecture, images, "cuda" if on_gpu else "cpu", repeats)

@@ -3,17 +3,15 @@
 import functools
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-from PIL import Image
 
 import attacks
 from experiments import classifiers, datasets
 from experiments.benchmarks.flags import Config
 from experiments.benchmarks.models import twins
-from experiments.benchmarks.timing import timed
+from experiments.benchmarks.timing import on_a_gpu, timed
 from experiments.common import terminal
 from experiments.common.batching import to_float
 from experiments.common.rows import Row, row
@@ -37,10 +35,10 @@ _COLUMNS = (
 
 
 def race(config: Config) -> Result:
-    count = config.race_images or (_IMAGES_ON_A_GPU if _on_a_gpu() else _IMAGES_ON_A_CPU)
+    count = config.race_images or (_IMAGES_ON_A_GPU if on_a_gpu() else _IMAGES_ON_A_CPU)
     framing = datasets.Framing(_SIDE)
     sample = datasets.load(config, framing).test.sample(count, config.seed).images
-    images = np.stack([np.asarray(framing.picture(Image.fromarray(each))) for each in sample])
+    images = framing.pictures(sample)
     rows = [each for name in config.cases(_MODELS) for each in _race(name, images, config.repeats)]
     return Result(rows, [table(rows, *_COLUMNS)])
 
@@ -48,6 +46,8 @@ def race(config: Config) -> Result:
 def _race(architecture: str, images: np.ndarray, repeats: int) -> list[Row]:
     import torch
     import torchattacks
+
+    from experiments.benchmarks.attack_peers import run_in_batches
 
     terminal.say(f"Racing PGD on {architecture}")
     peer, from_timm = twins(architecture, _SIDE)
@@ -60,15 +60,16 @@ def _race(architecture: str, images: np.ndarray, repeats: int) -> list[Row]:
         )
         models["ONNX"] = classifiers.load(path)
     torch.backends.cudnn.benchmark = True
-    peer = peer.to("cuda" if _on_a_gpu() else "cpu", memory_format=torch.channels_last)
+    peer = peer.to("cuda" if on_a_gpu() else "cpu", memory_format=torch.channels_last)
     pgd = torchattacks.PGD(peer, _EPSILON, _EPSILON / 4, _STEPS)
+    theirs = functools.partial(run_in_batches, layout=torch.channels_last)
     peer_s = min(
-        timed(functools.partial(_in_parts, pgd, clean, labels, parts), repeats).wall_s
-        for parts in (1, 4)
+        timed(functools.partial(theirs, pgd, clean, labels, size), repeats).wall_s
+        for size in (len(images), len(images) // 4)
     )
     # At a GPU's usual precision, a deep random network's gradient is mostly rounding error.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        their_step = _in_parts(torchattacks.FGSM(peer, _EPSILON), clean[:1], labels[:1], 1)
+        their_step = theirs(torchattacks.FGSM(peer, _EPSILON), clean[:1], labels[:1], 1)
     key, rows = jax.random.key(0), []
     for origin, model in models.items():
         jax.clear_caches()
@@ -85,16 +86,3 @@ def _race(architecture: str, images: np.ndarray, repeats: int) -> list[Row]:
             )
         )
     return rows
-
-
-def _in_parts(attack: Any, clean: np.ndarray, labels: np.ndarray, parts: int) -> np.ndarray:
-    """What the peer's `attack` makes of NHWC images, which it gets with their channels last."""
-    import torch
-
-    inputs, truth = torch.tensor(clean).permute(0, 3, 1, 2), torch.tensor(labels).long()
-    batches = zip(inputs.chunk(parts), truth.chunk(parts), strict=True)
-    return torch.cat([attack(*batch) for batch in batches]).permute(0, 2, 3, 1).cpu().numpy()
-
-
-def _on_a_gpu() -> bool:
-    return jax.default_backend() == "gpu"

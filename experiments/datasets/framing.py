@@ -54,6 +54,10 @@ class Framing(NamedTuple):
             resized = image.resize(size[::-1], Image.Resampling[self.interpolation.upper()])
         return resized.crop((left, top, left + self.shape[1], top + self.shape[0]))
 
+    def pictures(self, images: np.ndarray) -> np.ndarray:
+        """8-bit images [N, H, W, C], each resized and cut by Pillow."""
+        return np.stack([np.asarray(self.picture(Image.fromarray(each))) for each in images])
+
     def batch(self, images: Array) -> Array:
         """Floats [N, H, W, C] resized and cut, with a gradient and without Pillow's rounding."""
         if images.shape[3] > 4:
@@ -84,9 +88,8 @@ class Framing(NamedTuple):
             return f"{resized} ({self.interpolation})" + ("" if whole else f" and cut to {cut}")
         size, _ = self._size_and_corner(height, width)
         verb = "stretched" if self.stretch else "resized"
-        steps = [f"{verb} to {size[1]}x{size[0]} ({self.interpolation})"] * self.resizes(
-            height, width
-        )
+        resizing = f"{verb} to {size[1]}x{size[0]} ({self.interpolation})"
+        steps = [resizing] * (size != (height, width))
         steps += [f"cut to the middle {self.shape[1]}x{self.shape[0]}"] * (size != self.shape)
         return f"{width}x{height} pixels, {' and '.join(steps) or 'neither resized nor cut'}"
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 import attacks
 from experiments import attackers, classifiers, datasets, sweeps
@@ -84,7 +83,7 @@ def load(config: Config) -> tuple[dict[str, Classifier], ImageSplits]:
     small, labels = dataset.test.sample(held_out + validation + training, config.seed)
     framing = models["edge"].preprocessing.framing
     assert framing is not None
-    images = np.stack([np.asarray(framing.picture(Image.fromarray(each))) for each in small])
+    images = framing.pictures(small)
     _, *for_fitting = np.split(images, [held_out, held_out + validation])
     batches = (Batch(images[:count], labels[:count]) for count in (held_out, test))
     return models, ImageSplits(*reversed(for_fitting), *batches)
