@@ -11,7 +11,7 @@ from jax import Array
 
 from qes.architecture import Architecture
 from qes.checks import AnyArray
-from qes.convolution import as_rows, convolve, planes
+from qes.convolution import as_rows, convolve, planes, shifted_planes
 from qes.quantisation import Bits, quantise_activations, quantise_weights
 
 
@@ -70,6 +70,15 @@ class Layer:
         magnitudes = jnp.minimum(jnp.abs(as_rows(pre_activations)), self.limit)
         magnitudes *= jnp.tile(self._shares(), pre_activations.shape[-2])
         return magnitudes.reshape(*magnitudes.shape[:-2], -1).mean(axis=-1)
+
+    def score_inputs(self, inputs: Array) -> Array:
+        """`score(self(inputs))` for a few images [N, H, W, C], with a fast gradient for weights."""
+        windows = shifted_planes(self._quantised(inputs), len(self.kernel), self.padded)
+        kernel = quantise_weights(self.kernel, self.bits).reshape(len(windows), -1)
+        sums = jnp.matmul(kernel.T, windows.reshape(len(windows), -1), precision="highest")
+        magnitudes = jnp.minimum(jnp.abs(sums + self.bias[:, None]), self.limit)
+        by_filter = magnitudes.reshape(-1, *windows.shape[1:]).mean(axis=2)
+        return jnp.mean(by_filter * self._shares()[:, None], axis=0)
 
     def scorer(self) -> Callable[[Array], Array]:
         """A function from one image [H, W, C] to its score, fused for speed in a small layer."""

@@ -7,7 +7,7 @@ the whitening is folded into the kernel before it is quantised, so the deployed 
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +50,7 @@ class Schedule(NamedTuple):
 
 
 class _Parameters(NamedTuple):
-    weights: Array  # On whitened patches.
+    weights: Array  # On whitened patches, until they are folded.
     bias: Array
     head: Array | None
     threshold: Array  # Of the logistic loss. Boundaries replace it afterwards.
@@ -153,7 +153,7 @@ def _train_layer(
 ) -> Layer:
     size, outputs = shape.kernel, shape.channels[-1]
     sample_key, start_key, batch_key = jax.random.split(key, 3)
-    targets = jnp.array([[schedule.natural_target], [schedule.adversarial_target]])
+    targets = jnp.array([schedule.natural_target, schedule.adversarial_target])
     limit = targets.sum() if saturate else jnp.array(jnp.inf)
 
     def batch(key: Array, count: int) -> Array:
@@ -170,29 +170,32 @@ def _train_layer(
 
     mean, whitening = _whitening(*for_each(lambda x: _moments(patches_of(x)), sample))
 
-    def fold(params: _Parameters) -> Layer:
+    def fold(params: _Parameters) -> _Parameters:
+        """The same parameters on plain patches."""
         kernel = jnp.matmul(whitening, params.weights, precision="highest")
         kernel = quantise_keeping_sums(kernel.reshape(size, size, -1, outputs), bits)
         bias = params.bias - jnp.matmul(mean, kernel.reshape(-1, outputs), precision="highest")
-        return Layer(
-            kernel, bias, ceiling, bits, limit, params.head, shape.padded, shape.input_bits
-        )
+        return params._replace(weights=kernel, bias=bias)
 
-    def loss(params: _Parameters, windows: Array) -> Array:
-        layer = fold(params)
-        scores = layer.score(layer.respond(windows))
+    def layer_of(folded: _Parameters) -> Layer:
+        kernel, bias, head, _ = folded
+        return Layer(kernel, bias, ceiling, bits, limit, head, shape.padded, shape.input_bits)
+
+    def loss(folded: _Parameters, pair: Array) -> Array:
+        scores = layer_of(folded).score_inputs(forward(frozen, pair))
         if not saturate:
             return jnp.mean((scores - targets) ** 2)
         sharpness = _SHARPNESS_WITH_A_HEAD if shape.head else _SHARPNESS
-        log_odds = sharpness * (scores / limit - params.threshold)
-        return optax.sigmoid_binary_cross_entropy(log_odds, jnp.array([[0.0], [1.0]])).mean()
+        log_odds = sharpness * (scores / limit - folded.threshold)
+        return optax.sigmoid_binary_cross_entropy(log_odds, jnp.array([0.0, 1.0])).mean()
 
     def update(step: Array, carry: tuple) -> tuple:
         params, state = carry
         images = batch(jax.random.fold_in(batch_key, step), batch_size)
         if shape.head:
             images = _with_one_amplified(images)
-        gradient = jax.grad(loss)(params, patches_of(forward(frozen, images)))
+        folded, unfold = jax.vjp(fold, params)
+        (gradient,) = unfold(_mean_over_pairs(jax.grad(loss), folded, images))
         direction, state = adam.update(gradient, state)
         rate = schedule.learning_rate * (1 - step / schedule.steps)
         return jax.tree.map(lambda p, d: p - rate * d, params, direction), state
@@ -207,10 +210,19 @@ def _train_layer(
     )
     start = params, adam.init(params)
     if shape.input_bits is None:
-        return fold(jax.lax.fori_loop(0, schedule.steps, update, start)[0])
+        return layer_of(fold(jax.lax.fori_loop(0, schedule.steps, update, start)[0]))
     # Beside finer pixels the weights' rounding is what limits it, and each step rounds them anew.
-    windows = patches_of(forward(frozen, batch(sample_key, _IMAGES_FOR_WHITENING)))
-    return fold(_best_on_the_way(update, start, schedule.steps, lambda each: loss(each, windows)))
+    fixed = batch(sample_key, _IMAGES_FOR_WHITENING)
+    best = _best_on_the_way(
+        update, start, schedule.steps, lambda each: _mean_over_pairs(loss, fold(each), fixed)
+    )
+    return layer_of(fold(best))
+
+
+def _mean_over_pairs(function: Callable, folded: _Parameters, images: Array) -> Any:
+    """Of `function(folded, pair)` for `images` [2, N, H, W, C]. One pair's patches fit in cache."""
+    results = for_each(lambda *pair: function(folded, jnp.stack(pair)), *images)
+    return jax.tree.map(lambda each: each.mean(axis=0), results)
 
 
 def _best_on_the_way(
