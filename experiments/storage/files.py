@@ -32,9 +32,14 @@ def stamps(*places: Path) -> str:
 
     It changes with any write, even one that restores the size and the date.
     """
-    stats = ((str(path), path.stat()) for place in places for path in files_of(place))
-    listing = repr([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats])
+    listing = repr([(str(path), *stamp(path)) for place in places for path in files_of(place)])
     return hashlib.sha256(listing.encode()).hexdigest()
+
+
+def stamp(path: Path) -> tuple[int, int, int]:
+    """A file's size, and the times of its last write and its last change of any kind."""
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def content_digest(path: Path) -> str:

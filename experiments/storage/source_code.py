@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from experiments.storage.files import content_digest, files_of
+from experiments.storage.files import content_digest, files_of, stamp
 
 PACKAGES = ("attacks", "experiments", "hwmodel", "qes", "queueing")
 # What offgate computes with, by import name and by distribution. These count by their versions.
@@ -41,8 +41,7 @@ def digests(modules: Iterable[str]) -> dict[str, list[str]]:
             continue
         files = _files(unit)
         found[unit] = _as_running(unit, files)
-        sources = [path.read_bytes() for path in files if path.suffix == ".py"]
-        reached = {each for source in sources for name in _imports(source) for each in _units(name)}
+        reached = _reached(tuple(files), tuple(found[unit]))
         waiting += [each for each in reached if _is_ours(each) or not _is_ours(unit)]
     return {unit: found[unit] for unit in sorted(found) if found[unit]}
 
@@ -93,15 +92,25 @@ def _files(unit: str) -> list[Path]:
         return []
     if top not in PACKAGES:
         return [path for path in files_of(place) if path.suffix in _SUFFIXES or path == place]
-    place = place.joinpath(*rest)
+    return _our_files(place, *rest)
+
+
+@functools.cache  # Most are not modules at all, and every point of a sweep asks for each.
+def _our_files(package: Path, *names: str) -> list[Path]:
+    place = package.joinpath(*names)
     if place.is_dir():
         return [*place.glob("__init__.py"), *sorted(place.glob("weights/*.safetensors"))]
     return files_of(place.with_suffix(".py"))
 
 
+@functools.cache
+def _digest(path: Path, unchanged_since: tuple[int, ...]) -> str:
+    return content_digest(path)
+
+
 def _as_running(unit: str, files: list[Path]) -> list[str]:
     """If a unit was edited after its import, nobody knows which version runs: it matches none."""
-    source = [f"{path.name} {content_digest(path)}" for path in files]
+    source = [f"{path.name} {_digest(path, stamp(path))}" for path in files]
     edited = any(_STARTED < path.stat().st_mtime <= time.time() for path in files)
     if unit not in sys.modules or not edited:
         _running[unit] = source
@@ -109,6 +118,12 @@ def _as_running(unit: str, files: list[Path]) -> list[str]:
 
 
 @functools.cache
+def _reached(files: tuple[Path, ...], digests: tuple[str, ...]) -> set[str]:
+    """The units that `files` import. They are read anew only when their `digests` change."""
+    sources = [path.read_bytes() for path in files if path.suffix == ".py"]
+    return {each for source in sources for name in _imports(source) for each in _units(name)}
+
+
 def _imports(source: bytes) -> list[str]:
     """The absolute imports in a file. `from a import b` gives `a.b`, which may be no module."""
 
