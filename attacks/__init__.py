@@ -70,7 +70,7 @@ from attacks.label_recipes import (
 )
 from attacks.masking import Masking, masking_signs
 from attacks.noise import gaussian_noise, sign_noise
-from attacks.objectives import Model, Objective, Progress, imitated, of_logits
+from attacks.objectives import Model, Objective, Progress, batch_logits, imitated, of_logits
 from attacks.searches.adaptive_steps import AdaptiveSteps
 from attacks.searches.boundary_steps import BoundarySteps
 from attacks.searches.focused_steps import FocusedSteps
@@ -131,6 +131,7 @@ __all__ = [
     "auto_attack",
     "averaged",
     "aware_attack",
+    "batch_logits",
     "bim",
     "bpda",
     "carlini_wagner",

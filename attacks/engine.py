@@ -2,8 +2,8 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import chex
@@ -16,17 +16,16 @@ from jax.typing import ArrayLike
 from attacks.attack import Aim, Attack, Attacked, Chain, links
 from attacks.checks import check_images
 from attacks.objectives import Objective, with_imitations
-from attacks.pool import Found, run_pool
+from attacks.pieces import ON_A_CPU
+from attacks.pool import Found, Pool, run_pool, run_pool_in_pieces
 from attacks.preconditions import check_attack
 from attacks.searches.guesses import Guesses
 from attacks.trees import as_pytree
 
 _FEWEST_FOR_A_CORE = 4
 _PIXELS_IN_CACHE, _WEIGHTS_FOR_AN_INPUT = 16 * 64 * 64, 40
-# LLVM's highest level unrolls every loop over three channels, which an attack gains nothing from.
-_run_pool_on_a_cpu = jax.jit(
-    run_pool, static_argnames="size", compiler_options={"xla_backend_optimization_level": 2}
-)
+_FEWEST_PIXELS_FOR_PIECES, _MOST_IMAGES_FOR_PIECES = 128 * 128, 32
+_run_pool_on_a_cpu = jax.jit(run_pool, compiler_options=ON_A_CPU)
 
 
 def run(
@@ -81,8 +80,8 @@ def run(
             size = pool_size or _slots(-(-count // cores), most, bool(ragged), index > 0)
             size = sizes.setdefault(jax.tree.structure(stage), min(size, count))
             queues = _deal(unmet, cores)
-            pool = _run_pool_on_a_cpu if on_a_cpu else run_pool
-            found = _on_threads(partial(pool, stage, keys, images, stage_aims, size=size), queues)
+            pools = [Pool(stage, keys, images, stage_aims, queue, size) for queue in queues]
+            found = _on_threads(_form_for_a_cpu(stage, images) if on_a_cpu else run_pool, pools)
             done, unmet = _merge(_bare(stage), images, done, unmet, queues, found, index == 0)
     return done
 
@@ -158,12 +157,20 @@ def _deal(wanted: Array, cores: int) -> list[Array]:
     return [rows[core::cores] for core in range(cores)]
 
 
-def _on_threads(run_queue: partial[Found], queues: list[Array]) -> list[Found]:
-    if len(queues) == 1:
-        return [run_queue(queues[0])]
-    jax.block_until_ready((run_queue.args, queues))
-    with ThreadPoolExecutor(len(queues)) as threads:
-        return list(threads.map(lambda queue: jax.block_until_ready(run_queue(queue)), queues))
+def _form_for_a_cpu(attack: Attack, images: Array) -> Callable[[Pool], Found]:
+    """In pieces a gradient is a third slower, so only where compiling would outlast the steps."""
+    count, height, width, _ = images.shape
+    few_steps = attack.stop == "first_success" and count <= _MOST_IMAGES_FOR_PIECES
+    deep_model = height * width >= _FEWEST_PIXELS_FOR_PIECES
+    return run_pool_in_pieces if few_steps and deep_model else _run_pool_on_a_cpu
+
+
+def _on_threads(run_one: Callable[[Pool], Found], pools: list[Pool]) -> list[Found]:
+    if len(pools) == 1:
+        return [run_one(pools[0])]
+    jax.block_until_ready(pools)
+    with ThreadPoolExecutor(len(pools)) as threads:
+        return list(threads.map(lambda pool: jax.block_until_ready(run_one(pool)), pools))
 
 
 @jax.jit

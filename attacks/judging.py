@@ -14,7 +14,7 @@ from attacks.checks import check_images
 from attacks.defences import Transform
 from attacks.evasion import Suspicion
 from attacks.gates import Gate
-from attacks.objectives import Model
+from attacks.objectives import Model, batch_logits
 from attacks.trees import as_pytree
 
 Goal = Literal["wrong_label", "target_label", "offload", "offload_same_label"]
@@ -69,28 +69,38 @@ def judge(
         gate.check()
     if defence and key is None:
         raise ValueError("judging through a defence needs a key for its draws")
-    optional: list[Any] = [each and as_pytree(each) for each in (cloud, defence, detector)]
-    traceable = Pipeline(as_pytree(edge), gates, *optional)
-    return _judge(traceable, clean, submitted, key)
+    # Each model is compiled by itself, so that all pipelines share it.
+    seen = _defended(as_pytree(defence), key, submitted) if defence else submitted
+    logits = batch_logits(edge, seen), batch_logits(cloud, submitted) if cloud else None
+    return _judge(gates, detector and as_pytree(detector), *logits, clean, submitted, key)
 
 
 @jax.jit
-def _judge(pipeline: Pipeline, clean: Array, submitted: Array, key: Array) -> Judgement:
-    seen = submitted
-    if pipeline.defence:
-        seen = jax.vmap(pipeline.defence)(jax.random.split(key, len(clean)), submitted)
-    logits = pipeline.edge(seen)
+def _defended(defence: Transform, key: Array, images: Array) -> Array:
+    return jax.vmap(defence)(jax.random.split(key, len(images)), images)
+
+
+@jax.jit
+def _judge(
+    gates: Sequence[Gate],
+    detector: Suspicion | None,
+    logits: Array,
+    cloud_logits: Array | None,
+    clean: Array,
+    submitted: Array,
+    key: Array | None,
+) -> Judgement:
     # The keys before this one are the defence's.
     gate_key = None if key is None else jax.random.fold_in(key, len(clean))
-    gates = _by_name([gate.drawn(gate_key) for gate in pipeline.gates])
+    named = _by_name([gate.drawn(gate_key) for gate in gates])
     delta = (submitted - clean).reshape(len(clean), -1)
     return Judgement(
         edge_label=logits.argmax(axis=1),
-        cloud_label=pipeline.cloud(submitted).argmax(axis=1) if pipeline.cloud else None,
-        offloaded={name: gate.offloads(logits) for name, gate in gates.items()},
+        cloud_label=None if cloud_logits is None else cloud_logits.argmax(axis=1),
+        offloaded={name: gate.offloads(logits) for name, gate in named.items()},
         linf=jnp.abs(delta).max(axis=1),
         l2=jnp.linalg.vector_norm(delta, axis=1),
-        flagged=jax.lax.map(pipeline.detector, submitted) >= 0 if pipeline.detector else None,
+        flagged=jax.lax.map(detector, submitted) >= 0 if detector else None,
     )
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from attacks.trees import as_pytree
 
@@ -82,6 +83,16 @@ def _of_logits(loss: Partial, model: Model, key: Array, image: Array, label: Any
 def logits_of(model: Model, image: Array) -> Array:
     """The logits [classes] of one image. All attacks share its trace, and that of its gradient."""
     return model(image[None])[0]
+
+
+def batch_logits(model: Model, images: ArrayLike) -> Array:
+    """The logits [N, classes] of `images`, from a compiled program that all callers share."""
+    return _batch_logits(as_pytree(model), images)
+
+
+@jax.jit
+def _batch_logits(model: Model, images: Array) -> Array:
+    return model(images)
 
 
 def others(logits: Array, label: Array | None) -> Array:

@@ -1,20 +1,23 @@
-"""One attack over many images as one compiled loop.
+"""One attack over many images.
 
 A fixed pool of slots is stepped together. An image that has finished is retired at once and its
 slot takes the next one, so shapes never change and easy images cost only the queries they need.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from attacks.attack import Attack
 from attacks.objectives import Progress
+from attacks.pieces import ON_A_CPU, in_pieces
 from attacks.searches.protocol import SearchState
-from attacks.trees import select
+from attacks.trees import STATIC, select
 
 _DISTANCE_SLACK = 1e-6
 
@@ -45,36 +48,87 @@ class _Trial(NamedTuple):
     state: SearchState
 
 
-@jax.jit(static_argnames="size")
-def run_pool(
-    attack: Attack, keys: Array, images: Array, aims: Any, queue: Array, size: int
-) -> Found:
-    """Attacks the images that `queue` lists, `size` at a time.
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    """An attack on the images that `queue` lists, `size` at a time.
 
-    `queue` holds rows of `images`, and is padded with rows past their end. `aims` holds each
-    image's labels, [N, aims, ...]. An image's random draws follow from its own of `keys` [N].
+    Attributes:
+      keys: [N], from which each image's random draws follow.
+      aims: each image's labels, [N, aims, ...].
+      queue: rows of `images`, padded with rows past their end.
     """
-    waiting, zero = jnp.sum(queue < len(images)), jnp.zeros((), int)
-    aim_count = next((leaf.shape[1] for leaf in jax.tree.leaves(aims)), 1)
 
-    # On a CPU, drawing a random start for every slot would cost a quarter of a small model's step.
-    at_once = 1 if jax.default_backend() == "cpu" else size
+    attack: Attack
+    keys: Array
+    images: Array
+    aims: Any
+    queue: Array
+    size: int = dataclasses.field(metadata=STATIC)
 
-    def keys_of(row: Array, queries: ArrayLike) -> Array:
-        return jax.random.split(jax.random.fold_in(keys[row], queries), 3)
+    def begin(self) -> "Slots":
+        """Slots that seem to have just finished, so that a search's start is compiled once."""
+        zero, size, places = jnp.zeros((), int), self.size, len(self.queue)
+        shapes = jax.eval_shape(lambda: self._new_trial(zero, self._start(zero, zero)))
+        blank = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(size, *x.shape)), shapes)
+        met = blank.kept._replace(reached=jnp.ones(size, bool))
+        blank = blank._replace(place=jnp.full(size, places, int), kept=met)
+        deltas = jnp.zeros((places, *self.images.shape[1:]), self.images.dtype)
+        nothing = Found(deltas, jnp.zeros(places, int), jnp.zeros(places, bool))
+        return Slots(blank, jnp.ones(size, bool), zero, nothing)
 
-    def start(place: Array, queries: Array) -> SearchState:
-        row = queue[place]
-        return attack.search.start(keys_of(row, queries)[0], attack.ball, images[row])
+    def step(self, trials: _Trial) -> tuple[_Trial, Array]:
+        """The trials after one query each, and whose run has now ended."""
+        trials, ended = jax.vmap(self._step)(trials)
+        return trials, ended & self._is_busy(trials)
 
-    def new_trial(place: Array, state: SearchState) -> _Trial:
-        nothing_yet = Progress(jnp.array(-jnp.inf, images.dtype), jnp.array(False))
+    def renew(self, slots: "Slots") -> tuple["Slots", Array]:
+        """Restarts each run that has ended, or retires its image. It also says if any is left."""
+        (trials, ended, started, found), size = slots, self.size
+        runs = self.attack.restarts * self._aim_count
+        finished = ended & (trials.kept.reached | (trials.run + 1 >= runs))
+        next_places = started + jnp.cumsum(finished) - 1
+        (due,) = jnp.nonzero(ended, size=size, fill_value=size)
+        # On a CPU, a random start for every slot would cost a quarter of a small model's step.
+        at_once = 1 if jax.default_backend() == "cpu" else size
+
+        def renew_some(index: Array, carry: tuple[_Trial, Found]) -> tuple[_Trial, Found]:
+            some = jax.lax.dynamic_slice_in_dim(due, index * at_once, at_once)
+            old = jax.tree.map(lambda x: x[some], carry[0])
+            places = jnp.where(finished[some] & (some < size), old.place, len(self.queue))
+            renewed = jax.vmap(self._renew)(old, finished[some], next_places[some])
+            results = Found(old.kept_delta, old.queries, old.kept.reached)
+            return _put(carry[0], some, renewed), _put(carry[1], places, results)
+
+        rounds = -(-ended.sum() // at_once)
+        trials, found = jax.lax.fori_loop(0, rounds, renew_some, (trials, found))
+        slots = Slots(trials, jnp.zeros(size, bool), started + finished.sum(), found)
+        return slots, self._is_busy(trials).any()
+
+    @property
+    def _aim_count(self) -> int:
+        return next((leaf.shape[1] for leaf in jax.tree.leaves(self.aims)), 1)
+
+    def _is_busy(self, trials: _Trial) -> Array:
+        return trials.place < jnp.sum(self.queue < len(self.images))
+
+    def _keys_of(self, row: Array, queries: ArrayLike) -> Array:
+        return jax.random.split(jax.random.fold_in(self.keys[row], queries), 3)
+
+    def _start(self, place: Array, queries: Array) -> SearchState:
+        row, attack = self.queue[place], self.attack
+        return attack.search.start(self._keys_of(row, queries)[0], attack.ball, self.images[row])
+
+    def _new_trial(self, place: Array, state: SearchState) -> _Trial:
+        zero = jnp.zeros((), int)
+        nothing_yet = Progress(jnp.array(-jnp.inf, self.images.dtype), jnp.array(False))
         return _Trial(place, zero, jnp.zeros_like(state.delta), nothing_yet, zero, zero, state)
 
-    def step(trial: _Trial) -> tuple[_Trial, Array]:
-        row = queue[trial.place]
-        _, search_key, objective_key = keys_of(row, trial.queries)
-        clean, label = images[row], jax.tree.map(lambda x: x[row, trial.run % aim_count], aims)
+    def _step(self, trial: _Trial) -> tuple[_Trial, Array]:
+        row, attack = self.queue[trial.place], self.attack
+        _, search_key, objective_key = self._keys_of(row, trial.queries)
+        clean = self.images[row]
+        label = jax.tree.map(lambda x: x[row, trial.run % self._aim_count], self.aims)
 
         def query(delta: Array) -> Progress:
             return attack.objective(objective_key, attack.perturb(clean, delta), label)
@@ -82,49 +136,57 @@ def run_pool(
         stepped = attack.search.step(search_key, query, attack.ball, clean, trial.state)
         return _record(attack, trial, *stepped)
 
-    def renew(trial: _Trial, finished: Array, next_place: Array) -> _Trial:
-        state = start(*select(finished, (next_place, zero), (trial.place, trial.queries)))
+    def _renew(self, trial: _Trial, finished: Array, next_place: Array) -> _Trial:
+        zero = jnp.zeros((), int)
+        state = self._start(*select(finished, (next_place, zero), (trial.place, trial.queries)))
         restarted = trial._replace(run=trial.run + 1, taken=zero, state=state)
-        return select(finished, new_trial(next_place, state), restarted)
+        return select(finished, self._new_trial(next_place, state), restarted)
 
-    def renew_pool(pool: _Trial, ended: Array, started: Array, found: Found) -> tuple:
-        finished = ended & (pool.kept.reached | (pool.run + 1 >= attack.restarts * aim_count))
-        next_places = started + jnp.cumsum(finished) - 1
-        (slots,) = jnp.nonzero(ended, size=size, fill_value=size)
 
-        def renew_some(index: Array, carry: tuple[_Trial, Found]) -> tuple[_Trial, Found]:
-            some = jax.lax.dynamic_slice_in_dim(slots, index * at_once, at_once)
-            trials = jax.tree.map(lambda x: x[some], carry[0])
-            places = jnp.where(finished[some] & (some < size), trials.place, len(queue))
-            renewed = jax.vmap(renew)(trials, finished[some], next_places[some])
-            results = Found(trials.kept_delta, trials.queries, trials.kept.reached)
-            return _put(carry[0], some, renewed), _put(carry[1], places, results)
+class Slots(NamedTuple):
+    """A pool's state between two steps."""
 
-        pool, found = jax.lax.fori_loop(0, -(-ended.sum() // at_once), renew_some, (pool, found))
-        return pool, started + finished.sum(), found
+    trials: _Trial
+    ended: Array  # By slot: whether its run has.
+    started: Array  # How many of the queue's images have been taken.
+    found: Found
 
-    def step_pool(carry: tuple[_Trial, Array]) -> tuple[_Trial, Array]:
-        pool, ended = jax.vmap(step)(carry[0])
-        return pool, ended & (pool.place < waiting)
 
-    def until_a_run_ends(carry: tuple) -> tuple:
-        pool, started, found = renew_pool(*carry)
-        pool, ended = jax.lax.while_loop(
-            lambda carry: jnp.any(carry[0].place < waiting) & ~carry[1].any(),
-            step_pool,
-            (pool, jnp.zeros(size, bool)),
+@jax.jit
+def run_pool(pool: Pool) -> Found:
+    """Attacks all of a pool's images, in one compiled loop."""
+
+    def until_a_run_ends(slots: Slots) -> Slots:
+        slots, busy = pool.renew(slots)
+        trials, ended = jax.lax.while_loop(
+            lambda carry: busy & ~carry[1].any(), lambda carry: pool.step(carry[0]), slots[:2]
         )
-        return pool, ended, started, found
+        return slots._replace(trials=trials, ended=ended)
 
-    # Every slot begins as if it had just finished, so that a search's start is compiled once.
-    shapes = jax.eval_shape(lambda: new_trial(zero, start(zero, zero)))
-    blank = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(size, *x.shape)), shapes)
-    met = blank.kept._replace(reached=jnp.ones(size, bool))
-    blank = blank._replace(place=jnp.full(size, len(queue)), kept=met)
-    deltas = jnp.zeros((len(queue), *images.shape[1:]), images.dtype)
-    nothing = Found(deltas, jnp.zeros(len(queue), int), jnp.zeros(len(queue), bool))
-    first = (blank, jnp.ones(size, bool), zero, nothing)
-    return jax.lax.while_loop(lambda carry: carry[1].any(), until_a_run_ends, first)[3]
+    return jax.lax.while_loop(lambda slots: slots.ended.any(), until_a_run_ends, pool.begin()).found
+
+
+def run_pool_in_pieces(pool: Pool) -> Found:
+    """`run_pool` as a loop in Python, whose compiled model every other attack can use too."""
+    slots, busy = _renew(pool, *_begin(pool))
+    step = in_pieces(_step, pool, slots.trials)
+    while busy:
+        trials, ended = step(pool, slots.trials)
+        slots = slots._replace(trials=trials, ended=ended)
+        if np.asarray(ended).any():
+            slots, busy = _renew(pool, *slots)
+    return slots.found
+
+
+_begin, _step = jax.jit(Pool.begin), jax.jit(Pool.step)
+
+
+@jax.jit(donate_argnames="found", compiler_options=ON_A_CPU)
+def _renew(
+    pool: Pool, trials: _Trial, ended: Array, started: Array, found: Found
+) -> tuple[Slots, Array]:
+    """`Pool.renew`, which writes into `found` and does not copy it."""
+    return pool.renew(Slots(trials, ended, started, found))
 
 
 def _put(tree: Any, rows: Array, values: Any) -> Any:

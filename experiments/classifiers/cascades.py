@@ -9,6 +9,7 @@ from experiments.classifiers import Classifier, reading, vetting
 from experiments.classifiers.flags import ModelsConfig, load_model
 from experiments.classifiers.loading import name_of, says_how_it_is_fed
 from experiments.common import terminal
+from experiments.common.threads import in_background
 
 ROLES = ("edge", "cloud")
 # For each role, a stand-in's architecture and how many images it sees in training.
@@ -99,12 +100,18 @@ def _with_stand_ins(config: ModelsConfig, seed: int) -> Cascade:
     dataset = datasets.load(config, datasets.Framing(config.image_size or 32))
     if len(dataset.class_names) < 2:
         raise ValueError("images without labels need --edge_model and --cloud_model")
-    models, facts = [], {}
-    for role, (architecture, images_seen) in _STAND_INS.items():
+
+    def trained(role: str) -> Classifier:
+        architecture, images_seen = _STAND_INS[role]
         terminal.say(f"Training a small {role} model, as none was given")
         recipe = classifiers.Recipe(math.ceil(images_seen / len(dataset.train.images)), 64)
         start = classifiers.untrained(architecture, dataset, seed)
-        models.append(classifiers.train(start, dataset.train, recipe, seed))
-        facts[f"{role}_model"] = f"{architecture}, trained for this audit"
-        facts[f"{role}_input"] = models[-1].preprocessing.describe(*dataset.test.images.shape[1:3])
+        return classifiers.train(start, dataset.train, recipe, seed)
+
+    with in_background(map(trained, ["edge"])) as edge:  # Such small steps keep to one core.
+        cloud = trained("cloud")
+        models, facts = [*edge.result(), cloud], {}
+    for role, model in zip(ROLES, models, strict=True):
+        facts[f"{role}_model"] = f"{_STAND_INS[role][0]}, trained for this audit"
+        facts[f"{role}_input"] = model.preprocessing.describe(*dataset.test.images.shape[1:3])
     return Cascade(dataset, models[0], models[1], facts)

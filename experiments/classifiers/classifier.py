@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from attacks import Model
+from attacks import Model, batch_logits
 from experiments.classifiers.deployed import Deployed
 from experiments.classifiers.network import Network
 from experiments.classifiers.preprocessing import Preprocessing
@@ -83,13 +83,9 @@ class Classifier:
         """Logits for one batch of float images, from its runtime or from `model` compiled."""
         if self.deployed:
             return self.deployed.logits(self.preprocessing, np.asarray(images))
-        return _call(self.model, images)
+        return batch_logits(self.model, images)
 
     def output_shape(self, batch_shape: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of what `model` gives for a batch of images. Nothing is computed."""
-        return _call.eval_shape(self.model, jax.ShapeDtypeStruct(batch_shape, np.float32)).shape
-
-
-@jax.jit
-def _call(model: Model, images: Array) -> Array:
-    return model(images)
+        images = jax.ShapeDtypeStruct(batch_shape, np.float32)
+        return jax.eval_shape(batch_logits, self.model, images).shape
