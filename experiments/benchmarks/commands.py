@@ -1,6 +1,7 @@
 """Whole commands in new processes, on small and large inputs, cold and warm."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -8,8 +9,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+from huggingface_hub.constants import HF_HUB_CACHE
 from PIL import Image
+from skimage import data
 
+from experiments import classifiers
 from experiments.benchmarks.flags import Config
 from experiments.common import terminal
 from experiments.common.rows import Row, row
@@ -18,6 +22,7 @@ from experiments.datasets.demo import load_demo
 from experiments.storage.results import Result
 
 PEERS = ()
+_EDGE, _CLOUD = "timm/mobilenetv3_small_100.lamb_in1k", "timm/resnet18.a1_in1k"
 # The inputs are named by their sizes.
 _COMMANDS = (
     "attack --model=cifar100-edge --gate=margin --images=100",
@@ -36,6 +41,17 @@ _COMMANDS = (
     "measure --model=cifar100-edge",
     "energy",
     "energy --grid=processing_elements=1:1000000:1",
+    "simulate --policy=deadline",
+    "simulate --policy=deadline --duration_s=100000",
+    "plan --p99_ms=87",
+    "plan --p99_ms=87 --principals=5000 --servers=128",
+    "sweep attack --model=cifar100-edge --gate=margin --images=20 --epsilon=1/255,2/255,4/255,8/255"
+    " --seeds=8",
+    "sweep train_detector --detector=lite --images=100 --seeds=8",
+    "sweep energy --processing_elements=1:1000:1",
+    "audit --scores=1000x10.npy --labels=1000.npy",
+    "audit",
+    f"audit --edge_model={_EDGE} --cloud_model={_CLOUD} --images=40_at_224",
 )
 _COLUMNS = (
     Column("offgate", "racer"),
@@ -56,9 +72,13 @@ sys.exit(status != 0)"""
 def race(config: Config) -> Result:
     if sys.platform != "linux":
         raise ValueError("the commands suite needs Linux, to read a process's peak memory")
+    lines = config.cases(_COMMANDS)
+    for model in (_EDGE, _CLOUD):
+        if any(model in line for line in lines):
+            classifiers.load(model)  # So that no download is timed.
     with tempfile.TemporaryDirectory() as name:
         _write_inputs(Path(name), np.random.default_rng(config.seed))
-        rows = [_race(line, Path(name)) for line in config.cases(_COMMANDS)]
+        rows = [_race(line, Path(name)) for line in lines]
     return Result(rows, [table(rows, *_COLUMNS)])
 
 
@@ -69,19 +89,27 @@ def _write_inputs(folder: Path, rng: np.random.Generator) -> None:
         np.save(folder / f"{count}.npy", (scores + rng.gumbel(size=scores.shape)).argmax(axis=1))
     crops = np.asarray(load_demo().train.images)
     crops = rng.permutation(np.concatenate([crops, crops[:, ::-1], crops[:, :, ::-1]]))
-    for name, count in (("100", 100), ("10000", 10_000), ("100_unequal", 100)):
+    for name, count in (("20", 20), ("100", 100), ("10000", 10_000), ("100_unequal", 100)):
         (folder / name).mkdir()
         for index, image in enumerate(map(Image.fromarray, crops[:count])):
             size = rng.integers(300, 600, 2).tolist() if "unequal" in name else image.size
             image.resize(size).save(folder / name / f"{index}.png", compress_level=1)
+    (folder / "40_at_224").mkdir()
+    photographs = [data.astronaut(), data.chelsea(), data.coffee(), data.rocket()]
+    for index, photograph in enumerate(10 * photographs):
+        top, left = rng.integers(np.subtract(photograph.shape[:2], 224))
+        crop = Image.fromarray(photograph[top : top + 224, left : left + 224])
+        crop.save(folder / "40_at_224" / f"{index}.png", compress_level=1)
 
 
 def _race(line: str, folder: Path) -> Row:
     terminal.say(f"Timing offgate {line}")
     offgate = [sys.executable, "-c", "from experiments.cli import main; main()", *line.split()]
-    environment = os.environ | {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=folder)}
+    caches = {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=folder), "HF_HUB_CACHE": HF_HUB_CACHE}
+    environment = os.environ | caches
     figures = row(racer=line)
     for state in ("cold", "warm"):
+        shutil.rmtree(folder / "results", ignore_errors=True)  # A sweep would find its points done.
         began, command = time.perf_counter(), [sys.executable, "-c", _MEASURE, *offgate]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if done.returncode:
