@@ -40,3 +40,10 @@ def test_so_are_those_with_accounts_batches_and_scaling():
     cluster = {"max_servers": 3, "max_batch": 4, "batch_wait_ms": 10, "batch_marginal_cost": 0.5}
     timing = {"scale_interval_s": 5, "startup_s": 3}
     assert_the_forms_agree([flood(4, policy="earned", **cluster, **timing)])
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("quick_compilation")
+def test_so_are_those_with_a_ration_and_changing_traffic():
+    traffic = {"arrivals": "in_phase", "user_lifetime_s": 60, "attack_start_s": 10, "ration": 0.5}
+    assert_the_forms_agree([flood(4, policy="deadline", **traffic)])
