@@ -55,7 +55,7 @@ def _pieces(whole: ClosedJaxpr) -> list[_Piece]:
     for is_model, group in itertools.groupby(reversed(whole.eqns), _calls_the_model):
         later, needed = dict(wanted), []
         for equation in group:
-            if any(each in wanted for each in equation.outvars):
+            if equation.effects or any(each in wanted for each in equation.outvars):
                 wanted |= _variables(equation.invars)
                 needed.append(equation)
         if is_model:

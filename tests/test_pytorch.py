@@ -152,8 +152,11 @@ def test_a_timm_folder_is_computed_as_timm_does(
             classifiers.load(tmp_path)
 
 
-@pytest.mark.parametrize(("side", "passes_in_a_step"), [(16, 1), (24, 2)])
-def test_a_step_repeats_the_forward_pass_only_for_resized_images(side, passes_in_a_step):
+@pytest.mark.parametrize(
+    ("side", "stop", "passes"),
+    [(16, "last_step", 5), (24, "last_step", 5), (16, "best_step", 6), (24, "best_step", 2 * 6)],
+)
+def test_a_step_repeats_the_forward_pass_only_to_judge_a_resized_image(side, stop, passes):
     import torch
 
     torch.manual_seed(0)
@@ -162,14 +165,14 @@ def test_a_step_repeats_the_forward_pass_only_for_resized_images(side, passes_in
     classifier = classifiers.load(module, classifiers.Hints(framing=Framing(16)))
     images = to_float(np.random.default_rng(0).integers(0, 256, (12, side, side, 3), np.uint8))
     seen.clear()
-    pgd, key = attacks.pgd(classifier.model, 8 / 255, steps=5), jax.random.key(0)
+    pgd = attacks.bim(classifier.model, 8 / 255, steps=5, stop=stop)
+    key = jax.random.key(0)
     jax.block_until_ready(attacks.run(pgd, key, images, np.zeros(12, int), pool_size=12))
-    assert sum(seen) == 12 * 5 * passes_in_a_step
+    assert sum(seen) == 12 * passes
     logits, _ = jax.vjp(classifier.model, images)
     np.testing.assert_allclose(logits, classifier.batch_logits(images), atol=1e-5)
-    for shift in range(
-        3 * queueing.cores()
-    ):  # Passes whose gradient is never asked for must not pile up.
+    # Passes whose gradient is never asked for must not pile up.
+    for shift in range(3 * queueing.cores()):
         jax.block_until_ready(jax.vjp(classifier.model, np.roll(images, shift))[0])
     assert len(classifier.deployed.runtime._kept) <= 2 * queueing.cores()
 
