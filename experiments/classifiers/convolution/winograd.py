@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from experiments.classifiers.convolution.windows import resized, taps
+from experiments.classifiers.convolution.windows import resized
 
 
 def _transforms() -> tuple[np.ndarray, ...]:
@@ -51,8 +51,12 @@ def winograd(padded: Array, transformed: Array) -> Array:
 def _one_image(padded: Array, kernel: Array) -> Array:
     height, width = (side - 2 for side in padded.shape[:2])
     rows, columns = -(-height // 4), -(-width // 4)
-    whole_tiles = resized(padded[None], (4 * rows + 2, 4 * columns + 2))
-    tiles = jnp.matmul(_TILE, jnp.stack(taps(whole_tiles, (6, 6), (4, 4))).reshape(36, -1))
+    pixels = resized(padded[None], (4 * rows + 2, 4 * columns + 2)).reshape(-1, padded.shape[2])
+    y, x, row, column = np.indices((6, 6, rows, columns)).reshape(4, 36, -1)
+    # One gather, since XLA would compile a kernel for each of 36 slices.
+    places = (4 * row + y) * (4 * columns + 2) + 4 * column + x
+    cut = pixels.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    tiles = jnp.matmul(_TILE, cut.reshape(36, -1))
     products = tiles.reshape(36, rows * columns, -1) @ kernel
     outputs = jnp.matmul(_PRODUCT, products.reshape(36, -1)).reshape(4, 4, rows, columns, -1)
     return outputs.transpose(2, 0, 3, 1, 4).reshape(4 * rows, 4 * columns, -1)[:height, :width]
