@@ -23,7 +23,8 @@ from attacks.searches.guesses import Guesses
 from attacks.trees import as_pytree
 
 _FEWEST_FOR_A_CORE = 4
-_PIXELS_IN_CACHE, _WEIGHTS_FOR_AN_INPUT = 16 * 64 * 64, 40
+_MOST_SLOTS, _PIXELS_IN_CACHE = 16, 16 * 64 * 64
+_WEIGHTS_FOR_AN_INPUT, _FEWEST_WEIGHTS = 40, 1000
 _FEWEST_PIXELS_FOR_PIECES, _MOST_IMAGES_FOR_PIECES = 128 * 128, 32
 _run_pool_on_a_cpu = jax.jit(run_pool, compiler_options=ON_A_CPU)
 
@@ -90,14 +91,16 @@ def _most_slots(objective: Objective, images: Array) -> int:
     """The largest default pool.
 
     On a CPU, large images go through a light model fastest alone, since its maps then stay in
-    cache. A heavy model gains more from sharing each weight.
+    cache. A heavy model gains more from sharing each weight, as may one whose weights are hidden.
     """
     if jax.default_backend() != "cpu":
         return 512
     weights = sum(getattr(leaf, "size", 0) for leaf in jax.tree.leaves(objective))
+    if weights < _FEWEST_WEIGHTS:
+        return _MOST_SLOTS
     _, height, width, channels = images.shape
     for_the_weights = weights // (_WEIGHTS_FOR_AN_INPUT * height * width * channels)
-    return min(max(_PIXELS_IN_CACHE // (height * width), for_the_weights, 1), 16)
+    return min(max(_PIXELS_IN_CACHE // (height * width), for_the_weights, 1), _MOST_SLOTS)
 
 
 def _slots(count: int, most: int, ragged: bool = False, survivors: bool = False) -> int:
