@@ -16,7 +16,6 @@ from jax.typing import ArrayLike
 from attacks.attack import Aim, Attack, Attacked, Chain, links
 from attacks.checks import check_images
 from attacks.objectives import Objective, with_imitations
-from attacks.pieces import ON_A_CPU
 from attacks.pool import Found, Pool, run_pool, run_pool_in_pieces
 from attacks.preconditions import check_attack
 from attacks.searches.guesses import Guesses
@@ -26,7 +25,6 @@ _FEWEST_FOR_A_CORE = 4
 _MOST_SLOTS, _PIXELS_IN_CACHE = 16, 16 * 64 * 64
 _WEIGHTS_FOR_AN_INPUT, _FEWEST_WEIGHTS = 40, 1000
 _FEWEST_PIXELS_FOR_PIECES, _MOST_IMAGES_FOR_PIECES = 128 * 128, 32
-_run_pool_on_a_cpu = jax.jit(run_pool, compiler_options=ON_A_CPU)
 
 
 def run(
@@ -90,7 +88,7 @@ def run(
 def _most_slots(objective: Objective, images: Array) -> int:
     """The largest default pool.
 
-    On a CPU, large images go through a light model fastest alone, since its maps then stay in
+    On a CPU, large images go through a light model fastest in pairs, since its maps then stay in
     cache. A heavy model gains more from sharing each weight, as may one whose weights are hidden.
     """
     if jax.default_backend() != "cpu":
@@ -100,7 +98,7 @@ def _most_slots(objective: Objective, images: Array) -> int:
         return _MOST_SLOTS
     _, height, width, channels = images.shape
     for_the_weights = weights // (_WEIGHTS_FOR_AN_INPUT * height * width * channels)
-    return min(max(_PIXELS_IN_CACHE // (height * width), for_the_weights, 1), _MOST_SLOTS)
+    return min(max(_PIXELS_IN_CACHE // (height * width), for_the_weights, 2), _MOST_SLOTS)
 
 
 def _slots(count: int, most: int, ragged: bool = False, survivors: bool = False) -> int:
@@ -165,7 +163,7 @@ def _form_for_a_cpu(attack: Attack, images: Array) -> Callable[[Pool], Found]:
     count, height, width, _ = images.shape
     few_steps = attack.stop == "first_success" and count <= _MOST_IMAGES_FOR_PIECES
     deep_model = height * width >= _FEWEST_PIXELS_FOR_PIECES
-    return run_pool_in_pieces if few_steps and deep_model else _run_pool_on_a_cpu
+    return run_pool_in_pieces if few_steps and deep_model else run_pool
 
 
 def _on_threads(run_one: Callable[[Pool], Found], pools: list[Pool]) -> list[Found]:

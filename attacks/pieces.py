@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Var, jaxpr_as_fun
 
-# LLVM's highest level unrolls every loop over three channels, which an attack gains nothing from.
-ON_A_CPU: dict[str, Any] = {"xla_backend_optimization_level": 2}
 _one_at_a_time = threading.Lock()  # Or each core's thread would make, and compile, its own pieces.
 
 
@@ -74,12 +72,12 @@ def _between(whole: ClosedJaxpr, equations: list[JaxprEqn], wanted: dict[Var, No
     part = whole.jaxpr.replace(
         constvars=[], invars=inputs, outvars=outputs, eqns=equations, debug_info=names
     )
-    return _Piece(_compiled.__wrapped__(ClosedJaxpr(part, ())), inputs, outputs)
+    return _Piece(jax.jit(jaxpr_as_fun(ClosedJaxpr(part, ()))), inputs, outputs)
 
 
 @functools.lru_cache(maxsize=64)
 def _compiled(jaxpr: ClosedJaxpr) -> Callable[..., Sequence]:
-    return jax.jit(jaxpr_as_fun(jaxpr), compiler_options=ON_A_CPU)
+    return jax.jit(jaxpr_as_fun(jaxpr))
 
 
 def _calls_the_model(equation: JaxprEqn) -> bool:

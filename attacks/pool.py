@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from attacks.attack import Attack
 from attacks.objectives import Progress
-from attacks.pieces import ON_A_CPU, in_pieces
+from attacks.pieces import in_pieces
 from attacks.searches.protocol import SearchState
 from attacks.trees import STATIC, select
 
@@ -154,7 +154,10 @@ class Slots(NamedTuple):
 
 @jax.jit
 def run_pool(pool: Pool) -> Found:
-    """Attacks all of a pool's images, in one compiled loop."""
+    """Attacks all of a pool's images, in one compiled loop.
+
+    A lower level of LLVM compiles it a fifth sooner, and makes a MobileNet twice as slow.
+    """
 
     def until_a_run_ends(slots: Slots) -> Slots:
         slots, busy = pool.renew(slots)
@@ -181,7 +184,7 @@ def run_pool_in_pieces(pool: Pool) -> Found:
 _begin, _step = jax.jit(Pool.begin), jax.jit(Pool.step)
 
 
-@jax.jit(donate_argnames="found", compiler_options=ON_A_CPU)
+@jax.jit(donate_argnames="found")
 def _renew(
     pool: Pool, trials: _Trial, ended: Array, started: Array, found: Found
 ) -> tuple[Slots, Array]:
