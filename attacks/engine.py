@@ -159,7 +159,7 @@ def _deal(wanted: Array, cores: int) -> list[Array]:
 
 
 def _form_for_a_cpu(attack: Attack, images: Array) -> Callable[[Pool], Found]:
-    """In pieces a gradient is a third slower, so only where compiling would outlast the steps."""
+    """In pieces a gradient is 40% slower, so only where compiling would outlast the steps."""
     count, height, width, _ = images.shape
     few_steps = attack.stop == "first_success" and count <= _MOST_IMAGES_FOR_PIECES
     deep_model = height * width >= _FEWEST_PIXELS_FOR_PIECES
