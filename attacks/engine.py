@@ -109,7 +109,9 @@ def _slots(count: int, most: int, ragged: bool = False, survivors: bool = False)
     """
     if ragged:
         least, widest, refills = (4, 8, 8) if jax.default_backend() == "cpu" else (64, 256, 4)
-        most = min(max(count // (4 * refills if survivors else refills), least), widest, most)
+        if survivors:  # Often a single image is left, for hundreds of steps.
+            least, refills = least // 2, 4 * refills
+        most = min(max(count // refills, least), widest, most)
     return -(-count // -(-count // most))  # Evened out, for images that all take as long.
 
 
