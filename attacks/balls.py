@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from attacks.draws import for_each_value
 
 _LEVELS = 255
@@ -56,7 +57,7 @@ class LinfBall(NamedTuple):
 
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         """A perturbation drawn uniformly from the ball."""
-        return self.radius * for_each_value(jax.random.uniform, key, shape, minval=-1.0)
+        return self.radius * for_each_value(threefry.uniform, key, shape, minval=-1.0)
 
     def snap(self, delta: Array) -> Array:
         """`delta` rounded to the nearest whole 8-bit levels inside the ball."""
@@ -85,9 +86,9 @@ class L2Ball(NamedTuple):
 
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         """A perturbation drawn uniformly from the ball."""
-        direction_key, length_key = jax.random.split(key)
-        direction = self.steepest(for_each_value(jax.random.normal, direction_key, shape))
-        return self.radius * jax.random.uniform(length_key) ** (1 / direction.size) * direction
+        direction_key, length_key = threefry.split(key)
+        direction = self.steepest(for_each_value(threefry.normal, direction_key, shape))
+        return self.radius * threefry.uniform(length_key) ** (1 / direction.size) * direction
 
     def snap(self, delta: Array) -> Array:
         """`delta` in whole 8-bit levels, rounded toward zero as far as the ball requires."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+import threefry
 from attacks import jpeg
 from attacks.checks import check_within
 from attacks.draws import for_each_value
@@ -82,7 +83,7 @@ def _reduce_depth(bits: Array, key: Array, image: Array) -> Array:
 
 
 def _add_noise(deviation: Array, key: Array, image: Array) -> Array:
-    noise = for_each_value(jax.random.normal, key, image.shape, dtype=image.dtype)
+    noise = for_each_value(threefry.normal, key, image.shape, dtype=image.dtype)
     return jnp.clip(image + deviation * noise, 0, 1)
 
 
@@ -101,7 +102,7 @@ def _median_filter(key: Array, image: Array) -> Array:
 
 
 def _resize_and_pad(least_scale: Array, key: Array, image: Array) -> Array:
-    draws, sides = jax.random.uniform(key, (3,)), jnp.array(image.shape[:2])
+    draws, sides = threefry.uniform(key, (3,)), jnp.array(image.shape[:2])
     least = jnp.floor(least_scale * sides)
     size = jnp.maximum(least + jnp.floor(draws[0] * (sides - least)), 1)
     corner = jnp.floor(draws[1:] * (sides - size + 1))
@@ -112,7 +113,7 @@ def _resize_and_pad(least_scale: Array, key: Array, image: Array) -> Array:
 
 def _in_turn(transforms: tuple[Transform, ...], key: Array, image: Array) -> Array:
     for index, transform in enumerate(transforms):
-        image = transform(jax.random.fold_in(key, index), image)
+        image = transform(threefry.fold_in(key, index), image)
     return image
 
 

@@ -13,6 +13,7 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 from jax.typing import ArrayLike
 
+import threefry
 from attacks.attack import Aim, Attack, Attacked, Chain, links
 from attacks.checks import check_images
 from attacks.objectives import Objective, with_imitations
@@ -72,7 +73,7 @@ def run(
         if link.stop == "last_step":
             link = dataclasses.replace(link, objective=with_imitations(link.objective))
         aims = _aims(link.aim and as_pytree(link.aim), images, labels, _slots(count, most))
-        keys = jax.random.split(jax.random.fold_in(key, index) if index else key, count)
+        keys = threefry.split(threefry.fold_in(key, index) if index else key, count)
         for stage in (*stages, link):
             stage_aims = aims if stage is link else jax.tree.map(lambda x: x[:, :1], aims)
             ragged = stage is link and (index > 0 or link.stop == "first_success" or link.aim)

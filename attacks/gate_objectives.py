@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+import threefry
 from attacks.gates import Gate
 from attacks.objectives import Model, Objective, Progress, logits_of, of_logits, others
 from attacks.trees import as_pytree
@@ -79,7 +80,7 @@ def _at_gate(loss: Callable, model: Model, gate: Gate, share: float = 1.0) -> Ob
 
 def _over_draws(loss: Partial, gate: Gate, share: Array, logits: Array, label: Any) -> Progress:
     # Every step meets the same draws, so that none looks better than another by luck.
-    keys = jax.random.split(jax.random.key(_SEED_OF_THE_DRAWS), _GATE_DRAWS)
+    keys = threefry.split(jax.random.key(_SEED_OF_THE_DRAWS), _GATE_DRAWS)
     values, reached = jax.vmap(lambda key: loss(gate.drawn(key), logits, label))(keys)
     return Progress(values.mean(), reached.mean() >= share)
 

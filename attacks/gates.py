@@ -12,6 +12,7 @@ from jax import Array
 from jax.nn import logsumexp
 from jax.typing import ArrayLike
 
+import threefry
 from attacks.checks import AnyArray, check_logits, check_temperature, check_within
 from attacks.trees import STATIC
 from attacks.unmasking import differentiable, takes_a_key
@@ -83,7 +84,7 @@ def _own_signal(rule: Signal, key: Array | None, logits: Array) -> Array:
     if key is None:
         raise ValueError("a random gate needs a key for its draws: use gate.drawn(key)")
     rows = logits.reshape(-1, logits.shape[-1])
-    return jax.vmap(signal)(jax.random.split(key, len(rows)), rows).reshape(logits.shape[:-1])
+    return jax.vmap(signal)(threefry.split(key, len(rows)), rows).reshape(logits.shape[:-1])
 
 
 def _rule(rule: str | Signal, key: Array | None = None) -> _Rule:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+import threefry
 from attacks.checks import check_images
 from attacks.defences import Transform
 from attacks.evasion import Suspicion
@@ -77,7 +78,7 @@ def judge(
 
 @jax.jit
 def _defended(defence: Transform, key: Array, images: Array) -> Array:
-    return jax.vmap(defence)(jax.random.split(key, len(images)), images)
+    return jax.vmap(defence)(threefry.split(key, len(images)), images)
 
 
 @jax.jit
@@ -91,7 +92,7 @@ def _judge(
     key: Array | None,
 ) -> Judgement:
     # The keys before this one are the defence's.
-    gate_key = None if key is None else jax.random.fold_in(key, len(clean))
+    gate_key = None if key is None else threefry.fold_in(key, len(clean))
     named = _by_name([gate.drawn(gate_key) for gate in gates])
     delta = (submitted - clean).reshape(len(clean), -1)
     return Judgement(

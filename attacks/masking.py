@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from attacks.attack import Attack
 from attacks.balls import Ball
 from attacks.engine import run
@@ -53,4 +54,4 @@ def _signs(
         useless = ~(jnp.isfinite(gradient).all() & gradient.any())
         return Masking(useless, objective(key, searched, label).reached)
 
-    return jax.vmap(of_one)(jax.random.split(key, len(clean)), clean, searched, labels)
+    return jax.vmap(of_one)(threefry.split(key, len(clean)), clean, searched, labels)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from attacks.attack import Number
 from attacks.balls import LinfBall
 from attacks.checks import AnyArray, check_epsilon, check_images, check_within
@@ -21,7 +22,7 @@ def sign_noise(
     """
     check_images(images)
     check_epsilon(epsilon)
-    return _noisy(jax.random.rademacher, key, images, epsilon, epsilon, eight_bit)
+    return _noisy(threefry.rademacher, key, images, epsilon, epsilon, eight_bit)
 
 
 def gaussian_noise(
@@ -33,7 +34,7 @@ def gaussian_noise(
     """
     check_images(images)
     check_within("deviation, for pixels in [0, 1],", deviation, 0, 1)
-    return _noisy(jax.random.normal, key, images, deviation, 1.0, eight_bit)
+    return _noisy(threefry.normal, key, images, deviation, 1.0, eight_bit)
 
 
 @jax.jit(static_argnames="draw")

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+import threefry
 from attacks.attack import Attack
 from attacks.objectives import Progress
 from attacks.pieces import in_pieces
@@ -113,7 +114,7 @@ class Pool:
         return trials.place < jnp.sum(self.queue < len(self.images))
 
     def _keys_of(self, row: Array, queries: ArrayLike) -> Array:
-        return jax.random.split(jax.random.fold_in(self.keys[row], queries), 3)
+        return threefry.split(threefry.fold_in(self.keys[row], queries), 3)
 
     def _start(self, place: Array, queries: Array) -> SearchState:
         row, attack = self.queue[place], self.attack

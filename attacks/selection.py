@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from attacks.checks import AnyArray, check_within
 
 
@@ -29,7 +30,7 @@ def natural_selection(key: Array, offloaded: AnyArray, candidates: int = 8) -> t
 @jax.jit(static_argnames="candidates")
 def _select(key: Array, offloaded: Array, candidates: int) -> tuple[Array, Array]:
     count = len(offloaded)
-    tried = jax.random.randint(key, (count, candidates), 0, count).at[:, 0].set(jnp.arange(count))
+    tried = threefry.randint(key, (count, candidates), 0, count).at[:, 0].set(jnp.arange(count))
     hits = offloaded[tried]
     first = hits.argmax(axis=1)
     return tried[jnp.arange(count), first], jnp.where(hits.any(axis=1), first + 1, candidates)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from attacks.attack import Attack
 from attacks.checks import AnyArray, check_images, check_within
 from attacks.objectives import Progress
@@ -50,11 +51,11 @@ def _fit_universal(
         def answer(key: Array, image: Array) -> Progress:
             return attack.objective(key, attack.perturb(image, delta), None)
 
-        return jax.vmap(answer)(jax.random.split(key, len(images)), images)
+        return jax.vmap(answer)(threefry.split(key, len(images)), images)
 
     def step(index: Array, state: SearchState) -> SearchState:
-        batch_key, search_key, objective_key = jax.random.split(jax.random.fold_in(key, index), 3)
-        batch = jax.random.choice(batch_key, training, (batch_size,))
+        batch_key, search_key, objective_key = threefry.split(threefry.fold_in(key, index), 3)
+        batch = threefry.choice(batch_key, training, (batch_size,))
 
         def query(delta: Array) -> Progress:
             values, reached = answers(objective_key, batch, delta)

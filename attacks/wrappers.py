@@ -9,6 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+import threefry
 from attacks.attack import Attack, Chain, links
 from attacks.balls import MaskedBall
 from attacks.checks import check_within
@@ -69,7 +70,7 @@ def within(attack: Attack | Chain, mask: ArrayLike) -> Chain:
 def _through(
     transform: Transform, objective: Objective, key: Array, image: Array, label: Any
 ) -> Progress:
-    transform_key, objective_key = jax.random.split(key)
+    transform_key, objective_key = threefry.split(key)
     return objective(objective_key, transform(transform_key, image), label)
 
 
@@ -79,7 +80,7 @@ class _Averaged(NamedTuple):
     def __call__(
         self, objective: Objective, share: Array, key: Array, image: Array, label: Any
     ) -> Progress:
-        keys = jax.random.split(key, self.samples)
+        keys = threefry.split(key, self.samples)
         values, reached = jax.vmap(objective, (0, None, None))(keys, image, label)
         return Progress(values.mean(), reached.sum() >= share * self.samples)
 
@@ -87,10 +88,8 @@ class _Averaged(NamedTuple):
 def _varied(
     objective: Objective, transform: Transform, share: Array, key: Array, image: Array, label: Any
 ) -> Progress:
-    choice_key, transform_key, objective_key = jax.random.split(key, 3)
-    seen = jnp.where(
-        jax.random.bernoulli(choice_key, share), transform(transform_key, image), image
-    )
+    choice_key, transform_key, objective_key = threefry.split(key, 3)
+    seen = jnp.where(threefry.bernoulli(choice_key, share), transform(transform_key, image), image)
     # Under `last_step` nothing reads the goal, and the compiler drops its forward pass.
     reached = objective(objective_key, jax.lax.stop_gradient(image), label).reached
     return Progress(objective(objective_key, seen, label).value, reached)

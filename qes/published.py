@@ -21,6 +21,7 @@ import numpy as np
 import optax
 from jax import Array
 
+import threefry
 from qes.architecture import Architecture
 from qes.checks import check_range
 from qes.convolution import patches
@@ -125,7 +126,7 @@ def train_as_published(
     for index, (epochs, target, rate, sampled) in enumerate(
         zip(*(for_depth(each, depth) for each in by_layer), strict=True)
     ):
-        start_key, order_key = jax.random.split(jax.random.fold_in(key, index))
+        start_key, order_key = threefry.split(threefry.fold_in(key, index))
         layer = random_layer(start_key, architecture.layer(index), bits)
         layer, inputs = (
             _fed_by(layers[-1], inputs, layer) if layers else (layer, _in_levels(layer, inputs))
@@ -145,7 +146,7 @@ def random_layer(key: Array, shape: Architecture, bits: Bits) -> Layer:
     """An untrained layer of the one-layer `shape`, initialised as in PyTorch, like the paper's."""
     inputs, outputs = shape.channels
     bound = (inputs * shape.kernel**2) ** -0.5
-    values = jax.random.uniform(
+    values = threefry.uniform(
         key, (inputs * shape.kernel**2 + 1, outputs), minval=-bound, maxval=bound
     )
     kernel = values[1:].reshape(shape.kernel, shape.kernel, inputs, outputs)
@@ -197,8 +198,8 @@ def _epoch(
         images, now = _from_levels(layer, inputs[rows, kinds]), _with(layer, weights)
         return step(now, velocity, images, targets[kinds], state.rate, batch_size), None
 
-    key = jax.random.fold_in(key, epoch)
-    rows = jax.random.randint(key, kinds.shape, 0, len(inputs) - held_out)
+    key = threefry.fold_in(key, epoch)
+    rows = threefry.randint(key, kinds.shape, 0, len(inputs) - held_out)
     rows = jnp.where(kinds > jnp.roll(kinds, 1, axis=1), jnp.roll(rows, 1, axis=1), rows)  # Pairs.
     moved = jax.lax.scan(update, state[:2], (rows, kinds))[0]
     pairs = _from_levels(layer, inputs[-held_out:])

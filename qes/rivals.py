@@ -13,6 +13,7 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
+import threefry
 from qes.architecture import Architecture
 from qes.checks import check_range
 from qes.convolution import convolve
@@ -84,11 +85,11 @@ def train_on_features(
     chex.assert_equal_shape([natural, adversarial])
     for images in (natural, adversarial):
         check_range("images", images, 0, 1)
-    start_key, batch_key = jax.random.split(key)
+    start_key, batch_key = threefry.split(key)
     params, scale = _start(start_key, network, features, natural[:_IMAGES_FOR_STATISTICS])
     state = optax.scale_by_adam().init(params)
     for step in range(steps):
-        step_key, rate = jax.random.fold_in(batch_key, step), 1e-3 * (1 - step / steps)
+        step_key, rate = threefry.fold_in(batch_key, step), 1e-3 * (1 - step / steps)
         params, state = _update(
             step_key, network, features, scale, params, state, natural, adversarial, rate
         )
@@ -137,7 +138,7 @@ def _update(
     adversarial: Array,
     rate: float,
 ) -> tuple[Any, optax.OptState]:
-    rows = jax.random.randint(key, (_PAIRS_IN_A_BATCH,), 0, len(natural))
+    rows = threefry.randint(key, (_PAIRS_IN_A_BATCH,), 0, len(natural))
     images = jnp.concatenate([natural[rows], adversarial[rows]])
     kinds = jnp.arange(len(images)) >= len(rows)
 

@@ -15,6 +15,7 @@ import numpy as np
 import optax
 from jax import Array
 
+import threefry
 from qes.architecture import Architecture
 from qes.checks import check_range
 from qes.convolution import patches
@@ -106,7 +107,7 @@ def train(
     layers: tuple[Layer, ...] = ()
     schedules = default_schedules(architecture) if schedules is None else schedules
     for index, schedule in zip(range(depth), schedules, strict=True):
-        layer_key, data = jax.random.fold_in(key, index), (natural, adversarial)
+        layer_key, data = threefry.fold_in(key, index), (natural, adversarial)
         shape = architecture.layer(index)
         layers += (train_layer(layer_key, layers, shape, bits, *data, schedule, saturate),)
     return layers
@@ -152,13 +153,13 @@ def _train_layer(
     batch_size: int,
 ) -> Layer:
     size, outputs = shape.kernel, shape.channels[-1]
-    sample_key, start_key, batch_key = jax.random.split(key, 3)
+    sample_key, start_key, batch_key = threefry.split(key, 3)
     targets = jnp.array([schedule.natural_target, schedule.adversarial_target])
     limit = targets.sum() if saturate else jnp.array(jnp.inf)
 
     def batch(key: Array, count: int) -> Array:
         """[2, count, H, W, C]. Images that come in pairs stay paired, which steadies the loss."""
-        position = jax.random.uniform(key, (count,))
+        position = threefry.uniform(key, (count,))
         return jnp.stack([x[(position * len(x)).astype(int)] for x in (natural, adversarial)])
 
     sample = forward(frozen, jnp.concatenate(batch(sample_key, _IMAGES_FOR_WHITENING // 2)))
@@ -191,7 +192,7 @@ def _train_layer(
 
     def update(step: Array, carry: tuple) -> tuple:
         params, state = carry
-        images = batch(jax.random.fold_in(batch_key, step), batch_size)
+        images = batch(threefry.fold_in(batch_key, step), batch_size)
         if shape.head:
             images = _with_one_amplified(images)
         folded, unfold = jax.vjp(fold, params)
@@ -202,7 +203,7 @@ def _train_layer(
 
     adam = optax.scale_by_adam()
     params = _Parameters(
-        weights=jax.random.normal(start_key, (len(mean), outputs)) / (2 * len(mean) ** 0.5),
+        weights=threefry.normal(start_key, (len(mean), outputs)) / (2 * len(mean) ** 0.5),
         bias=jnp.zeros(outputs),
         # Half of a head's channels start out measuring the picture's own texture, to subtract it.
         head=jnp.resize(jnp.array([1.0, -1.0]), (outputs,)) if shape.head else None,

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from queueing import processes, timeline
 from queueing.clock import US_PER_S
 from queueing.kernel import get, repeat, unbatched
@@ -63,7 +64,7 @@ def draw_requests(
 
 def draw(key: Array, traffic: Traffic, service_us: Array, count: int, sources: int) -> Drawn:
     """The candidates from which `draw_requests` takes its offloads."""
-    process_key, service_key, offload_key = jax.random.split(key, 3)
+    process_key, service_key, offload_key = threefry.split(key, 3)
     rates, times_us = candidates_per_s(traffic), draw_service_us(service_key, service_us, count)
     if traffic.changes:
         line = timeline.draw_timeline(process_key, traffic, rates, count, sources)
@@ -81,7 +82,7 @@ def draw(key: Array, traffic: Traffic, service_us: Array, count: int, sources: i
         requests = Requests(arrival, source, tier, times_us)
         flooding, chance = tier == ATTACKER, jnp.ones(count)
     if traffic.flagged_share is not None:
-        draws = jax.random.uniform(jax.random.fold_in(service_key, 1), (count,))
+        draws = threefry.uniform(threefry.fold_in(service_key, 1), (count,))
         requests = requests._replace(flagged=draws < of_tier(traffic.flagged_share, requests.tier))
     if not traffic.changes and traffic.periodic is None and traffic.duty is None:
         return Drawn(requests)
@@ -89,13 +90,13 @@ def draw(key: Array, traffic: Traffic, service_us: Array, count: int, sources: i
     # The requests that one candidate stands for: over 1 where only likely offloads were drawn.
     stands_for = _requests_per_s(traffic) / rates
     chance *= jnp.where(flooding, stands_for[-1], of_tier(stands_for, requests.tier))
-    draws = jax.random.uniform(offload_key, (count,))
+    draws = threefry.uniform(offload_key, (count,))
     wanted = draws < _offload_probability(traffic, requests, flooding) * chance
     if (ration := traffic.ration) is None:
         return Drawn(requests, wanted, wanted)
 
     def rationed() -> Array:
-        credits = ration.open(jax.random.fold_in(offload_key, 1), (sources + 1,))
+        credits = ration.open(threefry.fold_in(offload_key, 1), (sources + 1,))
         source = jnp.where(draws < chance, requests.source, sources)  # The last is nobody's.
         return ration.decide_all(credits, source, wanted)[1]
 

@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+import threefry
 from queueing.lockstep import together
 from queueing.metrics import Summary
 from queueing.policies import Policy
@@ -209,7 +210,7 @@ def _one(
 ) -> Any:
     """Whether a run had arrivals enough, and its figures."""
     policy, scenario, extra = case
-    key = jax.random.fold_in(jax.random.wrap_key_data(key), seed)
+    key = threefry.fold_in(jax.random.wrap_key_data(key), seed)
     summary = run(key, policy, scenario, arrivals, sources)
     return ~jnp.isnan(summary.offloads), derive(summary, scenario, extra) if derive else summary
 

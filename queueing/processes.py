@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from queueing.clock import MAX_STEP_US, US_PER_S, Time
 from queueing.kernel import get, scan, select, unbatched
 from queueing.records import ANONYMOUS, ATTACKER, TRUSTED
@@ -59,7 +60,7 @@ def in_turns(
 ) -> Candidates:
     """Principals take turns in the order of their phases. Attackers rotate through identities."""
     by_tier = periodic_senders(traffic, periodic)
-    phases = jnp.where(jnp.arange(sources) < by_tier.sum(), jax.random.uniform(key, (sources,)), 2)
+    phases = jnp.where(jnp.arange(sources) < by_tier.sum(), threefry.uniform(key, (sources,)), 2)
     order = jnp.argsort(phases)
     cycle_us = jnp.round(periodic.period_s * periodic.batch * US_PER_S)
     phase_us = jnp.where(periodic.in_phase, 0, phases[order] * cycle_us).astype(jnp.int32)
@@ -91,7 +92,7 @@ def merged(first: Any, second: Any) -> Any:
 
 def uniforms(key: Array, rows: int, count: int) -> list[Array]:
     """So many `rows` of draws inside (0, 1). A larger `count` begins with the same draws."""
-    bits = (jax.random.bits(each, (count,), jnp.uint32) for each in jax.random.split(key, rows))
+    bits = (threefry.bits(each, (count,), jnp.uint32) for each in threefry.split(key, rows))
     return [((row >> 9).astype(jnp.float32) + 0.5) / 2**23 for row in bits]
 
 

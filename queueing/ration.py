@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from queueing.checks import check_within
 from queueing.kernel import Store, scan, unbatched
 
@@ -28,7 +29,7 @@ class Ration(NamedTuple):
     @staticmethod
     def open(key: Array, shape: tuple[int, ...] = ()) -> Array:
         """The credit of new accounts. It is uniform in [0, 1), so a new identity gains nothing."""
-        return jax.random.uniform(key, shape)
+        return threefry.uniform(key, shape)
 
     def decide(self, credit: Array, wanted: Array) -> tuple[Array, Array]:
         """An account's `credit` after a request, and whether that request is offloaded.

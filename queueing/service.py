@@ -1,11 +1,11 @@
 """Service times. Every law is a table of equally likely values, which is the fastest to draw."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+import threefry
 from queueing.checks import check_within
 from queueing.clock import MAX_STEP_US
 
@@ -15,7 +15,7 @@ _QUANTILES = 2**14  # An exponential law is cut off at 10.4 means, and loses 0.0
 def draw_service_us(key: Array, table_us: ArrayLike, count: int) -> Array:
     """Draws `count` service times from `table_us`, uniformly and with replacement."""
     table = jnp.asarray(table_us)
-    return table[jax.random.bits(key, (count,), jnp.uint32) % jnp.uint32(len(table))]
+    return table[threefry.bits(key, (count,), jnp.uint32) % jnp.uint32(len(table))]
 
 
 def service_from_samples(samples_ms: ArrayLike) -> np.ndarray:

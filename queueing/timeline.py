@@ -6,10 +6,10 @@ ones, and then each later generation of users.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from queueing import processes
 from queueing.clock import MAX_STEP_US, US_PER_S, Time
 from queueing.processes import of_tier, one_of, starts
@@ -45,7 +45,7 @@ def draw_timeline(key: Array, traffic: Traffic, rates: Array, count: int, source
     """Draws `count` candidates. `rates` are those of `Traffic.candidates_per_s`."""
     if traffic.periodic is None:
         return _poisson(key, traffic, rates, count)
-    users_key, attack_key = jax.random.split(key)
+    users_key, attack_key = threefry.split(key)
     hostile = jnp.arange(len(rates)) >= ATTACKER
     users = traffic._replace(requests_per_s=jnp.where(hostile[:-1], 0, traffic.requests_per_s))
     turns = processes.in_turns(users_key, users, traffic.periodic, count, sources)

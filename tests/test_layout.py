@@ -18,7 +18,7 @@ from experiments.common.flags import facts_of
 from experiments.storage.source_code import PACKAGES
 
 ROOT = Path(__file__).parent.parent
-LIBRARIES = sorted(set(PACKAGES) - {"experiments"})
+LIBRARIES = sorted(set(PACKAGES) - {"experiments", "threefry"})
 
 
 def run(*command, cwd=ROOT):

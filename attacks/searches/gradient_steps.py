@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+import threefry
 from attacks.balls import Ball, project
 from attacks.draws import for_each_value
 from attacks.objectives import Progress
@@ -41,7 +42,7 @@ class GradientSteps:
         delta = ball.sample(key, clean.shape) if self.random_start else jnp.zeros_like(clean)
         if self.jitter:
             delta += self.jitter * for_each_value(
-                jax.random.normal, jax.random.fold_in(key, 1), clean.shape
+                threefry.normal, threefry.fold_in(key, 1), clean.shape
             )
         memory = (jnp.asarray(self.step_size, clean.dtype), self.transform.init(delta))
         return SearchState(project(ball, clean, delta), memory)

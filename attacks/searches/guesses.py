@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from attacks.balls import Ball, project
 from attacks.draws import for_each_value
 from attacks.objectives import Progress
@@ -18,7 +19,7 @@ _SMALL_SIDE = 32
 
 def random_signs(key: Array, clean: Array) -> Array:
     """A pattern for `Guesses`: 1 or -1 at random, in the shape of `clean`."""
-    return for_each_value(jax.random.rademacher, key, clean.shape, dtype=clean.dtype)
+    return for_each_value(threefry.rademacher, key, clean.shape, dtype=clean.dtype)
 
 
 def random_waves(key: Array, clean: Array) -> Array:
@@ -27,7 +28,7 @@ def random_waves(key: Array, clean: Array) -> Array:
     Every window of the image then excites the same filters, where those of noise cancel out. The
     stripes are 2 or 3 pixels apart on a side of 32, and 4 to 16 on one of 224.
     """
-    frequency, angle, phase, colour, *offsets = jax.random.uniform(key, (4 + clean.shape[-1],))
+    frequency, angle, phase, colour, *offsets = threefry.uniform(key, (4 + clean.shape[-1],))
     rows, columns, _ = jnp.indices(clean.shape, sparse=True)
     across = rows * jnp.sin(jnp.pi * angle) + columns * jnp.cos(jnp.pi * angle)
     phase = phase + 0.3 * colour * jnp.stack(offsets)

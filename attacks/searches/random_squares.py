@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import threefry
 from attacks.balls import Ball, project
 from attacks.draws import for_each_value
 from attacks.objectives import Progress
@@ -51,11 +52,11 @@ class RandomSquares:
         return SearchState(delta, (taken + 1, best_value, best)), seen
 
     def _first(self, key: Array, ball: Ball, clean: Array) -> Array:
-        stripes = for_each_value(jax.random.rademacher, key, clean.shape[1:], dtype=clean.dtype)
+        stripes = for_each_value(threefry.rademacher, key, clean.shape[1:], dtype=clean.dtype)
         return jnp.broadcast_to(ball.radius * stripes, clean.shape)
 
     def _painted(self, key: Array, ball: Ball, best: Array, side: Array) -> Array:
-        draws, side = jax.random.uniform(key, (3 + best.shape[-1],)), _fitted(side, 1, best)
+        draws, side = threefry.uniform(key, (3 + best.shape[-1],)), _fitted(side, 1, best)
         window = _inside(_from_corner(draws[:2], side, best), side)
         signs = jnp.where(draws[3:] < 0.5, -1, 1)
         # A square that would change nothing gets another colour, or its query would be wasted.
@@ -75,10 +76,10 @@ class RandomSquaresL2(RandomSquares):
 
     def _first(self, key: Array, ball: Ball, clean: Array) -> Array:
         (height, width, channels), side = clean.shape, max(min(clean.shape[:2]) // _TILES, 2)
-        counts, (turn_key, sign_key) = (height // side, width // side), jax.random.split(key)
+        counts, (turn_key, sign_key) = (height // side, width // side), threefry.split(key)
         tile = _peak_and_trough((jnp.arange(side)[:, None, None], jnp.arange(side)[:, None]), side)
-        turned = jax.random.bernoulli(turn_key, shape=(*counts, 1, 1, 1))
-        signs = jax.random.rademacher(sign_key, (*counts, 1, 1, channels), clean.dtype)
+        turned = threefry.bernoulli(turn_key, shape=(*counts, 1, 1, 1))
+        signs = threefry.rademacher(sign_key, (*counts, 1, 1, channels), clean.dtype)
         tiles = (jnp.where(turned, tile.swapaxes(0, 1), tile) * signs).swapaxes(1, 2)
         spare = [(n % side // 2, n % side - n % side // 2) for n in (height, width)]
         tiled = jnp.pad(tiles.reshape(counts[0] * side, -1, channels), [*spare, (0, 0)])
@@ -86,7 +87,7 @@ class RandomSquaresL2(RandomSquares):
 
     def _painted(self, key: Array, ball: Ball, best: Array, side: Array) -> Array:
         draws, side = (
-            jax.random.uniform(key, (5 + best.shape[-1],)),
+            threefry.uniform(key, (5 + best.shape[-1],)),
             _fitted(side // 2 * 2 + 1, 3, best),
         )
         rows, columns = _from_corner(draws[:2], side, best)

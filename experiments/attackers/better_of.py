@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 import attacks
+import threefry
 from experiments.common.batching import map_batches
 
 Perturb = Callable[[Array, Any, Any], attacks.Attacked]
@@ -35,14 +36,14 @@ def better_of(
 
     def wins(key: Array, images: Array, labels: Any) -> np.ndarray:
         total = np.zeros(len(images), int)
-        for each in jax.random.split(key, draws):
+        for each in threefry.split(key, draws):
             seen = _judged(pipeline, images, each)
             offloaded = next(iter(seen.offloaded.values()), None)
             total += np.asarray(attacks.won(goal, seen.edge_label, labels, offloaded, seen.flagged))
         return total
 
     def perturb(key: Array, clean: Array, labels: Any) -> attacks.Attacked:
-        wanted, trial_key = labels, jax.random.fold_in(key, np.iinfo(np.int32).max)
+        wanted, trial_key = labels, threefry.fold_in(key, np.iinfo(np.int32).max)
         if goal == "offload_same_label":
             wanted = _judged(attacks.Pipeline(pipeline.edge, []), clean, key).edge_label
         images, queries = jax.device_get(aware(key, clean, labels))

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 import attacks
+import threefry
 from experiments.attackers.perturbers import ThreatModel, eot_draws
 from experiments.common.batching import to_float
 from experiments.datasets import Images
@@ -32,7 +33,7 @@ def masking_warnings(
         ball = attacks.MaskedBall(ball, jax.device_put(threat.mask))
 
     def signs_of(some: np.ndarray) -> attacks.Masking:
-        key = jax.random.fold_in(jax.random.key(seed), some[0])
+        key = threefry.fold_in(jax.random.key(seed), some[0])
         clean, truth = jax.device_put((to_float(images[some]), labels[some]))
         return attacks.masking_signs(objective, ball, key, clean, truth, threat.eight_bit)
 

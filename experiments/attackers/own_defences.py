@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 import attacks
+import threefry
 from experiments.common import plugins
 from experiments.common.batching import to_float
 from experiments.datasets import Images
@@ -131,9 +132,7 @@ def _outputs(name: str, function: Callable, inputs: np.ndarray) -> np.ndarray:
         return function(key, values) if attacks.takes_a_key(function) else function(values)
 
     try:
-        outputs = jax.jit(jax.vmap(of_one))(
-            jax.random.split(jax.random.key(0), len(inputs)), inputs
-        )
+        outputs = jax.jit(jax.vmap(of_one))(threefry.split(jax.random.key(0), len(inputs)), inputs)
         jax.block_until_ready(outputs)
     except MemoryError:
         raise

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import attacks
+import threefry
 from experiments.attackers.perturbers import Perturber
 from experiments.common.batching import map_batches, to_uint8
 
@@ -41,8 +42,8 @@ class AttackRunner:
     """
 
     def __init__(self, seed: int, stream: int = 0, quiet: bool = False) -> None:
-        root = jax.random.fold_in(jax.random.key(seed), stream)
-        self._keys = (jax.random.fold_in(root, n) for n in itertools.count())
+        root = threefry.fold_in(jax.random.key(seed), stream)
+        self._keys = (threefry.fold_in(root, n) for n in itertools.count())
         self._quiet = quiet
 
     def perturb(

@@ -11,6 +11,7 @@ import optax
 from jax import Array
 
 import attacks
+import threefry
 from experiments.classifiers import hardening
 from experiments.classifiers.classifier import Classifier, Weights
 from experiments.classifiers.stored import with_trained
@@ -102,8 +103,8 @@ def train(
         attack_steps: int, state: tuple[Any, Any, Any], step: int, images: Array, labels: Array
     ) -> tuple[Any, Any, Any]:
         variables, moments, average = state
-        key, params = jax.random.fold_in(jax.random.key(seed), step), variables["params"]
-        keys, blank = jax.random.split(key, batch_size), jnp.array(preprocessing.mean)
+        key, params = threefry.fold_in(jax.random.key(seed), step), variables["params"]
+        keys, blank = threefry.split(key, batch_size), jnp.array(preprocessing.mean)
         images = jax.vmap(_augment, (0, 0, None, None))(keys, images / 255, recipe.cutout, blank)
         targets = jax.nn.one_hot(labels, network.classes)
         if recipe.self_distil:
@@ -112,7 +113,7 @@ def train(
         if attack_steps:
             # A full budget from the first step can leave a small model guessing one class.
             budget = recipe.adversarial_epsilon * jnp.minimum(1, 10 * (step + 1) / steps)
-            attack_key = jax.random.fold_in(key, batch_size)
+            attack_key = threefry.fold_in(key, batch_size)
             images = attacked(attack_key, variables, (images, targets), budget, attack_steps)
         gradient, statistics = jax.grad(loss, has_aux=True)(params, variables, images, targets)
         updates, moments = optimiser.update(gradient, moments, params)
@@ -179,13 +180,13 @@ def _optimiser(recipe: Recipe, steps: int) -> optax.GradientTransformation:
 
 def _augment(key: Array, image: Array, cutout: float, blank: Array) -> Array:
     """Flips, shifts by up to an eighth, and blanks a square of one image."""
-    flip_key, shift_key, cutout_key = jax.random.split(key, 3)
+    flip_key, shift_key, cutout_key = threefry.split(key, 3)
     side = len(image)
     reach = side // 8
-    image = jnp.where(jax.random.bernoulli(flip_key), image[:, ::-1], image)
+    image = jnp.where(threefry.bernoulli(flip_key), image[:, ::-1], image)
     padded = jnp.pad(image, ((reach, reach), (reach, reach), (0, 0)), mode="reflect")
-    top, left = jax.random.randint(shift_key, (2,), 0, 2 * reach + 1)
+    top, left = threefry.randint(shift_key, (2,), 0, 2 * reach + 1)
     image = jax.lax.dynamic_slice(padded, (top, left, 0), image.shape)
-    centre = jax.random.uniform(cutout_key, (2, 1), maxval=side)
+    centre = threefry.uniform(cutout_key, (2, 1), maxval=side)
     rows, columns = jnp.abs(jnp.arange(side) - centre) < cutout * side / 2
     return jnp.where((rows[:, None] & columns)[..., None], blank, image)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 import queueing
+import threefry
 from experiments.cloud.service import Service
 from experiments.cloud.traces import Trace, numbered
 
@@ -40,7 +41,7 @@ class Offered:
     def requests(self, seed: int) -> queueing.Requests:
         """The requests of one seed, on the CPU even beside a GPU, as in `queueing.run_cases`."""
         cpu, requests = jax.devices("cpu")[0], self._requests
-        key, count = jax.random.fold_in(jax.device_put(self._key, cpu), seed), len(self.order)
+        key, count = threefry.fold_in(jax.device_put(self._key, cpu), seed), len(self.order)
         if not requests.service_us.all():
             drawn = np.asarray(queueing.draw_service_us(key, self._table_us, count))
             known = requests.service_us

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 import queueing
+import threefry
 from experiments.cloud.figures import flatten
 from experiments.cloud.flags import FloodConfig, RatesConfig
 from experiments.cloud.service import Service
@@ -93,7 +94,7 @@ class Timetable:
         table_us = service.service_us if service_us is None else service_us
         with jax.default_device(jax.devices("cpu")[0]):
             for seed in range(service.config.seeds):
-                key = jax.random.fold_in(service.key, seed)
+                key = threefry.fold_in(service.key, seed)
                 drawn_us = np.asarray(queueing.draw_service_us(key, table_us, len(self._due_s)))
                 requests = self._requests._replace(service_us=drawn_us)
                 records = queueing.simulate(policy, requests, self._sources, service.cluster)

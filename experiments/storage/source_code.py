@@ -12,7 +12,7 @@ from pathlib import Path
 
 from experiments.storage.files import content_digest, files_of, stamp
 
-PACKAGES = ("attacks", "experiments", "hwmodel", "qes", "queueing")
+PACKAGES = ("attacks", "experiments", "hwmodel", "qes", "queueing", "threefry")
 # What offgate computes with, by import name and by distribution. These count by their versions.
 _LIBRARIES = {name: name for name in ("flax", "jax", "jaxlib", "numpy", "optax", "scipy")} | {
     "PIL": "pillow"

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import qes
+import threefry
 from experiments.common.rows import Row, row
 from experiments.common.section import Section
 from experiments.common.tables import Column
@@ -151,7 +152,7 @@ def _trained_for_each_target(lab: Lab, data: str) -> tuple[qes.Layer, ...]:
         return qes.train(key, shape, 16, *pairs, schedules, saturate=False)
 
     def train_all() -> tuple[qes.Layer, ...]:
-        keys = jax.random.split(jax.random.key(lab.seed), lab.scale.seeds)
+        keys = threefry.split(jax.random.key(lab.seed), lab.scale.seeds)
         return jax.vmap(jax.vmap(train, (None, 0)), (0, None))(jnp.array(_FIRST_TARGETS), keys)
 
     cache = Cache(_trained_for_each_target, lab.seed, lab.scale.seeds, images)
