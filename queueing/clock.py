@@ -37,7 +37,7 @@ class Time(NamedTuple):
     def plus(self, step_us: Array) -> "Time":
         """The instant `step_us` later, for whole microseconds from 0 to MAX_STEP_US."""
         total = self.us + step_us
-        seconds = jax.lax.div(total, jnp.int32(US_PER_S))
+        seconds = whole_parts(total, US_PER_S)
         return Time(self.s + seconds, total - seconds * US_PER_S)
 
     def since_us(self, earlier: "Time") -> Array:
@@ -56,3 +56,8 @@ class Time(NamedTuple):
     def reached(self, other: "Time") -> Array:
         """Whether this instant is `other` or later."""
         return (self.s > other.s) | ((self.s == other.s) & (self.us >= other.us))
+
+
+def whole_parts(total: Array, part: Array | int) -> Array:
+    """`total // part`, as int32, if neither is negative. Signs would cost a loop several checks."""
+    return jax.lax.div(total.astype(jnp.uint32), jnp.uint32(part)).astype(jnp.int32)

@@ -7,13 +7,12 @@ slot count for its sender alone. In a flood nothing is learned, and nothing is f
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from queueing.buckets import Bucket
-from queueing.clock import Time
+from queueing.clock import Time, whole_parts
 from queueing.kernel import Store, cond
 
 # A slot's weight, in hundredths. Busy slots count a little, so that real growth is learned too.
@@ -123,13 +122,15 @@ class Earning(NamedTuple):
     def see(self, ledger: Ledger, now: Time, source: Array) -> tuple[Ledger, Account]:
         """Counts an offload from `source`, and gives its account at `now` for `settle` to store."""
         slot_s, fading, gains_per_s = ledger.pace
-        ledger = self._closed_before(jax.lax.div(now.s, slot_s), ledger)
-
         old = ledger.accounts.read(source)
-        last_slot = jax.lax.div(old.bucket.written.s, slot_s)
+        last_slot = whole_parts(old.bucket.written.s, slot_s)
+        # The record is read before it is written, or XLA would copy it for every offload.
+        recorded = ledger.weights.read(last_slot & (SLOTS_ON_RECORD - 1))
+        weight = jnp.where(last_slot == ledger.slot, self._open_weight(ledger), recorded)
+        ledger = self._closed_before(whole_parts(now.s, slot_s), ledger)
+
         is_open = last_slot == ledger.slot
         on_record = ~is_open & (ledger.slot - last_slot <= SLOTS_ON_RECORD)
-        weight = ledger.weights.read(last_slot & (SLOTS_ON_RECORD - 1))
         gain_per_s = jnp.where(weight == CALM, *gains_per_s)
         learned_per_s = jnp.where(on_record & (weight != FLOODED), gain_per_s * old.pending, 0)
         kept = jnp.exp(-fading * (ledger.age - old.age).astype(jnp.uint32))
@@ -149,11 +150,15 @@ class Earning(NamedTuple):
             accounts=ledger.accounts.write(source, account._replace(bucket=bucket))
         )
 
+    def _open_weight(self, ledger: Ledger) -> Array:
+        """The open slot's weight, if it closed now."""
+        load_per_s = ledger.offered / ledger.pace.slot_s
+        unless_calm = jnp.where(load_per_s <= self.throughput_per_s, BUSY, FLOODED)
+        return jnp.where(load_per_s <= self.calm_per_s, CALM, unless_calm)
+
     def _closed_before(self, slot: Array, ledger: Ledger) -> Ledger:
         """Judges the open slot, unless it is `slot`. Any slots between them were empty, so calm."""
-        closes, load_per_s = slot > ledger.slot, ledger.offered / ledger.pace.slot_s
-        unless_calm = jnp.where(load_per_s <= self.throughput_per_s, BUSY, FLOODED)
-        weight = jnp.where(load_per_s <= self.calm_per_s, CALM, unless_calm)
+        closes, weight = slot > ledger.slot, self._open_weight(ledger)
         empty = jnp.minimum(slot - ledger.slot - 1, SLOTS_TO_FORGET_ALL)
         added = jnp.where(closes, weight + CALM * empty, 0)
         known = cond(

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from queueing.backlog import Backlog
-from queueing.clock import LAST_S, US_PER_S, Time
+from queueing.clock import LAST_S, US_PER_S, Time, whole_parts
 from queueing.kernel import Store, cond, get, select, while_loop
 from queueing.policies import Policy
 from queueing.records import Requests
@@ -176,14 +176,21 @@ class Fleet(NamedTuple):
         """For each served request, how long its batch took and how many servers were on."""
         return self.log.contents()
 
+    @property
+    def _batches(self) -> bool:
+        """If not, no batch is ever short, so none waits to fill."""
+        return len(self.cluster.batch_cost) > 1
+
     def _next_start(self, requests: Requests, backlog: Backlog) -> Time:
         """When a server is free and a batch is ready, if no other request arrives."""
-        due = get(requests.arrival, self.oldest).plus(_us(self.cluster.batch_wait_ms * 1000))
         start = self.free_at.or_later(self.clock)
+        if not self._batches:
+            return start
+        due = get(requests.arrival, self.oldest).plus(_us(self.cluster.batch_wait_ms * 1000))
         return select(backlog.size < len(self.cluster.batch_cost), due.or_later(start), start)
 
     def _with_oldest(self, backlog: Backlog) -> "Fleet":
-        if len(self.cluster.batch_cost) == 1:  # No batch is ever short, so none waits to fill.
+        if not self._batches:
             return self
         oldest = while_loop(
             lambda oldest: (backlog.size > 0) & ~backlog.waits(oldest), lambda n: n + 1, self.oldest
@@ -256,8 +263,9 @@ def _earliest(times: Time, among: Array, near: Time) -> Time:
     # Whole microseconds from `near` fit one word, and are exact where the answer matters.
     seconds = jnp.clip(times.s - near.s, -_FAR_S, _FAR_S)
     offsets_us = jnp.where(among, seconds * US_PER_S + times.us, _FAR_S * US_PER_S)
-    whole_s, us = jnp.divmod(offsets_us.min(), US_PER_S)
-    return Time(near.s + whole_s, us)
+    first_us = offsets_us.min()
+    whole_s = whole_parts(first_us.astype(jnp.uint32) + _FAR_S * US_PER_S, US_PER_S) - _FAR_S
+    return Time(near.s + whole_s, first_us - whole_s * US_PER_S)
 
 
 def _us(microseconds: Array | float) -> Array:

@@ -1,5 +1,7 @@
 """The queue's loops compute what JAX's do, and XLA runs each as one kernel."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +22,17 @@ def operations_in(call, folder):
     return sum(len(list(line.events)) for plane in planes for line in plane.lines)
 
 
+def arrays_copied_in_loops(program):
+    """The lengths of those that a loop's body, or anything that it calls, copies whole."""
+    parts = dict(re.findall(r"^(%\S+) \(.*?\{\n(.*?)^\}", program, re.MULTILINE | re.DOTALL))
+    inside = re.findall(r"body=(%[\w.-]+)", program)
+    assert inside
+    for name in inside:
+        inside += (set(re.findall(r"%[\w.-]+", parts[name])) & parts.keys()) - set(inside)
+    copies = (re.findall(r"\[(\d+)\]\S* copy\(", parts[name]) for name in inside)
+    return [int(length) for each in copies for length in each]
+
+
 def test_a_scan_is_jaxs_also_under_vmap():
     def step(total, pair):
         return total + pair[0], (total * pair[1], total > 3)
@@ -37,14 +50,14 @@ def test_a_scan_is_jaxs_also_under_vmap():
         {"policy": "earned", "max_servers": 3, "max_batch": 4, "batch_marginal_cost": 0.1},
     ],
 )
-def test_no_operation_is_started_for_each_request(flags, tmp_path):
+def test_no_operation_is_started_and_no_table_copied_for_each_request(flags, tmp_path):
     config = cloud.FloodConfig(duration_s=3000, **flags)  # XLA shares out only large arrays.
     service = cloud.Service(config, 0)
     policy = service.policy(config.policy, config)
     scenario = service.flood(config, cloud.RatesConfig())
     arrivals, sources = queueing.sizes(scenario)
     with jax.default_device(jax.devices("cpu")[0]):
-        started = operations_in(
-            lambda: queueing.run(service.key, policy, scenario, arrivals, sources), tmp_path
-        )
+        run = queueing.run.lower(service.key, policy, scenario, arrivals, sources).compile()
+        started = operations_in(lambda: run(service.key, policy, scenario), tmp_path)
     assert 0 < started < arrivals / 10
+    assert max(arrays_copied_in_loops(run.as_text()), default=0) <= flags.get("max_servers", 1)
