@@ -81,7 +81,8 @@ def run(
             size = sizes.setdefault(jax.tree.structure(stage), min(size, count))
             queues = _deal(unmet, cores)
             pools = [Pool(stage, keys, images, stage_aims, queue, size) for queue in queues]
-            found = _on_threads(_form_for_a_cpu(stage, images) if on_a_cpu else run_pool, pools)
+            in_pieces = on_a_cpu and _suits_pieces(stage, images)
+            found = _on_threads(run_pool_in_pieces if in_pieces else run_pool, pools)
             done, unmet = _merge(_bare(stage), images, done, unmet, queues, found, index == 0)
     return done
 
@@ -109,8 +110,9 @@ def _slots(count: int, most: int, ragged: bool = False, survivors: bool = False)
     does not depend on the budget, so that a new budget compiles nothing.
     """
     if ragged:
-        least, widest, refills = (4, 8, 8) if jax.default_backend() == "cpu" else (64, 256, 4)
-        if survivors:  # Often a single image is left, for hundreds of steps.
+        on_a_cpu = jax.default_backend() == "cpu"
+        least, widest, refills = (4, 8, 8) if on_a_cpu else (64, 256, 4)
+        if survivors and on_a_cpu:  # Often a single image is left, for hundreds of steps.
             least, refills = least // 2, 4 * refills
         most = min(max(count // refills, least), widest, most)
     return -(-count // -(-count // most))  # Evened out, for images that all take as long.
@@ -161,12 +163,11 @@ def _deal(wanted: Array, cores: int) -> list[Array]:
     return [rows[core::cores] for core in range(cores)]
 
 
-def _form_for_a_cpu(attack: Attack, images: Array) -> Callable[[Pool], Found]:
+def _suits_pieces(attack: Attack, images: Array) -> bool:
     """In pieces a gradient is 40% slower, so only where compiling would outlast the steps."""
     count, height, width, _ = images.shape
     few_steps = attack.stop == "first_success" and count <= _MOST_IMAGES_FOR_PIECES
-    deep_model = height * width >= _FEWEST_PIXELS_FOR_PIECES
-    return run_pool_in_pieces if few_steps and deep_model else run_pool
+    return few_steps and height * width >= _FEWEST_PIXELS_FOR_PIECES
 
 
 def _on_threads(run_one: Callable[[Pool], Found], pools: list[Pool]) -> list[Found]:

@@ -72,6 +72,7 @@ def _between(whole: ClosedJaxpr, equations: list[JaxprEqn], wanted: dict[Var, No
     part = whole.jaxpr.replace(
         constvars=[], invars=inputs, outvars=outputs, eqns=equations, debug_info=names
     )
+    # Not `_compiled`: these would push the shared models out of its cache.
     return _Piece(jax.jit(jaxpr_as_fun(ClosedJaxpr(part, ()))), inputs, outputs)
 
 

@@ -85,26 +85,26 @@ class Pool:
 
     def renew(self, slots: "Slots") -> tuple["Slots", Array]:
         """Restarts each run that has ended, or retires its image. It also says if any is left."""
-        (trials, ended, started, found), size = slots, self.size
         runs = self.attack.restarts * self._aim_count
-        finished = ended & (trials.kept.reached | (trials.run + 1 >= runs))
-        next_places = started + jnp.cumsum(finished) - 1
-        (due,) = jnp.nonzero(ended, size=size, fill_value=size)
-        # On a CPU, a random start for every slot would cost a quarter of a small model's step.
-        at_once = 1 if jax.default_backend() == "cpu" else size
 
-        def renew_some(index: Array, carry: tuple[_Trial, Found]) -> tuple[_Trial, Found]:
-            some = jax.lax.dynamic_slice_in_dim(due, index * at_once, at_once)
-            old = jax.tree.map(lambda x: x[some], carry[0])
-            places = jnp.where(finished[some] & (some < size), old.place, len(self.queue))
-            renewed = jax.vmap(self._renew)(old, finished[some], next_places[some])
+        def renew_some(slots: Slots) -> Slots:
+            trials, ended, started, found = slots
+            # On a CPU, a random start for every slot would cost a quarter of a small model's step.
+            on_a_cpu = jax.default_backend() == "cpu"
+            some = jnp.argmax(ended)[None] if on_a_cpu else jnp.arange(self.size)
+            old = jax.tree.map(lambda x: x[some], trials)
+            finished = ended[some] & (old.kept.reached | (old.run + 1 >= runs))
+            renewed = jax.vmap(self._renew)(old, finished, started + jnp.cumsum(finished) - 1)
             results = Found(old.kept_delta, old.queries, old.kept.reached)
-            return _put(carry[0], some, renewed), _put(carry[1], places, results)
+            return Slots(
+                _put(trials, jnp.where(ended[some], some, self.size), renewed),
+                ended.at[some].set(False),
+                started + finished.sum(),
+                _put(found, jnp.where(finished, old.place, len(self.queue)), results),
+            )
 
-        rounds = -(-ended.sum() // at_once)
-        trials, found = jax.lax.fori_loop(0, rounds, renew_some, (trials, found))
-        slots = Slots(trials, jnp.zeros(size, bool), started + finished.sum(), found)
-        return slots, self._is_busy(trials).any()
+        slots = jax.lax.while_loop(lambda slots: slots.ended.any(), renew_some, slots)
+        return slots, self._is_busy(slots.trials).any()
 
     @property
     def _aim_count(self) -> int:

@@ -21,8 +21,7 @@ EARLY = {"stop": "first_success"}
 
 
 def run(attack, monkeypatch, in_pieces):
-    form = engine.run_pool_in_pieces if in_pieces else engine.run_pool
-    monkeypatch.setattr(engine, "_form_for_a_cpu", lambda *_: form)
+    monkeypatch.setattr(engine, "_suits_pieces", lambda *_: in_pieces)
     return attacks.run(attack, jax.random.key(0), IMAGES, LABELS, pool_size=2)
 
 
