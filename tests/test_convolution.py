@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from experiments.classifiers import convolution, layers
+from experiments.classifiers.convolution.dense import lax_conv
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 PAIRS = st.tuples(st.integers(1, 3), st.integers(1, 3))
@@ -63,6 +66,27 @@ def test_so_are_prepared_kernels_and_tiny_maps(side, stride):
     kernel, strides = normal(3, 3, 12, 20), (stride, stride)
     prepared = convolution.prepare(side, kernel, strides)
     check_convolution(normal(2, side, side, 12), kernel, strides, ((1, 1), (1, 1)), prepared)
+
+
+def test_so_are_kernels_with_many_weights():
+    kernel, images = normal(3, 3, 256, 520), normal(2, 7, 6, 256)
+    prepared = convolution.prepare(7, kernel, (1, 1))
+    check_convolution(images, kernel, (1, 1), ((1, 1), (1, 1)), prepared)
+    check_convolution(images, kernel, (2, 2), ((1, 1), (0, 1)))
+
+
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
+def test_so_is_a_first_layer_under_vmap(axes):
+    inputs = [
+        normal(*[4] * (axis == 0), *shape)
+        for axis, shape in zip(axes, [(2, 9, 8, 3), (3, 3, 3, 5)], strict=True)
+    ]
+    shape = {"stride": (2, 1), "padding": ((1, 1), (0, 1))}
+    ours, plain = (
+        jax.vmap(functools.partial(each, **shape), axes)
+        for each in (convolution.convolve, lax_conv)
+    )
+    assert_same_with_gradients(ours, plain, *inputs)
 
 
 @settings(max_examples=12)

@@ -4,15 +4,28 @@ XLA's own is several times slower on 3 channels than on 4, on few filters, and f
 gradient inside a loop, and a hundred times slower on a map smaller than the kernel.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from experiments.classifiers.convolution import winograd
-from experiments.classifiers.convolution.windows import Padding, Pair, gather_back, pad, taps
+from experiments.classifiers.convolution.colours import from_colours, to_colours
+from experiments.classifiers.convolution.windows import (
+    Padding,
+    Pair,
+    gather_back,
+    in_one_batch,
+    pad,
+    resized,
+    taps,
+)
 
 Prepared = tuple[Array, Array]  # The kernel, as the forward and the backward pass want it.
 _CHANNEL_BLOCK, _FEWEST_FILTERS, _SMALL_SIDE = 4, 32, 4
+_MOST_COLOURS, _MOST_FILTERS_BY_PLANE = 3, 16
+_SHORT_ROW, _MANY_CHANNELS = 7, 128  # XLA multiplies one row of outputs at a time.
 
 
 def lax_conv(
@@ -49,7 +62,8 @@ def suited(prepared: Prepared | None, images: Array) -> Prepared | None:
 
 def _direct(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Array:
     inputs, outputs = kernel.shape[2:]
-    if max(images.shape[1:3]) <= _SMALL_SIDE:
+    side = max(images.shape[1:3])
+    if side <= _SMALL_SIDE or (side <= _SHORT_ROW * stride[1] and inputs >= _MANY_CHANNELS):
         patches = jnp.concatenate(taps(pad(images, padding), kernel.shape[:2], stride), -1)
         return patches @ kernel.reshape(-1, outputs)
     more_inputs = -inputs % _CHANNEL_BLOCK
@@ -66,6 +80,8 @@ def _fastest(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Ar
         kernel = winograd.transform(kernel)
     if kernel.ndim == 3:
         return winograd.winograd(pad(images, padding), kernel)
+    if kernel.shape[2] <= _MOST_COLOURS and kernel.shape[3] <= _MOST_FILTERS_BY_PLANE:
+        return in_one_batch(partial(from_colours, stride=stride), pad(images, padding), kernel)
     return _direct(images, kernel, stride, padding)
 
 
@@ -88,6 +104,10 @@ def _backward(stride: Pair, padding: Padding, inputs: tuple, gradient: Array) ->
     backward = prepared[1] if prepared else _reversed(kernel, stride)
     (top, bottom), (left, right) = padding
     rows, columns, channels, _ = kernel.shape
+    reach = (top + images.shape[1], left + images.shape[2])
+    if channels <= _MOST_COLOURS:
+        whole = resized(in_one_batch(partial(to_colours, stride=stride), gradient, kernel), reach)
+        return whole[:, top:, left:], *by_kernel(gradient), None
     if stride == (1, 1):
         rest = (rows - 1 - top, rows - 1 - bottom), (columns - 1 - left, columns - 1 - right)
         return _fastest(gradient, backward, stride, rest), *by_kernel(gradient), None
@@ -95,7 +115,6 @@ def _backward(stride: Pair, padding: Padding, inputs: tuple, gradient: Array) ->
     def share(y: int, x: int, patches: Array) -> Array:
         return patches[..., (y * columns + x) * channels :][..., :channels]
 
-    reach = (top + images.shape[1], left + images.shape[2])
     whole = gather_back(share, [gradient @ backward], (rows, columns), stride, reach)
     return whole[:, top:, left:], *by_kernel(gradient), None
 

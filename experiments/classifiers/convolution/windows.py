@@ -12,6 +12,23 @@ Padding = tuple[Pair, Pair]  # Before and after, for the height and the width.
 NO_PADDING: Padding = ((0, 0), (0, 0))
 
 
+def in_one_batch(convolve: Callable[[Array, Array], Array], images: Array, kernel: Array) -> Array:
+    """`convolve(images, kernel)`. Under `vmap`, the images still form a single batch.
+
+    XLA would transpose the operands of any product that gained an axis. There is no gradient.
+    """
+    merged = jax.custom_batching.custom_vmap(convolve)
+
+    @merged.def_vmap
+    def rule(size: int, mapped: Sequence[bool], images: Array, kernel: Array) -> tuple[Array, bool]:
+        if mapped[1]:
+            return jax.vmap(convolve, (0 if mapped[0] else None, 0))(images, kernel), True
+        outputs = merged(jax.lax.collapse(images, 0, 2), kernel)
+        return outputs.reshape(*images.shape[:2], *outputs.shape[1:]), True
+
+    return merged(images, kernel)
+
+
 def same_padding(shape: tuple[int, ...], size: tuple[int, ...], stride: Pair) -> Padding:
     """TensorFlow's SAME for images of this height and width: any odd pixel goes after."""
     height, width = jax.lax.padtype_to_pads(shape, size, stride, "SAME")

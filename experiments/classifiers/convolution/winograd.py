@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from experiments.classifiers.convolution.windows import resized
+from experiments.classifiers.convolution.windows import in_one_batch, resized
 
 
 def _transforms() -> tuple[np.ndarray, ...]:
@@ -20,6 +20,7 @@ def _transforms() -> tuple[np.ndarray, ...]:
 
 _TILE, _KERNEL, _PRODUCT = _transforms()
 _LARGE_SIDE, _LARGEST_SIDE = 28, 112
+_MANY_WEIGHTS = 256 * 512
 
 
 def pays(images: Array, kernel: Array) -> bool:
@@ -36,7 +37,13 @@ def pays_when_prepared(side: int) -> bool:
 
 def transform(kernel: Array) -> Array:
     """A 3x3 kernel in the form that `winograd` takes."""
+    kernel = kernel.swapaxes(2, 3) if _leads(kernel) else kernel
     return jnp.matmul(_KERNEL, kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
+
+
+def _leads(kernel: Array) -> bool:
+    """Whether it is a product's left factor, since XLA repacks the right one at every call."""
+    return kernel.shape[-2] * kernel.shape[-1] >= _MANY_WEIGHTS
 
 
 def winograd(padded: Array, transformed: Array) -> Array:
@@ -45,21 +52,30 @@ def winograd(padded: Array, transformed: Array) -> Array:
     Large images go one at a time, to stay in cache.
     """
     large = padded.shape[1] - 2 >= _LARGE_SIDE
-    return jax.vmap(_one_at_a_time if large else _one_image, (0, None))(padded, transformed)
+    return in_one_batch(_one_at_a_time if large else _all_at_once, padded, transformed)
 
 
-def _one_image(padded: Array, kernel: Array) -> Array:
-    height, width = (side - 2 for side in padded.shape[:2])
+def _one_at_a_time(padded: Array, kernel: Array) -> Array:
+    return jax.lax.map(lambda image: _all_at_once(image[None], kernel)[0], padded)
+
+
+def _all_at_once(padded: Array, kernel: Array) -> Array:
+    count, height, width = len(padded), padded.shape[1] - 2, padded.shape[2] - 2
     rows, columns = -(-height // 4), -(-width // 4)
-    pixels = resized(padded[None], (4 * rows + 2, 4 * columns + 2)).reshape(-1, padded.shape[2])
-    y, x, row, column = np.indices((6, 6, rows, columns)).reshape(4, 36, -1)
+    pixels = resized(padded, (4 * rows + 2, 4 * columns + 2))
+    y, x, image, row, column = np.indices((6, 6, count, rows, columns)).reshape(5, 36, -1)
     # One gather, since XLA would compile a kernel for each of 36 slices.
-    places = (4 * row + y) * (4 * columns + 2) + 4 * column + x
-    cut = pixels.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    tiles = jnp.matmul(_TILE, cut.reshape(36, -1))
-    products = tiles.reshape(36, rows * columns, -1) @ kernel
-    outputs = jnp.matmul(_PRODUCT, products.reshape(36, -1)).reshape(4, 4, rows, columns, -1)
-    return outputs.transpose(2, 0, 3, 1, 4).reshape(4 * rows, 4 * columns, -1)[:height, :width]
-
-
-_one_at_a_time = jax.custom_batching.sequential_vmap(_one_image)
+    places = np.ravel_multi_index((image, 4 * row + y, 4 * column + x), pixels.shape[:3])
+    cut = (
+        jax.lax.collapse(pixels, 0, 3)
+        .at[places]
+        .get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
+    cut = jax.lax.optimization_barrier(cut)  # Fused with the reshape, it would not be vectorised.
+    tiles = jnp.matmul(_TILE, cut.reshape(36, -1)).reshape(cut.shape)
+    products = (
+        jax.lax.optimization_barrier(kernel @ tiles.mT).mT if _leads(kernel) else tiles @ kernel
+    )
+    outputs = jnp.matmul(_PRODUCT, products.reshape(36, -1)).reshape(4, 4, count, rows, columns, -1)
+    whole = outputs.transpose(2, 3, 0, 4, 1, 5).reshape(count, 4 * rows, 4 * columns, -1)
+    return whole[:, :height, :width]
