@@ -118,6 +118,15 @@ def test_only_a_change_beyond_the_traffic_repeats_the_work_on_images(
         audit.run(audit.Config(**flags))
 
 
+def test_the_demos_shipped_models_serve_only_the_split_that_they_learned_from(monkeypatch):
+    monkeypatch.setattr(cascades, "_STAND_INS", dict.fromkeys(cascades.ROLES, ("convnet-s", 1)))
+    shipped, other = (cascades.prepare(cascades.ModelsConfig(split_seed=n), seed=0) for n in (0, 1))
+    images, labels = shipped.dataset.test.sample(200, seed=0)
+    assert np.mean(shipped.cloud.logits(images).argmax(axis=1) == labels) > 0.9
+    assert shipped.facts["edge_model"] == "demo-edge"
+    assert "trained for this audit" in other.facts["edge_model"]
+
+
 def test_a_labelled_folder_without_models_gets_two(photo_folder):
     cascade = cascades.prepare(cascades.ModelsConfig(images=photo_folder), seed=0)
     images, labels = cascade.dataset.test.sample(50, seed=0)

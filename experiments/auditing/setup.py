@@ -21,7 +21,7 @@ from experiments.detectors import any_kind
 from experiments.hardware.pricing import Accelerator
 
 DEMO_NOTICE = (
-    "This is the demo: two small classifiers, trained on the spot on crops of scikit-image's "
+    "This is the demo: two small classifiers, trained on crops of scikit-image's "
     "photographs. Its figures say nothing about your pipeline; pass --dataset or --images for that."
 )
 _IMAGES_FOR_FOLDER_ACCURACY = 5000

@@ -28,8 +28,8 @@ class Cascade(NamedTuple):
 def prepare(config: ModelsConfig, seed: int, cloud_gradients: bool = True) -> Cascade:
     """Loads the models and images that the flags name, vets the models and matches their classes.
 
-    If no model is named, two small ones are trained from `seed`. Without `cloud_gradients`, the
-    cloud model need only answer.
+    If no model is named and none is shipped for the images, two small ones are trained from `seed`.
+    Without `cloud_gradients`, the cloud model need only answer.
     """
     sources = {role: getattr(config, f"{role}_model") for role in ROLES}
     missing = [role for role, source in sources.items() if source is None or source == ""]
@@ -100,7 +100,21 @@ def _with_stand_ins(config: ModelsConfig, seed: int) -> Cascade:
     dataset = datasets.load(config, datasets.Framing(config.image_size or 32))
     if len(dataset.class_names) < 2:
         raise ValueError("images without labels need --edge_model and --cloud_model")
+    # Under another split, the shipped ones would have learned from test images.
+    if config.images is None and dataset.name == "demo" and config.split_seed == 0:
+        names = [f"demo-{role}" for role in ROLES]
+        models = [classifiers.load(name) for name in names]
+    else:
+        names = [f"{_STAND_INS[role][0]}, trained for this audit" for role in ROLES]
+        models = _trained_stand_ins(dataset, seed)
+    facts = {}
+    for role, name, model in zip(ROLES, names, models, strict=True):
+        facts[f"{role}_model"] = name
+        facts[f"{role}_input"] = model.preprocessing.describe(*dataset.test.images.shape[1:3])
+    return Cascade(dataset, models[0], models[1], facts)
 
+
+def _trained_stand_ins(dataset: datasets.Dataset, seed: int) -> list[Classifier]:
     def trained(role: str) -> Classifier:
         architecture, images_seen = _STAND_INS[role]
         terminal.say(f"Training a small {role} model, as none was given")
@@ -110,8 +124,4 @@ def _with_stand_ins(config: ModelsConfig, seed: int) -> Cascade:
 
     with in_background(map(trained, ["edge"])) as edge:  # Such small steps keep to one core.
         cloud = trained("cloud")
-        models, facts = [*edge.result(), cloud], {}
-    for role, model in zip(ROLES, models, strict=True):
-        facts[f"{role}_model"] = f"{_STAND_INS[role][0]}, trained for this audit"
-        facts[f"{role}_input"] = model.preprocessing.describe(*dataset.test.images.shape[1:3])
-    return Cascade(dataset, models[0], models[1], facts)
+        return [*edge.result(), cloud]
