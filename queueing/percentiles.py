@@ -1,10 +1,11 @@
-"""Exact percentiles of several groups in three passes, since XLA sorts slowly on a CPU."""
+"""Exact percentiles of several groups in four passes, since XLA sorts slowly on a CPU."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-_DIGITS = ((20, 11), (10, 10), (0, 10))  # The shift and width of each, in a float32's 31 bits.
+_DIGITS, _DIGIT_BITS, _BLOCK = 4, 8, 16  # Of a float32. A digit's values make a square of blocks.
 
 
 def percentiles(
@@ -40,32 +41,37 @@ def _select(values: Array, kind: Array, wanted: Array, ranks: Array) -> Array:
     """
     bits = jax.lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
     queries, kinds = wanted.shape
-    node, query_node, answer = jnp.zeros_like(bits), jnp.zeros_like(ranks), jnp.zeros_like(ranks)
-    for shift, width in _DIGITS:
-        nodes = 1 if shift == _DIGITS[0][0] else queries + 1  # The last takes all other values.
-        digit = (bits >> shift) & (2**width - 1)
-        cells = ((node * kinds + kind) << width) + digit
-        histogram = count(cells, nodes * kinds << width).reshape(nodes, kinds, -1)
-        counts = sum(histogram[query_node, k] * wanted[:, k, None] for k in range(kinds))
-        query_digit, ranks = _locate(jnp.asarray(counts), ranks)
-        answer += query_digit << shift
-        prefixes = (query_node << width) + query_digit
-        children = jnp.full(nodes << width, queries).at[prefixes].min(jnp.arange(queries))
-        node, query_node = children[(node << width) + digit], children[prefixes]
-    return jax.lax.bitcast_convert_type(answer.astype(jnp.int32), jnp.float32)
+    nodes = queries + 1  # The last takes all other values.
+
+    def next_digit(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        node, query_node, ranks, answer = carry
+        digit = (bits >> (_DIGITS - 1 - index) * _DIGIT_BITS) & (2**_DIGIT_BITS - 1)
+        cells = ((node * kinds + kind) << _DIGIT_BITS) + digit
+        histogram = count(cells, nodes * kinds << _DIGIT_BITS).reshape(nodes, kinds, -1, _BLOCK)
+        counts = jnp.sum(histogram[query_node] * wanted[:, :, None, None], axis=1, dtype=jnp.int32)
+        block, ranks = _locate(counts.sum(axis=2, dtype=jnp.int32), ranks)
+        within, ranks = _locate(counts[jnp.arange(queries), block], ranks)
+        query_digit = _BLOCK * block + within
+        prefixes = (query_node << _DIGIT_BITS) + query_digit
+        children = jnp.full(nodes << _DIGIT_BITS, queries, jnp.int32)
+        children = children.at[prefixes].min(jnp.arange(queries, dtype=jnp.int32))
+        answer = (answer << _DIGIT_BITS) + query_digit
+        return children[(node << _DIGIT_BITS) + digit], children[prefixes], ranks, answer
+
+    # A loop, so that a pass is compiled once.
+    none = jnp.zeros(queries, jnp.int32)
+    start = (jnp.zeros_like(bits), none, ranks.astype(jnp.int32), none)
+    answer = jax.lax.fori_loop(jnp.int32(0), jnp.int32(_DIGITS), next_digit, start)[-1]
+    return jax.lax.bitcast_convert_type(answer, jnp.float32)
 
 
 def _locate(counts: Array, ranks: Array) -> tuple[Array, Array]:
     """The bin of `counts` [queries, bins] in which each rank falls, and its rank within that."""
-    blocks = counts.reshape(len(counts), -1, 32)  # Two short running sums beat one long one.
-
-    def search(counts: Array, ranks: Array) -> tuple[Array, Array]:
-        passed = jnp.cumsum(counts[:, :-1], axis=1) <= ranks[:, None]
-        return passed.sum(axis=1), ranks - jnp.sum(counts[:, :-1] * passed, axis=1)
-
-    block, ranks = search(blocks.sum(axis=2), ranks)
-    within, ranks = search(blocks[jnp.arange(len(counts)), block], ranks)
-    return 32 * block + within, ranks
+    # `cumsum` would be six kernels to compile.
+    up_to = jnp.sum(counts[:, None] * np.tri(_BLOCK - 1, _BLOCK, dtype=np.int32), axis=2)
+    passed = up_to <= ranks[:, None]
+    before = jnp.max(up_to * passed, axis=1).astype(jnp.int32)
+    return passed.sum(axis=1, dtype=jnp.int32), ranks - before
 
 
 def count(cells: Array, size: int) -> Array:

@@ -11,7 +11,7 @@ from jax import Array
 from queueing.backlog import Backlog
 from queueing.clock import LAST_S, Time
 from queueing.earning import Ledger
-from queueing.kernel import Store, get, repeat, unbatched
+from queueing.kernel import Store, get, repeat, select, unbatched
 from queueing.policies import Arrival, Policy, usual_capacity
 from queueing.records import TRUSTED, Records, Requests
 from queueing.servers import Cluster, Fleet, OneServer
@@ -63,6 +63,9 @@ def _simulate(
 
     def arrive(request: Array, cloud: _Cloud) -> _Cloud:
         now, source, tier = get((requests.arrival, requests.source, requests.tier), request)
+        # After the last, one that never comes drains the queue, so that serving is compiled once.
+        comes = request < offered
+        now = select(comes, now, Time(jnp.int32(LAST_S), jnp.int32(0)))
         servers, backlog = cloud.servers.work_until(now, policy, requests, cloud.backlog)
         servers, in_service = servers.see_arrival(now)
         flagged, stolen = (
@@ -85,7 +88,7 @@ def _simulate(
             earned,
             outranks=rank < backlog.last_rank,
         )
-        admitted = policy.admits(cloud.policy_state, arrival)
+        admitted = comes & policy.admits(cloud.policy_state, arrival)
         if earning is not None and ledger is not None:
             ledger = earning.settle(ledger, source, account, admitted & earned)
         backlog = backlog.push_out(requests, now, admitted & policy.pushes_out(arrival))
@@ -107,7 +110,4 @@ def _simulate(
         None if earning is None else earning.start(sources),
         Store.filled(sources * untrusted_ranks, jnp.int32(NOBODY)),
     )
-    cloud = repeat(offered, arrive, start)
-    never = Time(jnp.int32(LAST_S), jnp.int32(0))
-    servers, backlog = cloud.servers.work_until(never, policy, requests, cloud.backlog)
-    return cloud._replace(servers=servers, backlog=backlog)
+    return repeat(offered + 1, arrive, start)

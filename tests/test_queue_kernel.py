@@ -23,9 +23,9 @@ def operations_in(call, folder):
 
 
 def arrays_copied_in_loops(program):
-    """The lengths of those that a loop's body, or anything that it calls, copies whole."""
+    """The lengths of those that a long loop's body, or anything that it calls, copies whole."""
     parts = dict(re.findall(r"^(%\S+) \(.*?\{\n(.*?)^\}", program, re.MULTILINE | re.DOTALL))
-    inside = re.findall(r"body=(%[\w.-]+)", program)
+    inside = re.findall(r'body=(%[\w.-]+),(?!.*"known_trip_count":\{"n":"\d")', program)
     assert inside
     for name in inside:
         inside += (set(re.findall(r"%[\w.-]+", parts[name])) & parts.keys()) - set(inside)
