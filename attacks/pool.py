@@ -172,13 +172,17 @@ def run_pool(pool: Pool) -> Found:
 
 def run_pool_in_pieces(pool: Pool) -> Found:
     """`run_pool` as a loop in Python, whose compiled model every other attack can use too."""
-    slots, busy = _renew(pool, *_begin(pool))
+    # Starts need no objective and no label, so all attacks with one search share their program.
+    unused: dict[str, Any] = {"objective": None, "aim": None}
+    aimless = dataclasses.replace(pool.attack, **unused)
+    starts = dataclasses.replace(pool, attack=aimless, aims=np.zeros((0, pool._aim_count), bool))
+    slots, busy = _renew(starts, *_begin(starts))
     step = in_pieces(_step, pool, slots.trials)
     while busy:
         trials, ended = step(pool, slots.trials)
         slots = slots._replace(trials=trials, ended=ended)
         if np.asarray(ended).any():
-            slots, busy = _renew(pool, *slots)
+            slots, busy = _renew(starts, *slots)
     return slots.found
 
 

@@ -7,7 +7,7 @@ import pytest
 from jax.tree_util import Partial
 
 import attacks
-from attacks import engine, pieces
+from attacks import engine, pieces, pool
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 RNG = np.random.default_rng(0)
@@ -47,3 +47,11 @@ def test_another_attack_compiles_no_model_of_its_own(monkeypatch):
     assert pieces._compiled.cache_info()[:2] == (0, 3)  # The model, and its gradient's two halves.
     run(attacks.gate_pgd(MODEL, attacks.Gate("entropy", 1.2), 4 / 255), monkeypatch, True)
     assert pieces._compiled.cache_info()[:2] == (2, 3)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU runs one compiled loop")
+def test_nor_a_start_if_its_search_is_the_same(monkeypatch):
+    run(attacks.gate_pgd(MODEL, GATE, 4 / 255), monkeypatch, True)
+    before = pool._renew._cache_size()
+    run(attacks.gate_pgd(MODEL, attacks.Gate("entropy", 1.2), 4 / 255), monkeypatch, True)
+    assert pool._renew._cache_size() == before
