@@ -126,7 +126,7 @@ def summarise(requests: Requests, records: Records, accounting: Accounting) -> S
     tally = jnp.sum(_MEMBERS[:, :, None, None] * halves.sum(axis=0), axis=1)  # By group.
     sent, served = tally.sum(axis=(1, 2)), tally[:, SERVED].sum(axis=1)
     all_served = served[: len(TIERS)].sum()
-    by_kind_ms = jnp.where(served_kind == jnp.arange(_IGNORED)[:, None], latency, 0).sum(axis=1)
+    by_kind_ms = jnp.stack([jnp.sum(latency, where=served_kind == k) for k in range(_IGNORED)])
     total_ms = jnp.sum(_MEMBERS[:, :_IGNORED] * by_kind_ms, axis=1)
     p50, p95, p99 = percentiles(latency, served_kind, jnp.asarray(_MEMBERS), served, (50, 95, 99))
 

@@ -89,6 +89,18 @@ def test_so_is_a_first_layer_under_vmap(axes):
     assert_same_with_gradients(ours, plain, *inputs)
 
 
+@pytest.mark.parametrize("channels", [3, 12])
+def test_a_gradient_has_a_gradient_of_its_own(channels):
+    kernel, shape = normal(3, 3, channels, 5), {"stride": (1, 1), "padding": ((1, 1), (1, 1))}
+    prepared = convolution.prepare(8, kernel, (1, 1)) if channels > 3 else None
+
+    def slope(convolve):
+        return jax.grad(lambda x: jnp.tanh(convolve(x, kernel, **shape) / 8).sum())
+
+    ours = slope(functools.partial(convolution.convolve, prepared=prepared))
+    assert_same_with_gradients(ours, slope(lax_conv), normal(2, 8, 8, channels))
+
+
 @settings(max_examples=12)
 @given(st.tuples(st.integers(2, 3), st.integers(2, 3)), PAIRS, st.integers(0, 1))
 def test_max_pooling_is_xlas(size, stride, reach):

@@ -15,7 +15,7 @@ NO_PADDING: Padding = ((0, 0), (0, 0))
 def in_one_batch(convolve: Callable[[Array, Array], Array], images: Array, kernel: Array) -> Array:
     """`convolve(images, kernel)`. Under `vmap`, the images still form a single batch.
 
-    XLA would transpose the operands of any product that gained an axis. There is no gradient.
+    XLA would transpose the operands of any product that gained an axis.
     """
     merged = jax.custom_batching.custom_vmap(convolve)
 
@@ -26,7 +26,10 @@ def in_one_batch(convolve: Callable[[Array, Array], Array], images: Array, kerne
         outputs = merged(jax.lax.collapse(images, 0, 2), kernel)
         return outputs.reshape(*images.shape[:2], *outputs.shape[1:]), True
 
-    return merged(images, kernel)
+    # `custom_vmap` has no reverse mode, which a gradient's own gradient needs.
+    differentiable = jax.custom_jvp(lambda *both: merged(*both))
+    differentiable.defjvp(functools.partial(jax.jvp, convolve))
+    return jax.jit(differentiable)(images, kernel)  # Unjitted, `vmap` fails on a NumPy array.
 
 
 def same_padding(shape: tuple[int, ...], size: tuple[int, ...], stride: Pair) -> Padding:
