@@ -1,11 +1,14 @@
 """Exact percentiles of several groups in four passes, since XLA sorts slowly on a CPU."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 _DIGITS, _DIGIT_BITS, _BLOCK = 4, 8, 16  # Of a float32. A digit's values make a square of blocks.
+_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def percentiles(
@@ -56,7 +59,8 @@ def _select(values: Array, kind: Array, wanted: Array, ranks: Array) -> Array:
         children = jnp.full(nodes << _DIGIT_BITS, queries, jnp.int32)
         children = children.at[prefixes].min(jnp.arange(queries, dtype=jnp.int32))
         answer = (answer << _DIGIT_BITS) + query_digit
-        return children[(node << _DIGIT_BITS) + digit], children[prefixes], ranks, answer
+        node = children.at[(node << _DIGIT_BITS) + digit].get(**_UNCHECKED)
+        return node, children[prefixes], ranks, answer
 
     # A loop, so that a pass is compiled once.
     none = jnp.zeros(queries, jnp.int32)
@@ -76,8 +80,4 @@ def _locate(counts: Array, ranks: Array) -> tuple[Array, Array]:
 
 def count(cells: Array, size: int) -> Array:
     """How often each number below `size` occurs."""
-    return (
-        jnp.zeros(size, jnp.int32)
-        .at[cells]
-        .add(1, mode="promise_in_bounds", wrap_negative_indices=False)
-    )
+    return jnp.zeros(size, jnp.int32).at[cells].add(1, **_UNCHECKED)
