@@ -126,8 +126,9 @@ class Earning(NamedTuple):
         last_slot = whole_parts(old.bucket.written.s, slot_s)
         # The record is read before it is written, or XLA would copy it for every offload.
         recorded = ledger.weights.read(last_slot & (SLOTS_ON_RECORD - 1))
-        weight = jnp.where(last_slot == ledger.slot, self._open_weight(ledger), recorded)
-        ledger = self._closed_before(whole_parts(now.s, slot_s), ledger)
+        open_weight = self._open_weight(ledger)
+        weight = jnp.where(last_slot == ledger.slot, open_weight, recorded)
+        ledger = self._closed_before(whole_parts(now.s, slot_s), open_weight, ledger)
 
         is_open = last_slot == ledger.slot
         on_record = ~is_open & (ledger.slot - last_slot <= SLOTS_ON_RECORD)
@@ -156,9 +157,9 @@ class Earning(NamedTuple):
         unless_calm = jnp.where(load_per_s <= self.throughput_per_s, BUSY, FLOODED)
         return jnp.where(load_per_s <= self.calm_per_s, CALM, unless_calm)
 
-    def _closed_before(self, slot: Array, ledger: Ledger) -> Ledger:
-        """Judges the open slot, unless it is `slot`. Any slots between them were empty, so calm."""
-        closes, weight = slot > ledger.slot, self._open_weight(ledger)
+    def _closed_before(self, slot: Array, weight: Array, ledger: Ledger) -> Ledger:
+        """Gives the open slot `weight`, unless it is `slot`. Any between were empty, so calm."""
+        closes = slot > ledger.slot
         empty = jnp.minimum(slot - ledger.slot - 1, SLOTS_TO_FORGET_ALL)
         added = jnp.where(closes, weight + CALM * empty, 0)
         known = cond(

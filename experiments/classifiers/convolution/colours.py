@@ -10,15 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from experiments.classifiers.convolution.windows import Pair, cells
+from experiments.classifiers.convolution.windows import Pair, cells, output_size
 
 
 def from_colours(padded: Array, kernel: Array, stride: Pair) -> Array:
     """Convolves padded NHWC images with an HWIO kernel."""
     size, filters = kernel.shape[:2], kernel.shape[3]
-    rows, columns = (
-        (n - k) // s + 1 for n, k, s in zip(padded.shape[1:], size, stride, strict=False)
-    )
+    rows, columns = output_size(padded, size, stride)
     planes = jax.lax.optimization_barrier(cells(padded, size, stride).transpose(2, 4, 5, 0, 1, 3))
     shape = (kernel.shape[2], len(padded), rows, columns)
 

@@ -38,12 +38,18 @@ def same_padding(shape: tuple[int, ...], size: tuple[int, ...], stride: Pair) ->
     return height, width
 
 
-def taps(images: Array, size: tuple[int, ...], stride: Pair) -> list[Array]:
-    """For each position in the window, row by row, the pixel that it covers at every output."""
-    grid = cells(images, size, stride)
+def output_size(images: Array, size: tuple[int, ...], stride: Pair) -> Pair:
+    """How many rows and columns of windows of `size` fit into the images."""
     rows, columns = (
         (n - k) // s + 1 for n, k, s in zip(images.shape[1:], size, stride, strict=False)
     )
+    return rows, columns
+
+
+def taps(images: Array, size: tuple[int, ...], stride: Pair) -> list[Array]:
+    """For each position in the window, row by row, the pixel that it covers at every output."""
+    grid = cells(images, size, stride)
+    rows, columns = output_size(images, size, stride)
     return [
         grid[:, y : y + rows, inner_y, x : x + columns, inner_x]
         for y, inner_y in (divmod(i, stride[0]) for i in range(size[0]))
