@@ -4,8 +4,6 @@ XLA's own is several times slower on 3 channels than on 4, on few filters, and f
 gradient inside a loop, and a hundred times slower on a map smaller than the kernel.
 """
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -81,7 +79,7 @@ def _fastest(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Ar
     if kernel.ndim == 3:
         return winograd.winograd(pad(images, padding), kernel)
     if kernel.shape[2] <= _MOST_COLOURS and kernel.shape[3] <= _MOST_FILTERS_BY_PLANE:
-        return in_one_batch(partial(from_colours, stride=stride), pad(images, padding), kernel)
+        return in_one_batch(from_colours, pad(images, padding), kernel, stride)
     return _direct(images, kernel, stride, padding)
 
 
@@ -106,7 +104,7 @@ def _backward(stride: Pair, padding: Padding, inputs: tuple, gradient: Array) ->
     rows, columns, channels, _ = kernel.shape
     reach = (top + images.shape[1], left + images.shape[2])
     if channels <= _MOST_COLOURS:
-        whole = resized(in_one_batch(partial(to_colours, stride=stride), gradient, kernel), reach)
+        whole = resized(in_one_batch(to_colours, gradient, kernel, stride), reach)
         return whole[:, top:, left:], *by_kernel(gradient), None
     if stride == (1, 1):
         rest = (rows - 1 - top, rows - 1 - bottom), (columns - 1 - left, columns - 1 - right)

@@ -12,11 +12,15 @@ Padding = tuple[Pair, Pair]  # Before and after, for the height and the width.
 NO_PADDING: Padding = ((0, 0), (0, 0))
 
 
-def in_one_batch(convolve: Callable[[Array, Array], Array], images: Array, kernel: Array) -> Array:
-    """`convolve(images, kernel)`. Under `vmap`, the images still form a single batch.
+@jax.jit(static_argnames=("form", "stride"))  # Unjitted, `vmap` also fails on a NumPy array.
+def in_one_batch(
+    form: Callable[..., Array], images: Array, kernel: Array, stride: Pair | None = None
+) -> Array:
+    """`form(images, kernel)`, with any `stride`. Under `vmap`, the images still form one batch.
 
     XLA would transpose the operands of any product that gained an axis.
     """
+    convolve = functools.partial(form, stride=stride) if stride else form
     merged = jax.custom_batching.custom_vmap(convolve)
 
     @merged.def_vmap
@@ -29,7 +33,7 @@ def in_one_batch(convolve: Callable[[Array, Array], Array], images: Array, kerne
     # `custom_vmap` has no reverse mode, which a gradient's own gradient needs.
     differentiable = jax.custom_jvp(lambda *both: merged(*both))
     differentiable.defjvp(functools.partial(jax.jvp, convolve))
-    return jax.jit(differentiable)(images, kernel)  # Unjitted, `vmap` fails on a NumPy array.
+    return differentiable(images, kernel)
 
 
 def same_padding(shape: tuple[int, ...], size: tuple[int, ...], stride: Pair) -> Padding:
