@@ -1,30 +1,27 @@
 """Runs an attack, or a chain of them, and shares its images between the cores."""
 
 import dataclasses
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 import threefry
+from attacks import sharing
 from attacks.attack import Aim, Attack, Attacked, Chain, links
 from attacks.checks import check_images
 from attacks.objectives import Objective, with_imitations
-from attacks.pool import Found, Pool, run_pool, run_pool_in_pieces
+from attacks.pool import Found, Pool, keys_of_a_query, run_pool, run_pool_in_pieces
 from attacks.preconditions import check_attack
-from attacks.searches.guesses import Guesses
+from attacks.sizes import Sizes
 from attacks.trees import as_pytree
 
-_FEWEST_FOR_A_CORE = 4
-_MOST_SLOTS, _PIXELS_IN_CACHE = 16, 16 * 64 * 64
-_WEIGHTS_FOR_AN_INPUT, _FEWEST_WEIGHTS = 40, 1000
 _FEWEST_PIXELS_FOR_PIECES, _MOST_IMAGES_FOR_PIECES = 128 * 128, 32
 
 
@@ -58,108 +55,86 @@ def run(
         chex.assert_shape(labels, (len(images),))
     for link in links(attack):
         check_attack(link, images, labels)
-    count, untraced = len(images), get_opaque_trace_state() == _untraced()
-    on_a_cpu = untraced and jax.default_backend() == "cpu"
-    most = _most_slots(links(attack)[0].objective, images)
-    fewest = pool_size or min(most, _FEWEST_FOR_A_CORE)
-    cores = max(1, min(_cores() if on_a_cpu else 1, count // fewest))
-    done, unmet = Attacked(images, jnp.zeros(count, int)), jnp.ones(count, bool)
-    sizes: dict[Any, int] = {}  # Links that differ only in their numbers share one program.
+    on_a_cpu = _is_untraced() and jax.default_backend() == "cpu"
+    count, sizes = len(images), Sizes.of(links(attack)[0].objective, images, pool_size, on_a_cpu)
+    images, labels = _with_rows(sizes.rows, (images, labels))
+    for_rows = sharing.rows_on_each_core if on_a_cpu else sharing.rows_in_one_loop
+    done = Attacked(images, jax.device_put(np.zeros(sizes.rows, int)))
+    unmet = jax.device_put(np.arange(sizes.rows) < count)
+    slots: dict[Any, int] = {}  # Links that differ only in their numbers share one program.
     for index, link in enumerate(links(attack)):
-        if index and untraced and not unmet.any():
-            break  # Saves compiling the rest.
-        link = dataclasses.replace(link, objective=as_pytree(link.objective))
-        stages = [_look(link)] if link.check_clean else []
-        if link.stop == "last_step":
-            link = dataclasses.replace(link, objective=with_imitations(link.objective))
-        aims = _aims(link.aim and as_pytree(link.aim), images, labels, _slots(count, most))
-        keys = threefry.split(threefry.fold_in(key, index) if index else key, count)
-        for stage in (*stages, link):
-            stage_aims = aims if stage is link else jax.tree.map(lambda x: x[:, :1], aims)
-            ragged = stage is link and (index > 0 or link.stop == "first_success" or link.aim)
-            size = pool_size or _slots(-(-count // cores), most, bool(ragged), index > 0)
-            size = sizes.setdefault(jax.tree.structure(stage), min(size, count))
-            queues = _deal(unmet, cores)
-            pools = [Pool(stage, keys, images, stage_aims, queue, size) for queue in queues]
-            in_pieces = on_a_cpu and _suits_pieces(stage, images)
-            found = _on_threads(run_pool_in_pieces if in_pieces else run_pool, pools)
-            done, unmet = _merge(_bare(stage), images, done, unmet, queues, found, index == 0)
-    return done
+        objective, aims = as_pytree(link.objective), None if labels is None else labels[:, None]
+        keys = threefry.split(threefry.fold_in(key, index) if index else key, sizes.rows)
+        if link.aim:
+            aims = for_rows(
+                Partial(_aim, as_pytree(link.aim), images, labels), unmet, sizes.slots()
+            )
+        if link.check_clean:
+            met = for_rows(Partial(_is_met, objective, keys, images, aims), unmet, sizes.slots())
+            done, unmet = _merge_clean(images, done, unmet, met)
+            if _none_is_left(unmet):
+                break
+        ragged = bool(index or link.stop == "first_success" or link.aim)
+        objective = with_imitations(objective) if link.stop == "last_step" else objective
+        link = dataclasses.replace(link, objective=objective, aim=None, check_clean=False)
+        size = min(pool_size, count) if pool_size else sizes.slots(ragged, index > 0)
+        size = slots.setdefault(jax.tree.structure(link), size)
+        queues = _deal(unmet, sizes.cores, sizes.queue)
+        pools = [Pool(link, keys, images, aims, queue, size) for queue in queues]
+        in_pieces = on_a_cpu and _suits_pieces(link, images)
+        found = sharing.on_threads(run_pool_in_pieces if in_pieces else run_pool, pools)
+        done, unmet = _merge(_bare(link), images, done, unmet, queues, found, index == 0)
+        if index + 1 < len(links(attack)) and _none_is_left(unmet):
+            break
+    return _with_rows(count, done)
 
 
-def _most_slots(objective: Objective, images: Array) -> int:
-    """The largest default pool.
-
-    On a CPU, large images go through a light model fastest in pairs, since its maps then stay in
-    cache. A heavy model gains more from sharing each weight, as may one whose weights are hidden.
-    """
-    if jax.default_backend() != "cpu":
-        return 512
-    weights = sum(getattr(leaf, "size", 0) for leaf in jax.tree.leaves(objective))
-    if weights < _FEWEST_WEIGHTS:
-        return _MOST_SLOTS
-    _, height, width, channels = images.shape
-    for_the_weights = weights // (_WEIGHTS_FOR_AN_INPUT * height * width * channels)
-    return min(max(_PIXELS_IN_CACHE // (height * width), for_the_weights, 2), _MOST_SLOTS)
-
-
-def _slots(count: int, most: int, ragged: bool = False, survivors: bool = False) -> int:
-    """The default pool size for `count` images. It is smaller if they finish at `ragged` times.
-
-    A large pool shares each weight widely, but idles while the last hard images finish. The size
-    does not depend on the budget, so that a new budget compiles nothing.
-    """
-    if ragged:
-        on_a_cpu = jax.default_backend() == "cpu"
-        least, widest, refills = (4, 8, 8) if on_a_cpu else (64, 256, 4)
-        if survivors and on_a_cpu:  # Often a single image is left, for hundreds of steps.
-            least, refills = least // 2, 4 * refills
-        most = min(max(count // refills, least), widest, most)
-    return -(-count // -(-count // most))  # Evened out, for images that all take as long.
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _untraced() -> object:
+def _is_untraced() -> bool:
+    state = get_opaque_trace_state()
     with jax.core.eval_context():
-        return get_opaque_trace_state()
+        return state == get_opaque_trace_state()
 
 
-def _look(attack: Attack) -> Attack:
-    """An attack that only queries the clean image, once and without a gradient."""
-    return Attack(attack.objective, attack.ball, Guesses(_nothing), 0, "first_success")
+def _none_is_left(unmet: Array) -> bool:
+    """Whether that can be known and is so, which saves compiling the rest of a chain."""
+    return _is_untraced() and not np.asarray(unmet).any()
+
+
+def _with_rows[Tree](count: int, arrays: Tree) -> Tree:
+    """`arrays`, cut or repeated to `count` rows by NumPy, which compiles nothing."""
+
+    def resized(array: Array) -> Array:
+        return jax.device_put(np.resize(np.asarray(array), (count, *array.shape[1:])))
+
+    return jax.tree.map(lambda array: array if len(array) == count else resized(array), arrays)
+
+
+def _aim(aim: Aim, images: Array, labels: Array | None, row: Array) -> Any:
+    return aim(images[row], None if labels is None else labels[row])
+
+
+def _is_met(objective: Objective, keys: Array, images: Array, aims: Any, row: Array) -> Array:
+    """Whether the clean image meets the goal: one query, without a gradient."""
+    label = jax.tree.map(lambda each: each[row, 0], aims)
+    return objective(keys_of_a_query(keys[row], 0)[2], images[row], label).reached
+
+
+@jax.jit
+def _merge_clean(clean: Array, done: Attacked, unmet: Array, met: Array) -> tuple[Attacked, Array]:
+    images = jnp.where((unmet & met)[:, None, None, None], clean, done.images)
+    return Attacked(images, done.queries + unmet), unmet & ~met
 
 
 def _bare(attack: Attack) -> Attack:
     """`attack` with only its ball and `eight_bit`, so that attacks share a compiled `_merge`."""
-    nothing = as_pytree(_nothing)
-    return Attack(nothing, attack.ball, Guesses(_nothing), 0, "last_step", attack.eight_bit)
+    nothing: Any = None
+    return Attack(nothing, attack.ball, nothing, 0, "last_step", attack.eight_bit)
 
 
-def _nothing(key: Array, clean: Array) -> Array:
-    return jnp.zeros_like(clean)
-
-
-@jax.jit(static_argnames="batch_size")
-def _aims(aim: Aim | None, images: Array, labels: Array | None, batch_size: int) -> Any:
-    if aim is None:
-        return None if labels is None else labels[:, None]
-    # Whole batches only, or the model would be compiled again for the rest.
-    rows = jnp.arange(len(images) + -len(images) % batch_size)
-    aims = jax.lax.map(
-        lambda row: aim(images[row], None if labels is None else labels[row]),
-        rows,
-        batch_size=batch_size,
-    )
-    return jax.tree.map(lambda x: x[: len(images)], aims)
-
-
-@jax.jit(static_argnames="cores")
-def _deal(wanted: Array, cores: int) -> list[Array]:
+@jax.jit(static_argnames=("cores", "length"))
+def _deal(wanted: Array, cores: int, length: int) -> list[Array]:
     """Deals the `wanted` rows into a queue for each core, padded with a row past the end."""
-    (rows,) = jnp.nonzero(wanted, size=len(wanted) + -len(wanted) % cores, fill_value=len(wanted))
+    (rows,) = jnp.nonzero(wanted, size=cores * length, fill_value=len(wanted))
     return [rows[core::cores] for core in range(cores)]
 
 
@@ -168,14 +143,6 @@ def _suits_pieces(attack: Attack, images: Array) -> bool:
     count, height, width, _ = images.shape
     few_steps = attack.stop == "first_success" and count <= _MOST_IMAGES_FOR_PIECES
     return few_steps and height * width >= _FEWEST_PIXELS_FOR_PIECES
-
-
-def _on_threads(run_one: Callable[[Pool], Found], pools: list[Pool]) -> list[Found]:
-    if len(pools) == 1:
-        return [run_one(pools[0])]
-    jax.block_until_ready(pools)
-    with ThreadPoolExecutor(len(pools)) as threads:
-        return list(threads.map(lambda pool: jax.block_until_ready(run_one(pool)), pools))
 
 
 @jax.jit

@@ -113,12 +113,10 @@ class Pool:
     def _is_busy(self, trials: _Trial) -> Array:
         return trials.place < jnp.sum(self.queue < len(self.images))
 
-    def _keys_of(self, row: Array, queries: ArrayLike) -> Array:
-        return threefry.split(threefry.fold_in(self.keys[row], queries), 3)
-
     def _start(self, place: Array, queries: Array) -> SearchState:
         row, attack = self.queue[place], self.attack
-        return attack.search.start(self._keys_of(row, queries)[0], attack.ball, self.images[row])
+        key = keys_of_a_query(self.keys[row], queries)[0]
+        return attack.search.start(key, attack.ball, self.images[row])
 
     def _new_trial(self, place: Array, state: SearchState) -> _Trial:
         zero = jnp.zeros((), int)
@@ -127,7 +125,7 @@ class Pool:
 
     def _step(self, trial: _Trial) -> tuple[_Trial, Array]:
         row, attack = self.queue[trial.place], self.attack
-        _, search_key, objective_key = self._keys_of(row, trial.queries)
+        _, search_key, objective_key = keys_of_a_query(self.keys[row], trial.queries)
         clean = self.images[row]
         label = jax.tree.map(lambda x: x[row, trial.run % self._aim_count], self.aims)
 
@@ -142,6 +140,11 @@ class Pool:
         state = self._start(*select(finished, (next_place, zero), (trial.place, trial.queries)))
         restarted = trial._replace(run=trial.run + 1, taken=zero, state=state)
         return select(finished, self._new_trial(next_place, state), restarted)
+
+
+def keys_of_a_query(key: Array, queries: ArrayLike) -> Array:
+    """An image's keys after so many `queries`: for a start, the search and the objective."""
+    return threefry.split(threefry.fold_in(key, queries), 3)
 
 
 class Slots(NamedTuple):
@@ -173,8 +176,8 @@ def run_pool(pool: Pool) -> Found:
 def run_pool_in_pieces(pool: Pool) -> Found:
     """`run_pool` as a loop in Python, whose compiled model every other attack can use too."""
     # Starts need no objective and no label, so all attacks with one search share their program.
-    unused: dict[str, Any] = {"objective": None, "aim": None}
-    aimless = dataclasses.replace(pool.attack, **unused)
+    nothing: Any = None
+    aimless = dataclasses.replace(pool.attack, objective=nothing)
     starts = dataclasses.replace(pool, attack=aimless, aims=np.zeros((0, pool._aim_count), bool))
     slots, busy = _renew(starts, *_begin(starts))
     step = in_pieces(_step, pool, slots.trials)
