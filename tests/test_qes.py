@@ -58,12 +58,13 @@ def test_a_layer_is_the_convolution_that_scipy_computes(detector, images):
 
 
 @pytest.mark.parametrize(("size", "padded"), [(3, True), (5, False)])
-def test_the_fused_score_is_that_of_the_layers_outputs(size, padded):
+def test_each_faster_score_is_that_of_the_layers_outputs(size, padded):
     rng = np.random.default_rng(0)
     kernel, bias, head = (rng.normal(size=s).astype("f") for s in ((size, size, 3, 2), 2, 2))
     layer, image = qes.Layer(kernel, bias, 1.0, 6, 2.0, head, padded), rng.random((9, 13, 3), "f")
     fused, plain = jax.jit(lambda x: (layer.scorer()(x), layer.score(layer(x))))(image)
     np.testing.assert_allclose(fused, plain, rtol=1e-5)
+    np.testing.assert_allclose(jax.jit(layer.score_inputs)(image[None]), [plain], rtol=1e-5)
 
 
 def test_early_exit_follows_the_papers_rule(detector, images):
