@@ -18,6 +18,7 @@ class Style(NamedTuple):
     width: float  # Multiplies every number of channels.
     small_stem: bool  # Fewer strides at the start, for images of about 32 pixels.
     tensorflow: bool  # Trained there: lopsided SAME padding, and a larger epsilon.
+    blank: bool = False  # New weights are zeros, where only their shapes are wanted.
 
     @property
     def epsilon(self) -> float:
@@ -55,7 +56,10 @@ class Conv(nn.Module):
         padding = ((reach, reach), (reach, reach))
         if self.style.tensorflow:
             padding = same_padding(images.shape[1:3], shape[:2], stride)
-        kernel = self.param("kernel", nn.initializers.he_normal(), shape)
+        # Flax traces the initialiser at every call, and a random one is slow to trace.
+        drawn = self.is_initializing() and not self.style.blank
+        start = nn.initializers.he_normal() if drawn else nn.initializers.zeros
+        kernel = self.param("kernel", start, shape)
         if (
             not self.style.training
             and self.is_mutable_collection(PREPARED)

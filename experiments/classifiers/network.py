@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from experiments.classifiers.convolution import worth_preparing
+from experiments.classifiers.convolution import as_written, worth_preparing
 from experiments.classifiers.families import FAMILIES
 from experiments.classifiers.layers import PREPARED, Style, fold
 
@@ -24,12 +24,13 @@ class Network(NamedTuple):
     width: float = 1.0
     small_stem: bool = False
 
-    def module(self, training: bool) -> "_Module":
-        style = Style(training, self.width, self.small_stem, self.architecture.startswith("tf_"))
+    def module(self, training: bool, blank: bool = False) -> "_Module":
+        tensorflow = self.architecture.startswith("tf_")
+        style = Style(training, self.width, self.small_stem, tensorflow, blank)
         return _Module(self.architecture.removeprefix("tf_"), self.classes, style)
 
-    def initialise(self, key: Array) -> dict[str, Any]:
-        return dict(self.module(training=True).init(key, jnp.zeros((1, 32, 32, 3))))
+    def initialise(self, key: Array, blank: bool = False) -> dict[str, Any]:
+        return dict(self.module(training=True, blank=blank).init(key, jnp.zeros((1, 32, 32, 3))))
 
     def shapes(self) -> dict[str, Any]:
         return _initialised.eval_shape(self)
@@ -54,13 +55,15 @@ class Network(NamedTuple):
 
 @jax.jit(static_argnums=0)  # It is never run. This only keeps the trace for the next call.
 def _initialised(network: Network) -> dict[str, Any]:
-    return network.initialise(jax.random.key(0))
+    with as_written(True):  # The faster forms are slower to trace.
+        return network.initialise(jax.random.key(0), blank=True)
 
 
 @jax.jit(static_argnums=(0, 2))
 def _prepared(network: Network, folded: dict[str, Any], side: int) -> dict[str, Any]:
     blank = jnp.zeros((1, side, side, 3))
-    return dict(network.module(training=False).apply(folded, blank, mutable=PREPARED)[1])
+    with as_written(True):
+        return dict(network.module(training=False).apply(folded, blank, mutable=PREPARED)[1])
 
 
 class _Module(nn.Module):
