@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 import threefry
-from attacks.draws import for_each_value
 
 _LEVELS = 255
 _SLACK = 1e-4  # In levels: 8/255 times 255 must count as 8, however it was rounded.
@@ -57,7 +56,7 @@ class LinfBall(NamedTuple):
 
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         """A perturbation drawn uniformly from the ball."""
-        return self.radius * for_each_value(threefry.uniform, key, shape, minval=-1.0)
+        return self.radius * threefry.uniform(key, shape, minval=-1.0)
 
     def snap(self, delta: Array) -> Array:
         """`delta` rounded to the nearest whole 8-bit levels inside the ball."""
@@ -87,7 +86,7 @@ class L2Ball(NamedTuple):
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         """A perturbation drawn uniformly from the ball."""
         direction_key, length_key = threefry.split(key)
-        direction = self.steepest(for_each_value(threefry.normal, direction_key, shape))
+        direction = self.steepest(threefry.normal(direction_key, shape))
         return self.radius * threefry.uniform(length_key) ** (1 / direction.size) * direction
 
     def snap(self, delta: Array) -> Array:

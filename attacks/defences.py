@@ -11,7 +11,6 @@ from jax.tree_util import Partial
 import threefry
 from attacks import jpeg
 from attacks.checks import check_within
-from attacks.draws import for_each_value
 from attacks.trees import as_pytree
 
 Transform = Callable[[Array, Array], Array]
@@ -83,7 +82,7 @@ def _reduce_depth(bits: Array, key: Array, image: Array) -> Array:
 
 
 def _add_noise(deviation: Array, key: Array, image: Array) -> Array:
-    noise = for_each_value(threefry.normal, key, image.shape, dtype=image.dtype)
+    noise = threefry.normal(key, image.shape, dtype=image.dtype)
     return jnp.clip(image + deviation * noise, 0, 1)
 
 

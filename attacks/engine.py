@@ -75,8 +75,8 @@ def run(
             if _none_is_left(unmet):
                 break
         ragged = bool(index or link.stop == "first_success" or link.aim)
-        objective = with_imitations(objective) if link.stop == "last_step" else objective
-        link = dataclasses.replace(link, objective=objective, aim=None, check_clean=False)
+        climbed = with_imitations(objective) if link.stop == "last_step" else objective
+        link = dataclasses.replace(link, objective=climbed, aim=None, check_clean=False)
         size = min(pool_size, count) if pool_size else sizes.slots(ragged, index > 0)
         size = slots.setdefault(jax.tree.structure(link), size)
         queues = _deal(unmet, sizes.cores, sizes.queue)
@@ -139,7 +139,7 @@ def _deal(wanted: Array, cores: int, length: int) -> list[Array]:
 
 
 def _suits_pieces(attack: Attack, images: Array) -> bool:
-    """In pieces a gradient is 40% slower, so only where compiling would outlast the steps."""
+    """In pieces a gradient takes up to half as long again, so only for a few steps."""
     count, height, width, _ = images.shape
     few_steps = attack.stop == "first_success" and count <= _MOST_IMAGES_FOR_PIECES
     return few_steps and height * width >= _FEWEST_PIXELS_FOR_PIECES

@@ -10,7 +10,6 @@ import threefry
 from attacks.attack import Number
 from attacks.balls import LinfBall
 from attacks.checks import AnyArray, check_epsilon, check_images, check_within
-from attacks.draws import for_each_value
 
 
 def sign_noise(
@@ -41,5 +40,5 @@ def gaussian_noise(
 def _noisy(
     draw: Callable, key: Array, images: Array, scale: Number, epsilon: Number, eight_bit: bool
 ) -> Array:
-    delta = scale * for_each_value(draw, key, images.shape, dtype=images.dtype)
+    delta = scale * draw(key, images.shape, dtype=images.dtype)
     return jnp.clip(images + jnp.where(eight_bit, LinfBall(epsilon).snap(delta), delta), 0, 1)

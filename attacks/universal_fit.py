@@ -64,8 +64,8 @@ def _fit_universal(
         return attack.search.step(search_key, query, attack.ball, grey, state)[0]
 
     def success(delta: Array) -> Array:
-        batches = -(-len(validation) // batch_size)
-        rows = jnp.arange(batches * batch_size).reshape(batches, batch_size)
+        size = min(batch_size, len(validation))
+        rows = jnp.arange(len(validation) + -len(validation) % size).reshape(-1, size)
         reached = jax.lax.map(lambda each: answers(key, validation[each], delta).reached, rows)
         return reached.ravel()[: len(validation)].sum()
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from jax.tree_util import Partial
 
 import attacks
+from attacks import pool
 from experiments import classifiers
 from experiments.common.batching import to_float, to_uint8
 
@@ -104,6 +105,29 @@ def test_the_pool_and_the_batch_do_not_change_the_result(stop):
         part = attacks.run(attack, KEY, IMAGES[:count], LABELS[:count], pool_size)
         np.testing.assert_array_equal(part.images, whole.images[:count])
         np.testing.assert_array_equal(part.queries, whole.queries[:count])
+
+
+def test_nor_does_restarting_all_slots_at_once_as_a_gpu_does(monkeypatch):
+    attack = attacks.pgd(MODEL, 16 / 255, 3, stop="first_success", restarts=2)
+    in_turn = attacks.run(attack, KEY, IMAGES, LABELS)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    at_once = attacks.run(attack, KEY, IMAGES, LABELS, pool_size=11)  # A size that is traced anew.
+    assert len(set(in_turn.queries.tolist())) > 3
+    jax.tree.map(np.testing.assert_array_equal, at_once, in_turn)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU pads nothing")
+def test_a_few_images_of_any_count_share_one_program_and_get_their_own_results():
+    attack = attacks.apgd(MODEL, 16 / 255, 3, stop="first_success")
+    labels = np.where(np.arange(83) % 5, LABELS, 1 - LABELS)  # Some are wrong when clean.
+    whole, programs = attacks.run(attack, KEY, IMAGES, labels), set()
+    assert (whole.queries[::5] == 1).all() and (whole.queries > 1).sum() == 83 - 17
+    for count in (2, 13, 64):
+        part = attacks.run(attack, KEY, IMAGES[:count], labels[:count])
+        np.testing.assert_array_equal(part.images, whole.images[:count])
+        np.testing.assert_array_equal(part.queries, whole.queries[:count])
+        programs.add(pool.run_pool._cache_size())
+    assert len(programs) == 1
 
 
 def test_budgets_share_one_compilation_and_can_be_mapped():

@@ -10,7 +10,6 @@ from jax import Array
 
 import threefry
 from attacks.balls import Ball, project
-from attacks.draws import for_each_value
 from attacks.objectives import Progress
 from attacks.searches.protocol import Query, SearchState
 from attacks.trees import STATIC
@@ -41,9 +40,7 @@ class GradientSteps:
         """Starts at the clean image or a random point, plus any jitter."""
         delta = ball.sample(key, clean.shape) if self.random_start else jnp.zeros_like(clean)
         if self.jitter:
-            delta += self.jitter * for_each_value(
-                threefry.normal, threefry.fold_in(key, 1), clean.shape
-            )
+            delta += self.jitter * threefry.normal(threefry.fold_in(key, 1), clean.shape)
         memory = (jnp.asarray(self.step_size, clean.dtype), self.transform.init(delta))
         return SearchState(project(ball, clean, delta), memory)
 

@@ -9,7 +9,6 @@ from jax import Array
 
 import threefry
 from attacks.balls import Ball, project
-from attacks.draws import for_each_value
 from attacks.objectives import Progress
 from attacks.searches.protocol import Query, SearchState
 from attacks.trees import STATIC
@@ -19,7 +18,7 @@ _SMALL_SIDE = 32
 
 def random_signs(key: Array, clean: Array) -> Array:
     """A pattern for `Guesses`: 1 or -1 at random, in the shape of `clean`."""
-    return for_each_value(threefry.rademacher, key, clean.shape, dtype=clean.dtype)
+    return threefry.rademacher(key, clean.shape, dtype=clean.dtype)
 
 
 def random_waves(key: Array, clean: Array) -> Array:

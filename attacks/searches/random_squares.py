@@ -8,7 +8,6 @@ from jax import Array
 
 import threefry
 from attacks.balls import Ball, project
-from attacks.draws import for_each_value
 from attacks.objectives import Progress
 from attacks.searches.protocol import Query, SearchState
 from attacks.trees import select
@@ -52,7 +51,7 @@ class RandomSquares:
         return SearchState(delta, (taken + 1, best_value, best)), seen
 
     def _first(self, key: Array, ball: Ball, clean: Array) -> Array:
-        stripes = for_each_value(threefry.rademacher, key, clean.shape[1:], dtype=clean.dtype)
+        stripes = threefry.rademacher(key, clean.shape[1:], dtype=clean.dtype)
         return jnp.broadcast_to(ball.radius * stripes, clean.shape)
 
     def _painted(self, key: Array, ball: Ball, best: Array, side: Array) -> Array:

@@ -16,6 +16,8 @@ _PIXELS_IN_A_CPU_BATCH = 50 * 32 * 32
 _PIXELS_IN_A_GPU_BATCH = 2000 * 32 * 32
 _PIXELS_FOR_A_THREAD = 250 * 32 * 32
 _FEWEST, _MOST_PIXELS = 8, 20_000 * 32 * 32
+# Up to 3 times the images, and so many pixels, filling a lone batch beats compiling for its size.
+_MOST_FILLING, _MOST_PIXELS_OF_FILLING = 3, 6 * 224 * 224
 # XLA stops at 256-bit vectors, and shares out operations of microseconds between busy cores.
 _ON_ONE_CORE = {
     "xla_cpu_prefer_vector_width": 512,
@@ -49,12 +51,13 @@ def map_batches(
     """
     count, height, width, _ = arrays[0].shape
     pixels = _PIXELS_IN_A_CPU_BATCH if jax.default_backend() == "cpu" else _PIXELS_IN_A_GPU_BATCH
-    size = min(
-        count, max(_FEWEST, pixels // max(height * width, working_side**2)) * batches_at_once
-    )
+    each = max(height * width, working_side**2)
+    size = max(_FEWEST, pixels // each) * batches_at_once
     if batches_at_once > 1:  # Evened out, since filling up so large a batch is costly.
         size = min(size, max(_FEWEST, _MOST_PIXELS // (height * width)))
         size = math.ceil(count / math.ceil(count / size))
+    elif (size - count) * each > min(_MOST_FILLING * count * each, _MOST_PIXELS_OF_FILLING):
+        size = count
 
     def on_floats(*batch: np.ndarray) -> Any:
         return function(*(to_float(part) if part.dtype == np.uint8 else part for part in batch))
