@@ -61,11 +61,18 @@ def test_so_are_winograds_form_and_a_kernel_as_large_as_the_image():
     check_convolution(normal(2, 3, 3, 5), normal(3, 3, 5, 4), (1, 1), ((0, 0), (0, 0)))
 
 
-@pytest.mark.parametrize(("side", "stride"), [(2, 1), (4, 1), (7, 1), (4, 2), (7, 2)])
+@pytest.mark.parametrize(("side", "stride"), [(1, 1), (2, 1), (4, 1), (7, 1), (4, 2), (7, 2)])
 def test_so_are_prepared_kernels_and_tiny_maps(side, stride):
     kernel, strides = normal(3, 3, 12, 20), (stride, stride)
     prepared = convolution.prepare(side, kernel, strides)
     check_convolution(normal(2, side, side, 12), kernel, strides, ((1, 1), (1, 1)), prepared)
+
+
+@pytest.mark.parametrize(("shape", "before"), [((2, 2), 2), ((1, 4), 1), ((5, 5), 1)])
+def test_a_kernel_prepared_for_a_tiny_map_serves_other_maps_and_paddings(shape, before):
+    kernel, padding = normal(3, 3, 12, 20), ((before, 2 - before), (1, 1))
+    prepared = convolution.prepare(2, kernel, (1, 1))
+    check_convolution(normal(2, *shape, 12), kernel, (1, 1), padding, prepared)
 
 
 def test_so_are_kernels_with_many_weights():

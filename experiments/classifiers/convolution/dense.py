@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from experiments.classifiers.convolution import winograd
+from experiments.classifiers.convolution import whole_maps, winograd
 from experiments.classifiers.convolution.colours import from_colours, to_colours
 from experiments.classifiers.convolution.windows import (
     Padding,
@@ -45,16 +45,23 @@ def worth_preparing(kernel: Array) -> bool:
 def prepare(side: int | None, kernel: Array, stride: Pair) -> Prepared:
     """The forward and backward kernels, which XLA would redo in a loop, for maps of this side.
 
-    They serve any side, so it may be unknown. It only saves the memory of forms that go unused.
+    The side may be unknown. `suited` passes them over on images that they do not fit.
     """
+    if stride == (1, 1) and side and side <= whole_maps.LARGEST_SIDE:
+        matrix = whole_maps.as_matrix(kernel, side)
+        return matrix, matrix.T
     if stride == (1, 1) and (side is None or winograd.pays_when_prepared(side)):
         return winograd.transform(kernel), winograd.transform(_reversed(kernel, stride))
     return kernel, _reversed(kernel, stride)
 
 
-def suited(prepared: Prepared | None, images: Array) -> Prepared | None:
-    """`prepared`, unless it is for Winograd and that is slower on these images."""
-    slower = prepared and prepared[0].ndim == 3 and not winograd.pays_when_prepared(images.shape[1])
+def suited(prepared: Prepared | None, images: Array, padding: Padding) -> Prepared | None:
+    """`prepared`, unless it is a matrix for other maps, or for Winograd where that is slower."""
+    _, height, width, channels = images.shape
+    if prepared and prepared[0].ndim == 2:
+        fits = height == width and prepared[0].shape[1] == height * width * channels
+        return prepared if fits and padding == whole_maps.PADDING else None
+    slower = prepared and prepared[0].ndim == 3 and not winograd.pays_when_prepared(height)
     return None if slower else prepared
 
 
@@ -74,6 +81,8 @@ def _direct(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Arr
 
 
 def _fastest(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Array:
+    if kernel.ndim == 2:
+        return in_one_batch(whole_maps.multiply, images, kernel)
     if kernel.ndim == 4 and stride == (1, 1) and winograd.pays(images, kernel):
         kernel = winograd.transform(kernel)
     if kernel.ndim == 3:

@@ -26,7 +26,7 @@ def convolve(
         if kernel.shape[:3] == images.shape[1:] and padding == NO_PADDING:  # A dense layer.
             return images.reshape(len(images), 1, 1, -1) @ kernel.reshape(-1, kernel.shape[3])
         if kernel.shape[2] == images.shape[-1]:
-            return dense(images, kernel, suited(prepared, images), stride, padding)
+            return dense(images, kernel, suited(prepared, images, padding), stride, padding)
         if kernel.shape[2:] == (1, images.shape[-1]):
             return depthwise(pad(images, padding), kernel[:, :, 0], stride)
     return _plain(images, kernel, stride, padding, dilation)
