@@ -66,9 +66,8 @@ def run(
         objective, aims = as_pytree(link.objective), None if labels is None else labels[:, None]
         keys = threefry.split(threefry.fold_in(key, index) if index else key, sizes.rows)
         if link.aim:
-            aims = for_rows(
-                Partial(_aim, as_pytree(link.aim), images, labels), unmet, sizes.slots()
-            )
+            aim = Partial(_aim, as_pytree(link.aim), images, labels)
+            aims = for_rows(aim, unmet, sizes.slots())
         if link.check_clean:
             met = for_rows(Partial(_is_met, objective, keys, images, aims), unmet, sizes.slots())
             done, unmet = _merge_clean(images, done, unmet, met)

@@ -12,10 +12,11 @@ _SLOTS_FOR_A_FEW = 4  # And the fewest images that are worth another core.
 _MOST_SLOTS, _PIXELS_IN_CACHE = 16, 16 * 64 * 64
 _WEIGHTS_FOR_AN_INPUT, _FEWEST_WEIGHTS = 40, 1000
 _FEW_LARGE_IMAGES, _FEW_SMALL_IMAGES, _SMALL_PIXELS = 8, 64, 32 * 32
+_MOST_PIXELS_TO_PAD = 512 * 512  # Of an image. Beyond, the padding would take too much memory.
 
 
 class Sizes(NamedTuple):
-    """How one call's images are laid out. No size depends on a budget, which so compiles nothing.
+    """How one call's images are laid out. A new budget changes none of it, and compiles nothing.
 
     Attributes:
       rows: the images, with any padding.
@@ -38,7 +39,7 @@ class Sizes(NamedTuple):
         cores = max(1, min(sharing.cores() if on_a_cpu else 1, count // fewest))
         by_pixels = _FEW_SMALL_IMAGES * _SMALL_PIXELS // max(height * width, _SMALL_PIXELS)
         few = max(by_pixels, _FEW_LARGE_IMAGES)
-        if on_a_cpu and 1 < count <= few:
+        if on_a_cpu and 1 < count <= few and height * width <= _MOST_PIXELS_TO_PAD:
             return Sizes(few, cores, few, min(most, _SLOTS_FOR_A_FEW))
         return Sizes(count, cores, -(-count // cores), most)
 
