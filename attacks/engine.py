@@ -61,9 +61,12 @@ def run(
     for_rows = sharing.rows_on_each_core if on_a_cpu else sharing.rows_in_one_loop
     done = Attacked(images, jax.device_put(np.zeros(sizes.rows, int)))
     unmet = jax.device_put(np.arange(sizes.rows) < count)
+    given_aims = None if labels is None else labels[:, None]
     slots: dict[Any, int] = {}  # Links that differ only in their numbers share one program.
     for index, link in enumerate(links(attack)):
-        objective, aims = as_pytree(link.objective), None if labels is None else labels[:, None]
+        if index and _none_is_left(unmet):
+            break
+        objective, aims = as_pytree(link.objective), given_aims
         keys = threefry.split(threefry.fold_in(key, index) if index else key, sizes.rows)
         if link.aim:
             aim = Partial(_aim, as_pytree(link.aim), images, labels)
@@ -83,8 +86,6 @@ def run(
         in_pieces = on_a_cpu and _suits_pieces(link, images)
         found = sharing.on_threads(run_pool_in_pieces if in_pieces else run_pool, pools)
         done, unmet = _merge(_bare(link), images, done, unmet, queues, found, index == 0)
-        if index + 1 < len(links(attack)) and _none_is_left(unmet):
-            break
     return _with_rows(count, done)
 
 
