@@ -1,6 +1,8 @@
 """Runs an attack, or a chain of them, and shares its images between the cores."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -17,11 +19,14 @@ from attacks import sharing
 from attacks.attack import Aim, Attack, Attacked, Chain, links
 from attacks.checks import check_images
 from attacks.objectives import Objective, with_imitations
-from attacks.pool import Found, Pool, keys_of_a_query, run_pool, run_pool_in_pieces
+from attacks.pool import Found, Pool, run_pool
 from attacks.preconditions import check_attack
+from attacks.python_pool import run_pool_from_python
 from attacks.sizes import Sizes
 from attacks.trees import as_pytree
+from attacks.trials import Subject, keys_of_a_query
 
+_MOST_IMAGES_FOR_PYTHON = 100
 _FEWEST_PIXELS_FOR_PIECES, _MOST_IMAGES_FOR_PIECES = 128 * 128, 32
 
 
@@ -82,9 +87,8 @@ def run(
         size = min(pool_size, count) if pool_size else sizes.slots(ragged, index > 0)
         size = slots.setdefault(jax.tree.structure(link), size)
         queues = _deal(unmet, sizes.cores, sizes.queue)
-        pools = [Pool(link, keys, images, aims, queue, size) for queue in queues]
-        in_pieces = on_a_cpu and _suits_pieces(link, images)
-        found = sharing.on_threads(run_pool_in_pieces if in_pieces else run_pool, pools)
+        pools = [Pool(link, Subject(keys, images, aims), queue, size) for queue in queues]
+        found = sharing.on_threads(_runner(link, images) if on_a_cpu else run_pool, pools)
         done, unmet = _merge(_bare(link), images, done, unmet, queues, found, index == 0)
     return _with_rows(count, done)
 
@@ -134,15 +138,22 @@ def _bare(attack: Attack) -> Attack:
 @jax.jit(static_argnames=("cores", "length"))
 def _deal(wanted: Array, cores: int, length: int) -> list[Array]:
     """Deals the `wanted` rows into a queue for each core, padded with a row past the end."""
-    (rows,) = jnp.nonzero(wanted, size=cores * length, fill_value=len(wanted))
+    places = jnp.arange(max(len(wanted), cores * length))
+    # A sort, since `nonzero` takes several times as long to compile.
+    is_wanted = wanted.at[places].get(mode="fill", fill_value=False)
+    rows = jnp.where(is_wanted, places, len(wanted)).sort()[: cores * length]
     return [rows[core::cores] for core in range(cores)]
 
 
-def _suits_pieces(attack: Attack, images: Array) -> bool:
-    """In pieces a gradient takes up to half as long again, so only for a few steps."""
+def _runner(attack: Attack, images: Array) -> Callable[[Pool], Found]:
+    """The form of the pool that is through soonest on a CPU, with its compilation."""
     count, height, width, _ = images.shape
+    if count > _MOST_IMAGES_FOR_PYTHON:
+        return run_pool
+    # In pieces a gradient takes up to half as long again, so only for a few steps.
     few_steps = attack.stop == "first_success" and count <= _MOST_IMAGES_FOR_PIECES
-    return few_steps and height * width >= _FEWEST_PIXELS_FOR_PIECES
+    cut = few_steps and height * width >= _FEWEST_PIXELS_FOR_PIECES
+    return functools.partial(run_pool_from_python, cut=cut)
 
 
 @jax.jit

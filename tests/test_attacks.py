@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from jax.tree_util import Partial
 
 import attacks
-from attacks import pool
+from attacks import python_pool
 from experiments import classifiers
 from experiments.common.batching import to_float, to_uint8
 
@@ -126,8 +126,8 @@ def test_a_few_images_of_any_count_share_one_program_and_get_their_own_results()
         part = attacks.run(attack, KEY, IMAGES[:count], labels[:count])
         np.testing.assert_array_equal(part.images, whole.images[:count])
         np.testing.assert_array_equal(part.queries, whole.queries[:count])
-        programs.add(pool.run_pool._cache_size())
-    assert len(programs) == 1
+        programs.add(python_pool._until_a_run_ends._cache_size())
+    assert len(programs) == 1 and programs != {0}
 
 
 def test_budgets_share_one_compilation_and_can_be_mapped():

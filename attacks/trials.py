@@ -1,0 +1,120 @@
+"""One attack on one image, query by query. A pool steps many of these together."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+import threefry
+from attacks.attack import Attack
+from attacks.balls import Ball
+from attacks.objectives import Progress
+from attacks.searches.protocol import Search, SearchState
+from attacks.trees import select
+
+_DISTANCE_SLACK = 1e-6
+
+
+class Subject(NamedTuple):
+    """An image under attack or, with a leading axis, several.
+
+    Attributes:
+      key: from which its random draws follow.
+      clean: [H, W, C].
+      aims: its labels, [aims, ...], which its runs take in turn.
+    """
+
+    key: Array
+    clean: Array
+    aims: Any
+
+
+class Trial(NamedTuple):
+    """How far the attack on one image has come.
+
+    Attributes:
+      queries: the evaluations of the objective, in all runs.
+      kept_delta: [H, W, C], the perturbation that the attack would return now.
+      kept: what the objective said of that one.
+      run: how many runs came before this one.
+      taken: the queries in this run.
+      state: the search's.
+    """
+
+    queries: Array
+    kept_delta: Array
+    kept: Progress
+    run: Array
+    taken: Array
+    state: SearchState
+
+    @staticmethod
+    def fresh(search: Search, ball: Ball, key: Array, clean: Array, queries: ArrayLike) -> "Trial":
+        """A first run, from the start that `key` gives after so many `queries`."""
+        zero, state = (
+            jnp.zeros((), int),
+            search.start(keys_of_a_query(key, queries)[0], ball, clean),
+        )
+        nothing_yet = Progress(jnp.array(-jnp.inf, clean.dtype), jnp.array(False))
+        return Trial(zero, jnp.zeros_like(state.delta), nothing_yet, zero, zero, state)
+
+    def restarted(self, fresh: "Trial") -> "Trial":
+        """The next run, from the start of `fresh`."""
+        return self._replace(run=self.run + 1, taken=fresh.taken, state=fresh.state)
+
+    def is_finished(self, runs: int) -> Array:
+        """Whether no run follows the one that has just ended, if there may be so many `runs`."""
+        return self.kept.reached | (self.run + 1 >= runs)
+
+
+def keys_of_a_query(key: Array, queries: ArrayLike) -> Array:
+    """An image's keys after so many `queries`: for a start, the search and the objective."""
+    return threefry.split(threefry.fold_in(key, queries), 3)
+
+
+def step(attack: Attack, subject: Subject, trial: Trial) -> tuple[Trial, Array]:
+    """The trial after one more query, and whether its run has now ended."""
+    _, search_key, objective_key = keys_of_a_query(subject.key, trial.queries)
+    label = jax.tree.map(lambda x: x[trial.run % len(x)], subject.aims)
+
+    def query(delta: Array) -> Progress:
+        return attack.objective(objective_key, attack.perturb(subject.clean, delta), label)
+
+    stepped = attack.search.step(search_key, query, attack.ball, subject.clean, trial.state)
+    return _record(attack, trial, *stepped)
+
+
+def _record(
+    attack: Attack, before: Trial, state: SearchState, seen: Progress
+) -> tuple[Trial, Array]:
+    """The trial after a query that answered `seen`, and whether its run has now ended."""
+    queried = before.state.delta
+    trial = before._replace(queries=before.queries + 1, taken=before.taken + 1, state=state)
+    if attack.stop == "last_step":
+        kept_delta = jnp.where(trial.taken <= attack.steps, state.delta, queried)
+        if attack.most_distance is not None:
+            kept_delta = jnp.where(_distance(attack, kept_delta)[1], kept_delta, trial.kept_delta)
+        ended = (trial.taken >= attack.steps) | state.exhausted
+        return trial._replace(kept_delta=kept_delta), ended
+    ended, allowed = (trial.taken > attack.steps) | state.exhausted, jnp.array(True)
+    if attack.most_distance is not None:
+        distance, allowed = _distance(attack, queried)
+        if attack.stop == "closest":
+            allowed, seen = allowed & seen.reached, seen._replace(value=-distance)
+    # Meeting the goal outranks any value: a sign step can overshoot it.
+    better = allowed & jnp.where(
+        seen.reached == trial.kept.reached, seen.value > trial.kept.value, seen.reached
+    )
+    kept_delta, kept = select(better, (queried, seen), (trial.kept_delta, trial.kept))
+    if attack.stop == "first_success":
+        ended |= kept.reached
+    return trial._replace(kept_delta=kept_delta, kept=kept), ended
+
+
+def _distance(attack: Attack, delta: Array) -> tuple[Array, Array]:
+    """The norm of `delta` as it would be returned, and whether that is within `most_distance`."""
+    distance = attack.ball.norm(attack.on_grid(delta))
+    assert attack.most_distance is not None
+    return distance, distance <= attack.most_distance + _DISTANCE_SLACK
