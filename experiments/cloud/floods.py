@@ -10,6 +10,9 @@ from experiments.cloud.service import Service, key_of
 from experiments.common import terminal
 from experiments.common.rows import Row, row
 
+_USUAL_SIZES = (2**17, 2**19)  # Arrivals in a run. The first holds the paper's.
+_CHEAP_PADDING = 8_000_000  # Arrivals drawn in vain: a thirtieth of a compilation.
+
 
 class FloodCases(NamedTuple):
     """One flood's cases for the simulator, one for each policy."""
@@ -35,8 +38,23 @@ class FloodCases(NamedTuple):
 def flood_rows(config: FloodConfig, rates: RatesConfig, seed: int) -> list[Row]:
     """Simulates the flood that the flags describe, and returns a row for each policy."""
     flood = FloodCases.of(config, rates, seed)
-    cases = terminal.track(list(flood.cases.items()), "Simulating")
-    return compare({name: samples_of([case])[0] for name, case in cases}, **flood.shared)
+    samples = {
+        name: samples_of([case], reusable_programs([case]))[0]
+        for name, case in terminal.track(list(flood.cases.items()), "Simulating")
+    }
+    return compare(samples, **flood.shared)
+
+
+def reusable_programs(cases: Sequence[queueing.Case]) -> list[queueing.Program]:
+    """`queueing.programs`, padded to a usual size if that is cheap, so later commands share it."""
+    exact = queueing.programs(cases)
+    for size in _USUAL_SIZES:
+        spare = [
+            (size - each.arrivals) * case.seeds for each, case in zip(exact, cases, strict=True)
+        ]
+        if min(spare, default=0) >= 0 and sum(spare) <= _CHEAP_PADDING:
+            return queueing.programs(cases, (size, 0))
+    return exact
 
 
 def rows_of_floods(

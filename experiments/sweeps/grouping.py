@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import queueing
-from experiments.cloud.floods import FloodCases, rows_of_floods
+from experiments.cloud.floods import FloodCases, reusable_programs, rows_of_floods
 from experiments.command import Command
 from experiments.common.flags import facts_of
 from experiments.common.rows import Row
@@ -94,7 +94,7 @@ def _batched(simulate: Command, points: Sequence[Point], cores: int) -> PendingW
             tasks.append(Task([p.key for p in alike], functools.partial(_given, failures), True))
         else:
             floods |= {point.key: flood.with_seed(point.seed) for point in alike}
-    programs = queueing.programs([case for each in floods.values() for case in each.cases.values()])
+    programs = reusable_programs([case for each in floods.values() for case in each.cases.values()])
     groups, remaining = defaultdict(list), iter(programs)
     for key, flood in floods.items():
         own = list(itertools.islice(remaining, len(flood.cases)))

@@ -21,7 +21,8 @@ from experiments.classifiers.convolution.windows import (
 )
 
 Prepared = tuple[Array, Array]  # The kernel, as the forward and the backward pass want it.
-_CHANNEL_BLOCK, _FEWEST_FILTERS, _SMALL_SIDE = 4, 32, 4
+_CHANNEL_BLOCK, _SMALL_SIDE = 4, 4
+_FILLED = ((12, 16), (16, 32))  # From so many filters, it is faster to fill them up to so many.
 _MOST_COLOURS, _MOST_FILTERS_BY_PLANE = 3, 16
 _SHORT_ROW, _MANY_CHANNELS = 7, 128  # XLA multiplies one row of outputs at a time.
 
@@ -72,9 +73,7 @@ def _direct(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Arr
         patches = jnp.concatenate(taps(pad(images, padding), kernel.shape[:2], stride), -1)
         return patches @ kernel.reshape(-1, outputs)
     more_inputs = -inputs % _CHANNEL_BLOCK
-    more_outputs = (
-        _FEWEST_FILTERS - outputs if _FEWEST_FILTERS <= 2 * outputs < 2 * _FEWEST_FILTERS else 0
-    )
+    more_outputs = next((most - outputs for least, most in _FILLED if least <= outputs < most), 0)
     images = jnp.pad(images, ((0, 0), (0, 0), (0, 0), (0, more_inputs)))
     kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, more_inputs), (0, more_outputs)))
     return lax_conv(images, kernel, stride, padding)[..., :outputs]

@@ -16,12 +16,22 @@ STAGES = {
 
 def convnet(architecture: str, style: Style, x: Array) -> Array:
     """Stages with max pooling between them. After a stage's first, convolutions are residual."""
-    for stage, (features, depth) in enumerate(STAGES[architecture]):
-        if stage:
-            x = max_pool(x, (2, 2), (2, 2))
-        for layer in range(depth):
-            conv = Conv(
-                style, style.channels(features), 3, norm="norm", name=f"conv{stage}_{layer}"
-            )
-            x = nn.relu(conv(x)) + (x if layer else 0)
+    stages = STAGES[architecture]
+    for stage, (features, depth) in enumerate(stages):
+        pooled = _halved if stage + 1 < len(stages) else lambda maps: maps
+        first, *others = (
+            Conv(style, style.channels(features), 3, norm="norm", name=f"conv{stage}_{layer}")
+            for layer in range(depth)
+        )
+        if others:
+            x = nn.relu(first(x))
+            for conv in others:
+                x += nn.relu(conv(x))
+            x = pooled(x)
+        else:
+            x = nn.relu(pooled(first(x)))  # The same as ReLU first, on a quarter of the pixels.
     return x.mean(axis=(1, 2))
+
+
+def _halved(maps: Array) -> Array:
+    return max_pool(maps, (2, 2), (2, 2))

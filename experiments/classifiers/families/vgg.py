@@ -18,13 +18,12 @@ def vgg(architecture: str, style: Style, x: Array) -> Array:
     """Features of images `x`. A small stem has no hidden dense layers, as is usual on CIFAR."""
     index, normed = 0, architecture.endswith("_bn")  # PyTorch numbers ReLUs and pools too.
     for features, depth in zip((64, 128, 256, 512, 512), DEPTHS[architecture], strict=True):
-        for _ in range(depth):
+        for layer in range(depth):
             norm = f"features.{index + 1}" if normed else None
-            x = nn.relu(
-                Conv(style, style.channels(features), 3, norm=norm, name=f"features.{index}")(x)
-            )
-            index += 2 + normed
-        x, index = max_pool(x, (2, 2), (2, 2)) if x.shape[1] > 1 else x, index + 1
+            conv = Conv(style, style.channels(features), 3, norm=norm, name=f"features.{index}")
+            x, index = conv(nn.relu(x) if layer else x), index + 2 + normed
+        # ReLU gives the same after the pooling, on a quarter of the pixels.
+        x, index = nn.relu(max_pool(x, (2, 2), (2, 2)) if x.shape[1] > 1 else x), index + 1
     if not style.small_stem:
         side = max(7, x.shape[1])
         x = jax.image.resize(x, (len(x), side, side, x.shape[-1]), "linear")
