@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import get_opaque_trace_state
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
@@ -60,10 +59,9 @@ def run(
         chex.assert_shape(labels, (len(images),))
     for link in links(attack):
         check_attack(link, images, labels)
-    on_a_cpu = _is_untraced() and jax.default_backend() == "cpu"
+    on_a_cpu = sharing.can_share()
     count, sizes = len(images), Sizes.of(links(attack)[0].objective, images, pool_size, on_a_cpu)
     images, labels = _with_rows(sizes.rows, (images, labels))
-    for_rows = sharing.rows_on_each_core if on_a_cpu else sharing.rows_in_one_loop
     done = Attacked(images, jax.device_put(np.zeros(sizes.rows, int)))
     unmet = jax.device_put(np.arange(sizes.rows) < count)
     given_aims = None if labels is None else labels[:, None]
@@ -75,9 +73,10 @@ def run(
         keys = threefry.split(threefry.fold_in(key, index) if index else key, sizes.rows)
         if link.aim:
             aim = Partial(_aim, as_pytree(link.aim), images, labels)
-            aims = for_rows(aim, unmet, sizes.slots())
+            aims = sharing.for_rows(aim, unmet, sizes.slots())
         if link.check_clean:
-            met = for_rows(Partial(_is_met, objective, keys, images, aims), unmet, sizes.slots())
+            is_met = Partial(_is_met, objective, keys, images, aims)
+            met = sharing.for_rows(is_met, unmet, sizes.slots())
             done, unmet = _merge_clean(images, done, unmet, met)
             if _none_is_left(unmet):
                 break
@@ -93,15 +92,9 @@ def run(
     return _with_rows(count, done)
 
 
-def _is_untraced() -> bool:
-    state = get_opaque_trace_state()
-    with jax.core.eval_context():
-        return state == get_opaque_trace_state()
-
-
 def _none_is_left(unmet: Array) -> bool:
     """Whether that can be known and is so, which saves compiling the rest of a chain."""
-    return _is_untraced() and not np.asarray(unmet).any()
+    return sharing.is_untraced() and not np.asarray(unmet).any()
 
 
 def _with_rows[Tree](count: int, arrays: Tree) -> Tree:

@@ -1,18 +1,23 @@
 """Signs that an attack failed for want of a gradient, not because the model is robust."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 import threefry
+from attacks import sharing
 from attacks.attack import Attack
 from attacks.balls import Ball
 from attacks.engine import run
 from attacks.objectives import Objective
 from attacks.searches.random_squares import RandomSquares
 from attacks.trees import as_pytree
+
+_AT_ONCE = 4  # Mostly an attack fails on only a few images.
 
 
 class Masking(NamedTuple):
@@ -42,16 +47,16 @@ def masking_signs(
     failed. Each gets one gradient, and `queries` steps of the Square attack.
     """
     blind = Attack(objective, ball, RandomSquares(queries), queries, "first_success", eight_bit)
-    return _signs(as_pytree(objective), key, images, run(blind, key, images, labels).images, labels)
+    searched = run(blind, key, images, labels).images
+    keys = threefry.split(key, len(images))
+    signs = Partial(_signs, as_pytree(objective), keys, images, searched, labels)
+    return sharing.for_rows(signs, np.ones(len(images), bool), _AT_ONCE)
 
 
-@jax.jit
 def _signs(
-    objective: Objective, key: Array, clean: Array, searched: Array, labels: Array | None
+    objective: Objective, keys: Array, clean: Array, searched: Array, labels: Any, row: Array
 ) -> Masking:
-    def of_one(key: Array, clean: Array, searched: Array, label: Array | None) -> Masking:
-        gradient = jax.grad(lambda image: objective(key, image, label).value)(clean)
-        useless = ~(jnp.isfinite(gradient).all() & gradient.any())
-        return Masking(useless, objective(key, searched, label).reached)
-
-    return jax.vmap(of_one)(threefry.split(key, len(clean)), clean, searched, labels)
+    key, label = keys[row], None if labels is None else labels[row]
+    gradient = jax.grad(lambda image: objective(key, image, label).value)(clean[row])
+    useless = ~(jnp.isfinite(gradient).all() & gradient.any())
+    return Masking(useless, objective(key, searched[row], label).reached)

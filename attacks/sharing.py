@@ -9,14 +9,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import get_opaque_trace_state
 from jax.tree_util import Partial
 
+from attacks.checks import AnyArray
 from attacks.pieces import in_pieces
 
 
 def cores() -> int:
     """How many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_untraced() -> bool:
+    """Whether the caller is outside `jit`, `vmap` and `grad`, where arrays have values."""
+    state = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return state == get_opaque_trace_state()
+
+
+def can_share() -> bool:
+    """Whether Python can hand the cores their work: on a CPU, and not under a transformation."""
+    return is_untraced() and jax.default_backend() == "cpu"
 
 
 def on_threads[Job, Done](run_one: Callable[[Job], Done], jobs: Sequence[Job]) -> list[Done]:
@@ -28,11 +42,15 @@ def on_threads[Job, Done](run_one: Callable[[Job], Done], jobs: Sequence[Job]) -
         return list(threads.map(lambda job: jax.block_until_ready(run_one(job)), jobs))
 
 
-def rows_on_each_core(function: Partial, wanted: Array, size: int) -> Any:
-    """`function(row)` for each row that is `wanted`, and zeros for the others. Not under `jit`.
+def for_rows(function: Partial, wanted: AnyArray, size: int) -> Any:
+    """`function(row)` for each row, `size` at a time. One that is not `wanted` may get anything.
 
-    It takes `size` rows at a time, through a compiled model that all such functions share.
+    On a CPU they go through a compiled model that all such functions share.
     """
+    return (_on_each_core if can_share() else _in_one_loop)(function, wanted, size)
+
+
+def _on_each_core(function: Partial, wanted: AnyArray, size: int) -> Any:
     rows = np.flatnonzero(wanted)
     batches = np.resize(rows, (-(-len(rows) // size), size))
 
@@ -51,8 +69,7 @@ def _for_a_batch(function: Partial, rows: Array) -> Any:
 
 
 @jax.jit(static_argnames="size")
-def rows_in_one_loop(function: Partial, wanted: Array, size: int) -> Any:
-    """`rows_on_each_core` for a GPU or under `jit`. It computes the unwanted rows too."""
+def _in_one_loop(function: Partial, wanted: AnyArray, size: int) -> Any:
     # Whole batches only, or the model would be compiled again for the rest.
     rows = jnp.arange(len(wanted) + -len(wanted) % size)
     return jax.tree.map(lambda x: x[: len(wanted)], jax.lax.map(function, rows, batch_size=size))

@@ -3,9 +3,12 @@
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 import threefry
+from attacks import sharing
 from attacks.attack import Attack
 from attacks.checks import AnyArray, check_images, check_within
 from attacks.objectives import Progress
@@ -47,27 +50,25 @@ def _fit_universal(
 ) -> Array:
     grey = jnp.full(training.shape[1:], 0.5)  # The image that leaves a perturbation most room.
 
-    def answers(key: Array, images: Array, delta: Array) -> Progress:
-        def answer(key: Array, image: Array) -> Progress:
-            return attack.objective(key, attack.perturb(image, delta), None)
-
-        return jax.vmap(answer)(threefry.split(key, len(images)), images)
+    def answer(delta: Array, key: Array, image: Array) -> Progress:
+        return attack.objective(key, attack.perturb(image, delta), None)
 
     def step(index: Array, state: SearchState) -> SearchState:
         batch_key, search_key, objective_key = threefry.split(threefry.fold_in(key, index), 3)
         batch = threefry.choice(batch_key, training, (batch_size,))
+        keys = threefry.split(objective_key, batch_size)
 
         def query(delta: Array) -> Progress:
-            values, reached = answers(objective_key, batch, delta)
+            values, reached = jax.vmap(answer, (None, 0, 0))(delta, keys, batch)
             return Progress(values.mean(), reached.all())
 
         return attack.search.step(search_key, query, attack.ball, grey, state)[0]
 
     def success(delta: Array) -> Array:
-        size = min(batch_size, len(validation))
-        rows = jnp.arange(len(validation) + -len(validation) % size).reshape(-1, size)
-        reached = jax.lax.map(lambda each: answers(key, validation[each], delta).reached, rows)
-        return reached.ravel()[: len(validation)].sum()
+        count = len(validation)
+        keys = threefry.split(key, count)
+        is_met = Partial(lambda row: answer(delta, keys[row], validation[row]).reached)
+        return sharing.for_rows(is_met, np.ones(count, bool), min(batch_size, count)).sum()
 
     def review(index: Array, carry: tuple) -> tuple:
         state, best = carry

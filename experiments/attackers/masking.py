@@ -4,12 +4,11 @@ import jax
 import numpy as np
 
 import attacks
-import threefry
 from experiments.attackers.perturbers import ThreatModel, eot_draws
 from experiments.common.batching import to_float
 from experiments.datasets import Images
 
-_IMAGES_CHECKED, _AT_ONCE = 16, 4  # Mostly an attack fails on only a few.
+_IMAGES_CHECKED = 16
 _WORTH_A_WARNING = 0.25  # Of those. Any attack leaves a few images that luck can win.
 
 
@@ -31,18 +30,13 @@ def masking_warnings(
     ball: attacks.Ball = attacks.LinfBall(threat.epsilon)
     if threat.mask is not None:
         ball = attacks.MaskedBall(ball, jax.device_put(threat.mask))
-
-    def signs_of(some: np.ndarray) -> attacks.Masking:
-        key = threefry.fold_in(jax.random.key(seed), some[0])
-        clean, truth = jax.device_put((to_float(images[some]), labels[some]))
-        return attacks.masking_signs(objective, ball, key, clean, truth, threat.eight_bit)
-
-    batches = np.resize(rows, (-(-len(rows) // _AT_ONCE), _AT_ONCE))  # So that it compiles once.
-    signs = np.concatenate(list(map(signs_of, batches)), axis=1)
+    clean, truth = jax.device_put((to_float(images[rows]), labels[rows]))
+    key = jax.random.key(seed)
+    signs = attacks.masking_signs(objective, ball, key, clean, truth, threat.eight_bit)
     texts = ("the gradient is zero or not finite", "a short search without gradients succeeds")
     return [
         f"Gradients may be masked, and the model weaker than it looks: {text} on {count} of "
         f"{len(rows)} images that the attack failed on. Try --attack=square."
         for text, flags in zip(texts, signs, strict=True)
-        if (count := int(flags[: len(rows)].sum())) >= _WORTH_A_WARNING * len(rows)
+        if (count := np.count_nonzero(flags)) >= _WORTH_A_WARNING * len(rows)
     ]

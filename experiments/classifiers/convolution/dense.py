@@ -59,10 +59,12 @@ def prepare(side: int | None, kernel: Array, stride: Pair) -> Prepared:
 def suited(prepared: Prepared | None, images: Array, padding: Padding) -> Prepared | None:
     """`prepared`, unless it is a matrix for other maps, or for Winograd where that is slower."""
     _, height, width, channels = images.shape
-    if prepared and prepared[0].ndim == 2:
+    if prepared is None:
+        return None
+    if whole_maps.is_matrix(prepared[0]):
         fits = height == width and prepared[0].shape[1] == height * width * channels
         return prepared if fits and padding == whole_maps.PADDING else None
-    slower = prepared and prepared[0].ndim == 3 and not winograd.pays_when_prepared(height)
+    slower = winograd.is_transformed(prepared[0]) and not winograd.pays_when_prepared(height)
     return None if slower else prepared
 
 
@@ -80,12 +82,12 @@ def _direct(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Arr
 
 
 def _fastest(images: Array, kernel: Array, stride: Pair, padding: Padding) -> Array:
-    if kernel.ndim == 2:
+    if whole_maps.is_matrix(kernel):
         return in_one_batch(whole_maps.multiply, images, kernel)
-    if kernel.ndim == 4 and stride == (1, 1) and winograd.pays(images, kernel):
-        kernel = winograd.transform(kernel)
-    if kernel.ndim == 3:
+    if winograd.is_transformed(kernel):
         return winograd.winograd(pad(images, padding), kernel)
+    if stride == (1, 1) and winograd.pays(images, kernel):
+        return winograd.winograd(pad(images, padding), winograd.transform(kernel))
     if kernel.shape[2] <= _MOST_COLOURS and kernel.shape[3] <= _MOST_FILTERS_BY_PLANE:
         return in_one_batch(from_colours, pad(images, padding), kernel, stride)
     return _direct(images, kernel, stride, padding)

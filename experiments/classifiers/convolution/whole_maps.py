@@ -15,6 +15,11 @@ def as_matrix(kernel: Array, side: int) -> Array:
     return by_pixels.transpose(0, 1, 5, 2, 3, 4).reshape(side * side * kernel.shape[3], -1)
 
 
+def is_matrix(kernel: Array) -> bool:
+    """Whether `kernel` came from `as_matrix`."""
+    return kernel.ndim == 2
+
+
 def multiply(images: Array, matrix: Array) -> Array:
     """Convolves NHWC images. The matrix leads, since XLA repacks the right factor at every call."""
     outputs = jax.lax.optimization_barrier(matrix @ images.reshape(len(images), -1).T)

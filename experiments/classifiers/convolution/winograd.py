@@ -41,6 +41,11 @@ def transform(kernel: Array) -> Array:
     return jnp.matmul(_KERNEL, kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
 
 
+def is_transformed(kernel: Array) -> bool:
+    """Whether `kernel` came from `transform`."""
+    return kernel.ndim == 3
+
+
 def _leads(kernel: Array) -> bool:
     """Whether it is a product's left factor, since XLA repacks the right one at every call."""
     return kernel.shape[-2] * kernel.shape[-1] >= _MANY_WEIGHTS
