@@ -22,8 +22,8 @@ from attacks.pool import Found, Pool, run_pool
 from attacks.preconditions import check_attack
 from attacks.python_pool import run_pool_from_python
 from attacks.sizes import Sizes
+from attacks.stepping import Subject, keys_of_a_query
 from attacks.trees import as_pytree
-from attacks.trials import Subject, keys_of_a_query
 
 _MOST_IMAGES_FOR_PYTHON = 100
 _FEWEST_PIXELS_FOR_PIECES, _MOST_IMAGES_FOR_PIECES = 128 * 128, 32

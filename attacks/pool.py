@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from attacks.attack import Attack
+from attacks.stepping import AttackState, Subject, step
 from attacks.trees import STATIC, select
-from attacks.trials import Subject, Trial, step
 
 
 class Found(NamedTuple):
@@ -32,9 +32,9 @@ class Found(NamedTuple):
     reached: Array
 
     @staticmethod
-    def by(trial: Trial) -> "Found":
-        """The result of a finished trial."""
-        return Found(trial.kept_delta, trial.queries, trial.kept.reached)
+    def by(state: AttackState) -> "Found":
+        """The result of a finished state."""
+        return Found(state.kept_delta, state.queries, state.kept.reached)
 
 
 @jax.tree_util.register_dataclass
@@ -66,7 +66,7 @@ class Pool:
 
 
 class _Slots(NamedTuple):
-    trials: Trial
+    states: AttackState
     ended: Array  # By slot: whether its run has,
     places: Array  # and its image's place in the queue.
     started: Array  # How many of the queue's images have been taken.
@@ -86,26 +86,28 @@ def run_pool(pool: Pool) -> Found:
     def next_runs(slots: _Slots) -> _Slots:
         slots = jax.lax.while_loop(any_ended, functools.partial(_renew, pool), slots)
         busy = slots.places < jnp.sum(pool.queue < len(pool.subjects.clean))
-        trials, ended = until_a_run_ends(pool.attack, _at(pool, slots.places), slots.trials, busy)
-        return slots._replace(trials=trials, ended=ended)
+        states, ended = until_a_run_ends(pool.attack, _at(pool, slots.places), slots.states, busy)
+        return slots._replace(states=states, ended=ended)
 
     return jax.lax.while_loop(any_ended, next_runs, _just_finished(pool)).found
 
 
-def step_all(attack: Attack, subjects: Subject, trials: Trial, busy: Array) -> tuple[Trial, Array]:
-    """The trials after one query each, and which of the `busy` ones' runs have now ended."""
-    trials, ended = jax.vmap(functools.partial(step, attack))(subjects, trials)
-    return trials, ended & busy
+def step_all(
+    attack: Attack, subjects: Subject, states: AttackState, busy: Array
+) -> tuple[AttackState, Array]:
+    """The states after one query each, and which of the `busy` ones' runs have now ended."""
+    states, ended = jax.vmap(functools.partial(step, attack))(subjects, states)
+    return states, ended & busy
 
 
 def until_a_run_ends(
-    attack: Attack, subjects: Subject, trials: Trial, busy: Array
-) -> tuple[Trial, Array]:
+    attack: Attack, subjects: Subject, states: AttackState, busy: Array
+) -> tuple[AttackState, Array]:
     """`step_all` again and again, until a run has ended. It takes no step if none is `busy`."""
     return jax.lax.while_loop(
         lambda carry: busy.any() & ~carry[1].any(),
         lambda carry: step_all(attack, subjects, carry[0], busy),
-        (trials, jnp.zeros_like(busy)),
+        (states, jnp.zeros_like(busy)),
     )
 
 
@@ -122,19 +124,19 @@ def _just_finished(pool: Pool) -> _Slots:
 def _renew(pool: Pool, slots: _Slots) -> _Slots:
     """Restarts some runs that have ended, or retires their images."""
 
-    def renewed(trial: Trial, finished: Array, place: Array) -> Trial:
-        fresh = _fresh(pool, place, jnp.where(finished, 0, trial.queries))
-        return select(finished, fresh, trial.restarted(fresh))
+    def renewed(state: AttackState, finished: Array, place: Array) -> AttackState:
+        fresh = _fresh(pool, place, jnp.where(finished, 0, state.queries))
+        return select(finished, fresh, state.restarted(fresh))
 
-    trials, ended, places, started, found = slots
+    states, ended, places, started, found = slots
     # On a CPU, a random start for every slot would cost a quarter of a small model's step.
     some = jnp.argmax(ended)[None] if jax.default_backend() == "cpu" else jnp.arange(pool.size)
-    old = jax.tree.map(lambda x: x[some], trials)
+    old = jax.tree.map(lambda x: x[some], states)
     finished = ended[some] & old.is_finished(pool.runs)
     new_places = jnp.where(finished, started + jnp.cumsum(finished) - 1, places[some])
     new = jax.vmap(renewed)(old, finished, new_places)
     return _Slots(
-        _put(trials, jnp.where(ended[some], some, pool.size), new),
+        _put(states, jnp.where(ended[some], some, pool.size), new),
         ended.at[some].set(False),
         places.at[some].set(new_places),
         started + finished.sum(),
@@ -142,9 +144,9 @@ def _renew(pool: Pool, slots: _Slots) -> _Slots:
     )
 
 
-def _fresh(pool: Pool, place: Array, queries: Array) -> Trial:
+def _fresh(pool: Pool, place: Array, queries: Array) -> AttackState:
     key, clean, _ = _at(pool, place)
-    return Trial.fresh(pool.attack.search, pool.attack.ball, key, clean, queries)
+    return AttackState.fresh(pool.attack.search, pool.attack.ball, key, clean, queries)
 
 
 def _at(pool: Pool, places: Array) -> Subject:

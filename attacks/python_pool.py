@@ -14,7 +14,7 @@ from attacks.balls import Ball
 from attacks.pieces import in_pieces
 from attacks.pool import Found, Pool, step_all, until_a_run_ends
 from attacks.searches.protocol import Search
-from attacks.trials import Subject, Trial
+from attacks.stepping import AttackState, Subject
 
 _step_all, _until_a_run_ends = jax.jit(step_all), jax.jit(until_a_run_ends)
 
@@ -27,41 +27,56 @@ def run_pool_from_python(pool: Pool, cut: bool = False) -> Found:
     found, queue = pool.nothing_found(np.zeros), np.asarray(pool.queue)
     if not (count := np.count_nonzero(queue < len(pool.subjects.clean))):
         return found
-    attack, keys = jax.device_put(pool.attack), pool.subjects.key
-    everyone = jax.device_get(pool.subjects._replace(key=jax.random.key_data(keys)))
+    attack, everyone = jax.device_put(pool.attack), _to_numpy(pool.subjects)
 
-    def begun(places: np.ndarray, queries: Any) -> tuple[Subject, Trial]:
-        some = _get(everyone, queue[places % count])
-        some = some._replace(key=jax.random.wrap_key_data(some.key, impl=jax.random.key_impl(keys)))
-        return some, _writable(_fresh(attack.search, attack.ball, some.key, some.clean, queries))
+    def begun(places: np.ndarray, queries: Any) -> tuple[Subject, AttackState]:
+        some = _with_keys_as_in(pool.subjects, _get(everyone, queue[places % count]))
+        return some, _fresh(attack.search, attack.ball, some.key, some.clean, queries)
 
     places = np.arange(pool.size)  # By slot, in the queue.
-    subjects, trials = begun(places, np.zeros(pool.size, int))
+    subjects, first = begun(places, np.zeros(pool.size, int))
+    states = _with_keys_as_in(first, _to_numpy(first))  # Typed as later ones are, for one program.
     advance: Any = _until_a_run_ends
     if cut:
-        advance = in_pieces(_step_all, attack, subjects, trials, places < count)
+        advance = in_pieces(_step_all, attack, subjects, states, places < count)
     while (busy := places < count).any():
-        trials, ended = advance(attack, subjects, trials, busy)
+        states, ended = advance(attack, subjects, states, busy)
         if not (ended := np.asarray(ended)).any():
             continue
-        trials = _writable(trials)
-        finished = ended & trials.is_finished(pool.runs)
-        _set(found, places[finished], _get(Found.by(trials), finished))
+        states = _to_numpy(states)
+        finished = ended & states.is_finished(pool.runs)
+        _set(found, places[finished], _get(Found.by(states), finished))
         places[finished] = places.max() + 1 + np.arange(finished.sum())
         if (ended & (places < count)).any():
-            subjects, fresh = begun(places, trials.queries * ~finished)
-            _set(trials, ended, _get(trials.restarted(fresh), ended))
-            _set(trials, finished, _get(fresh, finished))
+            subjects, fresh = begun(places, states.queries * ~finished)
+            fresh = _to_numpy(fresh)
+            _set(states, ended, _get(states.restarted(fresh), ended))
+            _set(states, finished, _get(fresh, finished))
+        states = _with_keys_as_in(first, states)
     return found
 
 
 @jax.jit
-def _fresh(search: Search, ball: Ball, keys: Array, clean: Array, queries: Array) -> Trial:
-    return jax.vmap(functools.partial(Trial.fresh, search, ball))(keys, clean, queries)
+def _fresh(search: Search, ball: Ball, keys: Array, clean: Array, queries: Array) -> AttackState:
+    return jax.vmap(functools.partial(AttackState.fresh, search, ball))(keys, clean, queries)
 
 
-def _writable[Tree](tree: Tree) -> Tree:
-    return jax.tree.map(np.array, tree)
+def _is_key(array: Array) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _to_numpy[Tree](tree: Tree) -> Tree:
+    """A writable copy. NumPy cannot hold random keys, so it gets their numbers."""
+    return jax.tree.map(lambda x: np.array(jax.random.key_data(x) if _is_key(x) else x), tree)
+
+
+def _with_keys_as_in[Tree](example: Tree, tree: Tree) -> Tree:
+    def restored(like: Array, array: Any) -> Any:
+        if not _is_key(like):
+            return array
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(like))
+
+    return jax.tree.map(restored, example, tree)
 
 
 def _get[Tree](tree: Tree, rows: Any) -> Tree:

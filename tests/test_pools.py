@@ -1,6 +1,7 @@
 """Every form of the pool is the same attack, and one in pieces shares its model with others."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,15 +46,24 @@ def test_it_sends_the_same_images_after_the_same_queries(attack, monkeypatch):
         jax.tree.map(np.testing.assert_array_equal, run(attack, monkeypatch, form), whole)
 
 
+class RandomWalk(NamedTuple):
+    """A search that carries its own key."""
+
+    def start(self, key, ball, clean):
+        return attacks.SearchState(ball.sample(key, clean.shape), key)
+
+    def step(self, key, query, ball, clean, state):
+        return self.start(jax.random.fold_in(state.memory, 1), ball, clean), query(state.delta)
+
+
 @pytest.mark.parametrize("key", [jax.random.PRNGKey(3), jax.random.key(3, impl="philox4x32")])
 def test_python_hands_on_keys_of_any_kind(key, monkeypatch):
-    attack, forms = (
-        attacks.pgd(MODEL, 4 / 255, 0),
-        (pool.run_pool, python_pool.run_pool_from_python),
-    )
-    whole, from_python = (run(attack, monkeypatch, form, key).images for form in forms)
-    assert (whole != IMAGES).any()
-    np.testing.assert_array_equal(from_python, whole)
+    ball, objective = attacks.LinfBall(8 / 255), attacks.cross_entropy(MODEL)
+    attack = attacks.Attack(objective, ball, RandomWalk(), 9, "first_success", restarts=2)
+    forms = (pool.run_pool, python_pool.run_pool_from_python)
+    whole, from_python = (run(attack, monkeypatch, form, key) for form in forms)
+    assert len(set(whole.queries.tolist())) > 1
+    jax.tree.map(np.testing.assert_array_equal, from_python, whole)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU runs one compiled loop")

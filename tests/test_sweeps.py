@@ -70,7 +70,11 @@ def test_traced_axes_share_a_compilation_as_the_dry_run_says(compiled):
     traced = {"policy": "none,be", "requests_per_s": "1:3:1", "service_ms": [9, 20], "seeds": 2}
     flags = traced | {"duration_s": 777, "servers": [1, 2]}
     assert run(dry_run=True, **flags).rows == [{"points": 48, "to_run": 48, "compilations": 2}]
+    jax.clear_caches()
     run(**flags)
+    assert compiled.count("jit(run_batch)") == 2
+    for duration_s in (50, 3000):  # Later commands share the program too.
+        simulate.run(simulate.Config(policy="deadline", duration_s=duration_s, seeds=2))
     assert compiled.count("jit(run_batch)") == 2
 
 

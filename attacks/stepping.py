@@ -31,7 +31,7 @@ class Subject(NamedTuple):
     aims: Any
 
 
-class Trial(NamedTuple):
+class AttackState(NamedTuple):
     """How far the attack on one image has come.
 
     Attributes:
@@ -40,7 +40,7 @@ class Trial(NamedTuple):
       kept: what the objective said of that one.
       run: how many runs came before this one.
       taken: the queries in this run.
-      state: the search's.
+      search: the search's own state.
     """
 
     queries: Array
@@ -48,21 +48,21 @@ class Trial(NamedTuple):
     kept: Progress
     run: Array
     taken: Array
-    state: SearchState
+    search: SearchState
 
     @staticmethod
-    def fresh(search: Search, ball: Ball, key: Array, clean: Array, queries: ArrayLike) -> "Trial":
+    def fresh(
+        search: Search, ball: Ball, key: Array, clean: Array, queries: Array
+    ) -> "AttackState":
         """A first run, from the start that `key` gives after so many `queries`."""
-        zero, state = (
-            jnp.zeros((), int),
-            search.start(keys_of_a_query(key, queries)[0], ball, clean),
-        )
+        start = search.start(keys_of_a_query(key, queries)[0], ball, clean)
         nothing_yet = Progress(jnp.array(-jnp.inf, clean.dtype), jnp.array(False))
-        return Trial(zero, jnp.zeros_like(state.delta), nothing_yet, zero, zero, state)
+        zero = jnp.zeros((), int)
+        return AttackState(zero, jnp.zeros_like(start.delta), nothing_yet, zero, zero, start)
 
-    def restarted(self, fresh: "Trial") -> "Trial":
+    def restarted(self, fresh: "AttackState") -> "AttackState":
         """The next run, from the start of `fresh`."""
-        return self._replace(run=self.run + 1, taken=fresh.taken, state=fresh.state)
+        return self._replace(run=self.run + 1, taken=fresh.taken, search=fresh.search)
 
     def is_finished(self, runs: int) -> Array:
         """Whether no run follows the one that has just ended, if there may be so many `runs`."""
@@ -74,43 +74,43 @@ def keys_of_a_query(key: Array, queries: ArrayLike) -> Array:
     return threefry.split(threefry.fold_in(key, queries), 3)
 
 
-def step(attack: Attack, subject: Subject, trial: Trial) -> tuple[Trial, Array]:
-    """The trial after one more query, and whether its run has now ended."""
-    _, search_key, objective_key = keys_of_a_query(subject.key, trial.queries)
-    label = jax.tree.map(lambda x: x[trial.run % len(x)], subject.aims)
+def step(attack: Attack, subject: Subject, state: AttackState) -> tuple[AttackState, Array]:
+    """The state after one more query, and whether its run has now ended."""
+    _, search_key, objective_key = keys_of_a_query(subject.key, state.queries)
+    label = jax.tree.map(lambda x: x[state.run % len(x)], subject.aims)
 
     def query(delta: Array) -> Progress:
         return attack.objective(objective_key, attack.perturb(subject.clean, delta), label)
 
-    stepped = attack.search.step(search_key, query, attack.ball, subject.clean, trial.state)
-    return _record(attack, trial, *stepped)
+    stepped = attack.search.step(search_key, query, attack.ball, subject.clean, state.search)
+    return _record(attack, state, *stepped)
 
 
 def _record(
-    attack: Attack, before: Trial, state: SearchState, seen: Progress
-) -> tuple[Trial, Array]:
-    """The trial after a query that answered `seen`, and whether its run has now ended."""
-    queried = before.state.delta
-    trial = before._replace(queries=before.queries + 1, taken=before.taken + 1, state=state)
+    attack: Attack, before: AttackState, search: SearchState, seen: Progress
+) -> tuple[AttackState, Array]:
+    """The state after a query that answered `seen`, and whether its run has now ended."""
+    queried = before.search.delta
+    state = before._replace(queries=before.queries + 1, taken=before.taken + 1, search=search)
     if attack.stop == "last_step":
-        kept_delta = jnp.where(trial.taken <= attack.steps, state.delta, queried)
+        kept_delta = jnp.where(state.taken <= attack.steps, search.delta, queried)
         if attack.most_distance is not None:
-            kept_delta = jnp.where(_distance(attack, kept_delta)[1], kept_delta, trial.kept_delta)
-        ended = (trial.taken >= attack.steps) | state.exhausted
-        return trial._replace(kept_delta=kept_delta), ended
-    ended, allowed = (trial.taken > attack.steps) | state.exhausted, jnp.array(True)
+            kept_delta = jnp.where(_distance(attack, kept_delta)[1], kept_delta, state.kept_delta)
+        ended = (state.taken >= attack.steps) | search.exhausted
+        return state._replace(kept_delta=kept_delta), ended
+    ended, allowed = (state.taken > attack.steps) | search.exhausted, jnp.array(True)
     if attack.most_distance is not None:
         distance, allowed = _distance(attack, queried)
         if attack.stop == "closest":
             allowed, seen = allowed & seen.reached, seen._replace(value=-distance)
     # Meeting the goal outranks any value: a sign step can overshoot it.
     better = allowed & jnp.where(
-        seen.reached == trial.kept.reached, seen.value > trial.kept.value, seen.reached
+        seen.reached == state.kept.reached, seen.value > state.kept.value, seen.reached
     )
-    kept_delta, kept = select(better, (queried, seen), (trial.kept_delta, trial.kept))
+    kept_delta, kept = select(better, (queried, seen), (state.kept_delta, state.kept))
     if attack.stop == "first_success":
         ended |= kept.reached
-    return trial._replace(kept_delta=kept_delta, kept=kept), ended
+    return state._replace(kept_delta=kept_delta, kept=kept), ended
 
 
 def _distance(attack: Attack, delta: Array) -> tuple[Array, Array]:
