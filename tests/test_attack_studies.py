@@ -8,6 +8,7 @@ from experiments import bench, classifiers, datasets, train_classifier
 from experiments.benchmarks import attack_strength, photographs
 
 
+@pytest.mark.slow
 def test_a_victim_is_trained_once_for_each_recipe_and_set_of_images(
     monkeypatch, photo_folder, tmp_path
 ):

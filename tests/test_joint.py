@@ -34,6 +34,7 @@ def contest(queue, seen, defence):
     return {row["attack"]: row for row in joint.standing_rows(standings)}
 
 
+@pytest.mark.slow
 def test_a_lowest_tier_waits_as_in_cobhams_formula():
     """By default 25 benign and 25 hostile users send once a second, and a service takes 27.4 ms."""
     queue = trials(service_cv=0.0, capacity=10_000, edge_ms=0.0, seeds=40)
@@ -48,6 +49,7 @@ def test_a_lowest_tier_waits_as_in_cobhams_formula():
     assert waits == pytest.approx(expected, rel=0.04)
 
 
+@pytest.mark.slow
 def test_the_aware_attacker_is_as_strong_as_a_search_on_the_reported_seeds():
     """The flags' attacker has one identity, which a bucket for each source stops."""
     queue, defence = (
@@ -65,6 +67,7 @@ def test_the_aware_attacker_is_as_strong_as_a_search_on_the_reported_seeds():
     assert rows["aware"]["accuracy_benign"] <= min(r.row["accuracy_benign"] for r in tried) + 1e-3
 
 
+@pytest.mark.slow
 def test_energy_and_accuracy_follow_from_the_traffic():
     queue = trials(attacker_fraction=0.2, attacker_requests_per_s=10.0, capacity=2)
     seen = rates(BENIGN._replace(detection_mj=0.1), flood=DeviceRates(1.0, detection_mj=0.3))

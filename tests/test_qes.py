@@ -208,6 +208,7 @@ def test_rounding_that_keeps_sums_stays_on_the_grid(bits, seed):
     assert np.mean(np.abs(rounded.sum(axis=(0, 1)) / step) < 0.1) >= 0.75
 
 
+@pytest.mark.slow
 def test_pixels_can_be_read_more_finely_than_the_weights_are_stored():
     """Levels 119 and 121 both round to 7 of 15, so only finer pixels tell these kinds apart."""
     natural = np.full((32, 8, 8, 3), 119 / 255, "f")

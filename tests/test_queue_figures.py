@@ -185,6 +185,7 @@ def test_too_few_arrivals_give_no_figures():
     assert np.isnan(np.hstack(queueing.run(KEY, queueing.Policy(), FLOOD, 1000, 512))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("periodic", [None, queueing.Periodic(1.0, 4)])
 def test_a_run_is_the_same_alone_and_among_heavier_ones(periodic):
     def scenario(flood_per_s):

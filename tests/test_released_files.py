@@ -84,6 +84,7 @@ def test_the_perturbation_is_added_and_has_the_same_effect():
     assert_same_table("applied/images.csv", "expected/images.csv")
 
 
+@pytest.mark.slow
 def test_the_same_sweep_runs_in_its_folder_and_loses_nothing():
     released_points, released_files = points("sweep"), contents("sweep")
     assert len(released_points) == 2 * 2 * 2  # Policies, capacities and seeds.

@@ -84,6 +84,7 @@ def test_a_plan_holds_in_a_flood_that_it_never_saw_and_a_gateway_enforces_it(tmp
     assert settings_of(best).items() <= enforced.flags.items()
 
 
+@pytest.mark.slow
 def test_the_search_finds_what_trying_every_pair_would():
     queue, limits = queue_of(), Limits(100.0)
     options = [matchups(queue, "per_source"), matchups(queue, "deadline")]
