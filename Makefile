@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 BACKEND ?= gpu# Or cpu, to rehearse gpu-check.
-GPU_TESTS := attacks gate_attacks judging classifiers convolution hardening qes queue_kernel lockstep
+GPU_TESTS := attacks pools gate_attacks judging classifiers convolution hardening qes queue_kernel lockstep
 GPU_SUITES := attack,attacks,photographs,strength,models,detector,hwmodel,queue,sweep,commands
 
 .PHONY: audit test test-slow lint bench gpu-check
