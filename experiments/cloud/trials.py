@@ -31,6 +31,7 @@ from queueing.runs import MIN_ARRIVALS_PER_S
 
 _ARRIVALS_FOR_ALL_SEEDS, _FEWEST_SEEDS = 100_000, 3  # Longer runs get fewer seeds.
 _RUNG = 4  # Runs that differ in size by less than this factor share a compilation.
+_LOWEST_RUNG = (2**16, 2**16)  # So cheap to pad to that all small services share its program.
 Sizes = tuple[int, int]
 
 
@@ -97,10 +98,10 @@ class QueueTrials:
             for strategy in self.threat.strategies()
         ]
         needs = [
-            queueing.sizes(scenario)
+            np.maximum(queueing.sizes(scenario), _LOWEST_RUNG)
             for each in matchups
             if _is_busy(scenario := self._scenario(each, self._first_window(each)))
-        ] or [(1024, 4096)]
+        ] or [np.array(_LOWEST_RUNG)]
         largest = np.max(needs, axis=0)
         # A search runs the first far more often than any other.
         bound = max(largest[0] / _RUNG, needs[0][0] * (2 * needs[0][0] < largest[0]))
