@@ -138,6 +138,7 @@ def train_as_published(
         kinds = np.indices((settings.batches, sampled))[0 if settings.one_kind else 1] % 2
         for epoch in track(range(epochs)):
             state = _epoch(order_key, epoch, layer, inputs, kinds, targets, state, batch_size)
+            jax.block_until_ready(state)  # Or `track` would count epochs that are only queued.
         layers.append(_with(layer, state.best))
     return tuple(layers)
 

@@ -73,6 +73,20 @@ def test_an_interrupted_run_resumes_to_the_same_weights(photo_folder, monkeypatc
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=tolerance), first, second)
 
 
+def test_training_is_never_more_than_a_step_behind_its_progress(photo_folder, monkeypatch):
+    states, waiting, make = [], [], training._State
+
+    def remembered(*fields):
+        waiting.append(sum(not jax.tree.leaves(each)[0].is_ready() for each in states[1:]))
+        states.append(fields[0])
+        return make(*fields)
+
+    monkeypatch.setattr(training, "_State", remembered)
+    flags = {"images": photo_folder, "epochs": 3, "batch_size": 32}
+    train_classifier.run(train_classifier.Config(model="convnet-s", **flags))
+    assert len(waiting) > 10 and not any(waiting)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",

@@ -151,6 +151,8 @@ def train(
         if position == 0 or step == done:
             order = np.random.default_rng([seed, epoch]).permutation(count)
         batch = split.take(order[position * batch_size :][:batch_size])
+        # JAX would run 32 steps ahead of the progress shown, and hold the weights of each.
+        jax.block_until_ready(state)
         state = _State(*update(int(state.attack_steps), state[:3], step, *batch), *state[3:])
         # Counted from the end, so that the final weights are checked too.
         if state.attack_steps == hardening.FAST_STEPS and (steps - step - 1) % check_every == 0:
