@@ -131,10 +131,9 @@ def _bare(attack: Attack) -> Attack:
 @jax.jit(static_argnames=("cores", "length"))
 def _deal(wanted: Array, cores: int, length: int) -> list[Array]:
     """Deals the `wanted` rows into a queue for each core, padded with a row past the end."""
-    places = jnp.arange(max(len(wanted), cores * length))
+    padded = jnp.pad(wanted, (0, cores * length - len(wanted)))
     # A sort, since `nonzero` takes several times as long to compile.
-    is_wanted = wanted.at[places].get(mode="fill", fill_value=False)
-    rows = jnp.where(is_wanted, places, len(wanted)).sort()[: cores * length]
+    rows = jnp.where(padded, jnp.arange(len(padded)), len(wanted)).sort()
     return [rows[core::cores] for core in range(cores)]
 
 
